@@ -1,0 +1,218 @@
+// Commands for the device, memory and CQs.
+#include "driver.hpp"
+
+#include <endian.h>
+#include <rdma/mlx5-abi.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+
+#include <bit>
+
+#include "completions.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+constexpr std::uint64_t extended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
+constexpr std::uint32_t max_queue_entries = 32768;
+constexpr std::uint32_t max_cq_entries = (1U << 22U) - 1;
+
+Driver::Gift open_context(Context& context, const Command& command) {
+  if ((command.in<mlx5_ib_alloc_ucontext_req_v2>(UVERBS_ATTR_UHW_IN).flags &
+       MLX5_IB_ALLOC_UCTX_DEVX) != 0) {
+    refuse(EOPNOTSUPP);
+  }
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_get_context_resp{.num_comp_vectors = 4});
+  command.out(UVERBS_ATTR_UHW_OUT,
+              mlx5_ib_alloc_ucontext_resp{.qp_tab_size = 1U << 18U,
+                                          .bf_reg_size = 512,
+                                          .cache_line_size = 64,
+                                          .max_sq_desc_sz = 1024,
+                                          .max_rq_desc_sz = 512,
+                                          .max_send_wqebb = max_queue_entries,
+                                          .max_recv_wr = max_queue_entries,
+                                          .num_ports = 1,
+                                          .response_length = sizeof(mlx5_ib_alloc_ucontext_resp),
+                                          .cqe_version = 1,
+                                          .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+                                          .log_uar_size = 12,
+                                          .num_uars_per_page = 1});
+  return {context.async_events.reader(), command.value(UVERBS_ATTR_CORE_OUT)};
+}
+
+void allocate_doorbell_page(Context& context, const Command& command) {
+  const std::uint32_t page = context.doorbells.allocate_page();
+  command.out_handle(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, allocate_handle(context));
+  command.out(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, std::uint64_t{page * Doorbells::page_bytes});
+  command.out(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, std::uint32_t{Doorbells::page_bytes});
+  command.out(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page);
+}
+
+void query_port(const Command& command) {
+  if (command.in<ib_uverbs_query_port>(UVERBS_ATTR_CORE_IN).port_num != 1) refuse(EINVAL);
+  constexpr std::uint8_t four_lanes = 2;
+  constexpr std::uint8_t at_25_gbps = 32;
+  constexpr std::uint8_t link_up = 5;
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_query_port_resp{.max_msg_sz = max_message_bytes,
+                                                              .gid_tbl_len = 1,
+                                                              .pkey_tbl_len = 1,
+                                                              .lid = port_lid,
+                                                              .sm_lid = port_lid,
+                                                              .state = IBV_PORT_ACTIVE,
+                                                              .max_mtu = IBV_MTU_4096,
+                                                              .active_mtu = IBV_MTU_4096,
+                                                              .max_vl_num = 1,
+                                                              .active_width = four_lanes,
+                                                              .active_speed = at_25_gbps,
+                                                              .phys_state = link_up,
+                                                              .link_layer = IBV_LINK_LAYER_INFINIBAND});
+}
+
+void allocate_pd(Context& context, const Command& command) {
+  const std::uint32_t handle = *context.pds.insert(allocate_handle(context)).first;
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_alloc_pd_resp{.pd_handle = handle});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_alloc_pd_resp{.pdn = handle});
+}
+
+void free_pd(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_dealloc_pd>(UVERBS_ATTR_CORE_IN).pd_handle;
+  const auto uses_it = [&](const auto& entry) { return entry.second.pd == handle; };
+  if (std::ranges::any_of(context.regions, uses_it) || std::ranges::any_of(context.qps, uses_it)) {
+    refuse(EBUSY);
+  }
+  if (context.pds.erase(handle) == 0) refuse(EINVAL);
+  context.free_handles.insert(handle);
+}
+
+void deregister_region(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle;
+  context.regions.erase(object_at(context.region_keys, handle));
+  context.region_keys.erase(handle);
+  context.free_handles.insert(handle);
+}
+
+void destroy_cq(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_destroy_cq>(UVERBS_ATTR_CORE_IN).cq_handle;
+  const Cq& cq = object_at(context.cqs, handle);
+  for (const auto& [qp_handle, qp] : context.qps) {
+    if (qp.send_cq == &cq || qp.receive_cq == &cq) refuse(EBUSY);
+  }
+  // The library waits until the application has acknowledged as many events as we report.
+  ib_uverbs_destroy_cq_resp response{cq.events, cq.async_events};
+  if (cq.events > 0) response.comp_events_reported -= cq.channel->revoke(cq.user_handle);
+  if (cq.async_events > 0) response.async_events_reported -= context.async_events.revoke(cq.user_handle);
+  command.out(UVERBS_ATTR_CORE_OUT, response);
+  context.cqs.erase(handle);
+  context.free_handles.insert(handle);
+}
+
+}  // namespace
+
+Driver::Gift Driver::run(Context& context, const Command& command) {
+  if (command.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE)) {
+    return run_older_command(context, command);
+  }
+  if (command.is(UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE)) {
+    create_qp_by_method(context, command);
+  } else if (command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
+    allocate_doorbell_page(context, command);
+  } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY)) {
+    refuse(EPROTONOSUPPORT);
+  }
+  return {};
+}
+
+Driver::Gift Driver::run_older_command(Context& context, const Command& command) {
+  if (!command.has(UVERBS_ATTR_CORE_IN)) refuse(ENOSPC);
+  switch (command.value(UVERBS_ATTR_WRITE_CMD)) {
+    case IB_USER_VERBS_CMD_GET_CONTEXT: return open_context(context, command);
+    case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
+      context.new_channel = std::make_shared<CompletionChannel>();
+      return {context.new_channel->reader(), command.value(UVERBS_ATTR_CORE_OUT)};
+    case IB_USER_VERBS_CMD_QUERY_DEVICE:
+    case IB_USER_VERBS_EX_CMD_QUERY_DEVICE | extended: query_device(command); break;
+    case IB_USER_VERBS_CMD_QUERY_PORT: query_port(command); break;
+    case IB_USER_VERBS_CMD_ALLOC_PD: allocate_pd(context, command); break;
+    case IB_USER_VERBS_CMD_DEALLOC_PD: free_pd(context, command); break;
+    case IB_USER_VERBS_CMD_REG_MR: register_region(context, command); break;
+    case IB_USER_VERBS_CMD_DEREG_MR: deregister_region(context, command); break;
+    case IB_USER_VERBS_CMD_CREATE_CQ: create_cq(context, command); break;
+    case IB_USER_VERBS_CMD_DESTROY_CQ: destroy_cq(context, command); break;
+    case IB_USER_VERBS_EX_CMD_CREATE_QP | extended: create_qp_by_command(context, command); break;
+    case IB_USER_VERBS_CMD_MODIFY_QP: modify_qp(context, command); break;
+    case IB_USER_VERBS_CMD_QUERY_QP: query_qp(context, command); break;
+    case IB_USER_VERBS_CMD_DESTROY_QP: destroy_qp(context, command); break;
+    default: refuse(EOPNOTSUPP);
+  }
+  return {};
+}
+
+// The plain answer is the beginning of the extended one.
+void Driver::query_device(const Command& command) const {
+  constexpr std::uint32_t mellanox = 0x02c9;
+  constexpr std::uint32_t connectx_5 = 4119;
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_ex_query_device_resp{
+                                        .base = {.node_guid = htobe64(node_guid_),
+                                                 .sys_image_guid = htobe64(node_guid_),
+                                                 .max_mr_size = ~std::uint64_t{0},
+                                                 .page_size_cap = ~std::uint64_t{4095},
+                                                 .vendor_id = mellanox,
+                                                 .vendor_part_id = connectx_5,
+                                                 .max_qp = 1U << 18U,
+                                                 .max_qp_wr = max_queue_entries,
+                                                 .max_sge = 30,
+                                                 .max_sge_rd = 30,
+                                                 .max_cq = 1U << 24U,
+                                                 .max_cqe = max_cq_entries,
+                                                 .max_mr = 1U << 24U,
+                                                 .max_pd = 1U << 24U,
+                                                 .max_qp_rd_atom = 16,
+                                                 .max_res_rd_atom = 1U << 22U,
+                                                 .max_qp_init_rd_atom = 16,
+                                                 .atomic_cap = IBV_ATOMIC_HCA,
+                                                 .max_pkeys = 1,
+                                                 .phys_port_cnt = 1},
+                                        .response_length = offsetof(ib_uverbs_ex_query_device_resp, odp_caps)});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_query_device_resp{});
+}
+
+void Driver::register_region(Context& context, const Command& command) {
+  const auto request = command.in<ib_uverbs_reg_mr>(UVERBS_ATTR_CORE_IN);
+  const bool peer_writes = (request.access_flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+  if (!context.pds.contains(request.pd_handle) || request.length == 0 ||
+      (peer_writes && (request.access_flags & IBV_ACCESS_LOCAL_WRITE) == 0)) {
+    refuse(EINVAL);
+  }
+  std::array<std::byte, 1> probe{};
+  if (!context.memory.read_bytes(request.start, probe) ||
+      !context.memory.read_bytes(request.start + request.length - 1, probe)) {
+    refuse(EFAULT);
+  }
+  const std::uint32_t key = next_key_ += 0x101;
+  const std::uint32_t handle = allocate_handle(context);
+  context.regions[key] = {request.pd_handle, request.start, request.hca_va, request.length,
+                          request.access_flags};
+  context.region_keys[handle] = key;
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_reg_mr_resp{handle, key, key});
+}
+
+void Driver::create_cq(Context& context, const Command& command) {
+  const auto request = command.in<ib_uverbs_create_cq>(UVERBS_ATTR_CORE_IN);
+  const auto ring = command.in<mlx5_ib_create_cq>(UVERBS_ATTR_UHW_IN);
+  if (request.cqe > max_cq_entries || !std::has_single_bit(request.cqe + 1)) refuse(EINVAL);
+  Cq cq{.context = &context,
+        .number = next_cq_number_++,
+        .user_handle = request.user_handle,
+        .ring_address = ring.buf_addr,
+        .record_address = ring.db_addr,
+        .slots = request.cqe + 1,
+        .slot_bytes = ring.cqe_size,
+        .doorbell_page = ring.uar_page_index};
+  if (request.comp_channel >= 0) cq.channel = object_at(context.channels, request.comp_channel);
+  context.memory.write(cq.record_address + arm_record_offset, never_armed);
+  const std::uint32_t handle = allocate_handle(context);
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = request.cqe});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{.cqn = cq.number});
+  context.cqs.emplace(handle, std::move(cq));
+}
+
+}  // namespace perf_shim::nic

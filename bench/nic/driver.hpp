@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+
+#include "command.hpp"
+#include "engine.hpp"
+
+namespace perf_shim::nic {
+
+// The kernel's part: it creates, changes and destroys objects. It answers most ioctl methods with
+// "no such method", so that libibverbs sends the older command, which carries the same arguments.
+class Driver {
+ public:
+  // A descriptor that the process is to get, and where its number belongs.
+  struct Gift {
+    int descriptor = -1;
+    std::uint64_t address = 0;
+  };
+
+  Driver(Engine& engine, std::uint64_t node_guid) : engine_(engine), node_guid_(node_guid) {}
+
+  // Throws std::system_error with the kernel's answer.
+  Gift run(Context& context, const Command& command);
+
+ private:
+  // driver.cpp
+  Gift run_older_command(Context& context, const Command& command);
+  void query_device(const Command& command) const;
+  void register_region(Context& context, const Command& command);
+  void create_cq(Context& context, const Command& command);
+
+  // driver_qp.cpp
+  void create_qp_by_method(Context& context, const Command& command);
+  void create_qp_by_command(Context& context, const Command& command);
+  std::uint32_t create_qp(Context& context, const Command& command,
+                          const ib_uverbs_ex_create_qp& request);
+  void modify_qp(Context& context, const Command& command);
+  static void query_qp(Context& context, const Command& command);
+  void destroy_qp(Context& context, const Command& command);
+
+  Engine& engine_;
+  std::uint64_t node_guid_;
+  std::uint32_t next_key_ = 0x1000;
+  std::uint32_t next_cq_number_ = 1;
+  std::uint32_t next_qp_number_ = 0x100;
+};
+
+// Looks up a handle that came from the process.
+template <class Objects>
+auto& object_at(Objects& objects, typename Objects::key_type handle) {
+  const auto found = objects.find(handle);
+  if (found == objects.end()) refuse(EINVAL);
+  return found->second;
+}
+
+// The lowest free one, as in the kernel.
+inline std::uint32_t allocate_handle(Context& context) {
+  if (context.free_handles.empty()) return context.next_handle++;
+  return context.free_handles.extract(context.free_handles.begin()).value();
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,155 @@
+// Commands for QPs.
+#include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/mlx5-abi.h>
+
+#include "driver.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+// The attributes that a transition must set, or nothing if it is not allowed.
+std::optional<std::uint32_t> required_for(ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return 0;
+  if (from == IBV_QPS_RESET && to == IBV_QPS_INIT) {
+    return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  }
+  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) {
+    return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  }
+  if (from == IBV_QPS_RTR && to == IBV_QPS_RTS) {
+    return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+           IBV_QP_MAX_QP_RD_ATOMIC;
+  }
+  const auto sends = [](ibv_qp_state state) { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; };
+  if ((sends(from) && sends(to)) || (from == IBV_QPS_INIT && to == from)) return 0;
+  return std::nullopt;
+}
+
+}  // namespace
+
+// Like the kernel's, this method does not take the cross-channel flags; only the command does.
+void Driver::create_qp_by_method(Context& context, const Command& command) {
+  const auto word = [&](std::uint16_t id) { return static_cast<std::uint32_t>(command.value(id)); };
+  const std::uint32_t flags = word(UVERBS_ATTR_CREATE_QP_FLAGS);
+  if ((flags & ~std::uint32_t{IB_UVERBS_QP_CREATE_SQ_SIG_ALL}) != 0) refuse(EINVAL);
+  const auto caps = command.in<ib_uverbs_qp_cap>(UVERBS_ATTR_CREATE_QP_CAP);
+  const std::uint32_t handle =
+      create_qp(context, command,
+                {.user_handle = command.value(UVERBS_ATTR_CREATE_QP_USER_HANDLE),
+                 .pd_handle = word(UVERBS_ATTR_CREATE_QP_PD_HANDLE),
+                 .send_cq_handle = word(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
+                 .recv_cq_handle = word(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
+                 .max_recv_wr = caps.max_recv_wr,
+                 .max_recv_sge = caps.max_recv_sge,
+                 .sq_sig_all = static_cast<std::uint8_t>(flags != 0),
+                 .qp_type = static_cast<std::uint8_t>(word(UVERBS_ATTR_CREATE_QP_TYPE))});
+  command.out_handle(UVERBS_ATTR_CREATE_QP_HANDLE, handle);
+  command.out(UVERBS_ATTR_CREATE_QP_RESP_CAP, caps);
+  command.out(UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, context.qps.at(handle).number);
+}
+
+void Driver::create_qp_by_command(Context& context, const Command& command) {
+  const auto request = command.in<ib_uverbs_ex_create_qp>(UVERBS_ATTR_CORE_IN);
+  if ((request.create_flags & ~(cross_channel_flag | managed_send_flag)) != 0) refuse(EOPNOTSUPP);
+  const std::uint32_t handle = create_qp(context, command, request);
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_ex_create_qp_resp{.base = {.qp_handle = handle,
+                                                   .qpn = context.qps.at(handle).number,
+                                                   .max_send_wr = request.max_send_wr,
+                                                   .max_recv_wr = request.max_recv_wr,
+                                                   .max_send_sge = request.max_send_sge,
+                                                   .max_recv_sge = request.max_recv_sge,
+                                                   .max_inline_data = request.max_inline_data},
+                                          .response_length = sizeof(ib_uverbs_ex_create_qp_resp)});
+}
+
+std::uint32_t Driver::create_qp(Context& context, const Command& command,
+                                const ib_uverbs_ex_create_qp& request) {
+  if (request.qp_type != IBV_QPT_RC) refuse(EOPNOTSUPP);
+  if (!context.pds.contains(request.pd_handle)) refuse(EINVAL);
+  const auto rings = command.in<mlx5_ib_create_qp>(UVERBS_ATTR_UHW_IN);
+  const std::uint32_t receive_slot_bytes = 1U << (rings.rq_wqe_shift & 15U);
+  Qp qp{.context = &context,
+        .number = next_qp_number_++,
+        .user_handle = request.user_handle,
+        .user_index = rings.uidx,
+        .pd = request.pd_handle,
+        .send_cq = &object_at(context.cqs, request.send_cq_handle),
+        .receive_cq = &object_at(context.cqs, request.recv_cq_handle),
+        .create_flags = request.create_flags,
+        .doorbell_page = rings.bfreg_index,
+        .record_address = rings.db_addr,
+        .receive_ring_address = rings.buf_addr,
+        .receive_slots = rings.rq_wqe_count,
+        .receive_slot_bytes = receive_slot_bytes,
+        .send_ring_address = rings.buf_addr + std::uint64_t{rings.rq_wqe_count} * receive_slot_bytes,
+        .send_blocks = rings.sq_wqe_count};
+  qp.attributes.cap.max_recv_sge = request.max_recv_sge;
+  qp.signals_all = request.sq_sig_all != 0;
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_qp_resp{});
+  const std::uint32_t handle = allocate_handle(context);
+  engine_.add(context.qps.emplace(handle, std::move(qp)).first->second);
+  return handle;
+}
+
+void Driver::modify_qp(Context& context, const Command& command) {
+  const auto request = command.in<ib_uverbs_modify_qp>(UVERBS_ATTR_CORE_IN);
+  Qp& qp = object_at(context.qps, request.qp_handle);
+  const auto sets = [&](std::uint32_t mask) { return (request.attr_mask & mask) == mask; };
+  const auto next = sets(IBV_QP_STATE) ? static_cast<ibv_qp_state>(request.qp_state) : qp.state();
+  const auto required = required_for(qp.state(), next);
+  if (!required || !sets(*required) || (sets(IBV_QP_PORT) && request.port_num != 1) ||
+      (sets(IBV_QP_PATH_MTU) && (request.path_mtu < IBV_MTU_256 || request.path_mtu > IBV_MTU_4096))) {
+    refuse(EINVAL);
+  }
+
+  ibv_qp_attr& held = qp.attributes;
+  if (sets(IBV_QP_AV)) held.ah_attr.dlid = request.dest.dlid;
+  if (sets(IBV_QP_PORT)) held.port_num = request.port_num;
+  if (sets(IBV_QP_ACCESS_FLAGS)) held.qp_access_flags = request.qp_access_flags;
+  if (sets(IBV_QP_PATH_MTU)) held.path_mtu = static_cast<ibv_mtu>(request.path_mtu);
+  if (sets(IBV_QP_DEST_QPN)) held.dest_qp_num = request.dest_qp_num;
+  if (sets(IBV_QP_MAX_DEST_RD_ATOMIC)) held.max_dest_rd_atomic = request.max_dest_rd_atomic;
+  if (sets(IBV_QP_MAX_QP_RD_ATOMIC)) held.max_rd_atomic = request.max_rd_atomic;
+  if (sets(IBV_QP_MIN_RNR_TIMER)) held.min_rnr_timer = request.min_rnr_timer;
+  if (sets(IBV_QP_TIMEOUT)) held.timeout = request.timeout;
+  if (sets(IBV_QP_RETRY_CNT)) held.retry_cnt = request.retry_cnt;
+  if (sets(IBV_QP_RNR_RETRY)) held.rnr_retry = request.rnr_retry;
+  engine_.change_state(qp, next);
+}
+
+void Driver::query_qp(Context& context, const Command& command) {
+  const Qp& qp = object_at(context.qps, command.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
+  const ibv_qp_attr& held = qp.attributes;
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_query_qp_resp{.dest = {.dlid = held.ah_attr.dlid},
+                                      .max_recv_wr = qp.receive_slots,
+                                      .max_recv_sge = held.cap.max_recv_sge,
+                                      .dest_qp_num = held.dest_qp_num,
+                                      .qp_access_flags = held.qp_access_flags,
+                                      .qp_state = static_cast<std::uint8_t>(qp.state()),
+                                      .cur_qp_state = static_cast<std::uint8_t>(qp.state()),
+                                      .path_mtu = static_cast<std::uint8_t>(held.path_mtu),
+                                      .max_rd_atomic = held.max_rd_atomic,
+                                      .max_dest_rd_atomic = held.max_dest_rd_atomic,
+                                      .min_rnr_timer = held.min_rnr_timer,
+                                      .port_num = held.port_num,
+                                      .timeout = held.timeout,
+                                      .retry_cnt = held.retry_cnt,
+                                      .rnr_retry = held.rnr_retry,
+                                      .sq_sig_all = static_cast<std::uint8_t>(qp.signals_all)});
+}
+
+void Driver::destroy_qp(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_destroy_qp>(UVERBS_ATTR_CORE_IN).qp_handle;
+  Qp& qp = object_at(context.qps, handle);
+  ib_uverbs_destroy_qp_resp response{qp.async_events};
+  if (qp.async_events > 0) response.events_reported -= context.async_events.revoke(qp.user_handle);
+  command.out(UVERBS_ATTR_CORE_OUT, response);
+  engine_.remove(qp);
+  context.qps.erase(handle);
+  context.free_handles.insert(handle);
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,127 @@
+// What processes have created on the NIC.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/ib_user_verbs.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "doorbells.hpp"
+#include "event_queue.hpp"
+#include "memory.hpp"
+#include "wqe.hpp"
+
+namespace perf_shim::nic {
+
+inline constexpr std::uint16_t port_lid = 1;
+inline constexpr std::uint32_t max_message_bytes = 1U << 30U;
+inline constexpr std::uint32_t cross_channel_flag = 1U << 2U;
+inline constexpr std::uint32_t managed_send_flag = 1U << 3U;
+
+struct Context;
+using CompletionChannel = EventQueue<ib_uverbs_comp_event_desc>;
+
+struct Region {
+  std::uint32_t pd;
+  std::uint64_t address;
+  std::uint64_t io_address;  // by which WQEs name its first byte
+  std::uint64_t length;
+  std::uint32_t access;
+};
+
+struct Cq {
+  Context* context;
+  std::uint32_t number;
+  std::uint64_t user_handle;
+  std::uint64_t ring_address;
+  std::uint64_t record_address;
+  std::uint32_t slots;
+  std::uint32_t slot_bytes;
+  std::uint32_t doorbell_page;
+  std::shared_ptr<CompletionChannel> channel;
+
+  std::uint32_t produced = 0;
+  std::uint32_t consumed = 0;  // as last read
+  std::uint32_t produced_at_last_solicited = 0;
+  std::optional<std::uint32_t> arm_record;
+  std::optional<std::uint32_t> fired_sequence;
+  bool overrun = false;
+  std::uint32_t events = 0;
+  std::uint32_t async_events = 0;
+};
+
+// The part of a QP that a reset clears.
+struct QpProgress {
+  std::uint16_t last_doorbell_record = 0;
+  std::uint16_t send_limit = 0;  // in blocks, as are the positions
+  std::uint16_t send_position = 0;
+  std::uint16_t receive_position = 0;
+
+  std::optional<Wqe> wqe;  // being executed
+  std::uint64_t done_bytes = 0;
+  std::vector<Segment> receive_segments;  // that the SEND in progress fills
+  std::int64_t retry_ns = 0;
+  std::uint32_t retries = 0;
+  bool was_parked = false;
+};
+
+struct Qp {
+  Context* context;
+  std::uint32_t number;
+  std::uint64_t user_handle;
+  std::uint32_t user_index;
+  std::uint32_t pd;
+  Cq* send_cq;
+  Cq* receive_cq;
+  std::uint32_t create_flags;
+  std::uint32_t doorbell_page;
+  std::uint64_t record_address;
+  std::uint64_t receive_ring_address;
+  std::uint32_t receive_slots;
+  std::uint32_t receive_slot_bytes;
+  std::uint64_t send_ring_address;
+  std::uint32_t send_blocks;
+
+  ibv_qp_attr attributes{};
+  bool signals_all = false;
+  QpProgress progress;
+  bool is_queued = false;  // at the arbiter
+  std::uint32_t async_events = 0;
+
+  [[nodiscard]] ibv_qp_state state() const { return attributes.qp_state; }
+};
+
+// One open device file. Objects are keyed by their handle.
+struct Context {
+  // Where a key maps a range to, if it grants `access` to it.
+  [[nodiscard]] std::optional<std::uint64_t> translate(std::uint32_t pd, const Segment& range,
+                                                       std::uint32_t access) const {
+    const auto found = regions.find(range.key);
+    if (found == regions.end()) return std::nullopt;
+    const Region& region = found->second;
+    const std::uint64_t offset = range.address - region.io_address;
+    const bool granted = region.pd == pd && (region.access & access) == access &&
+                         offset <= region.length && range.length <= region.length - offset;
+    return granted ? std::optional(region.address + offset) : std::nullopt;
+  }
+
+  Memory memory;
+  Doorbells doorbells;
+  EventQueue<ib_uverbs_async_event_desc> async_events;
+  std::map<int, std::shared_ptr<CompletionChannel>> channels;  // by the process's descriptor
+  std::shared_ptr<CompletionChannel> new_channel;              // until we learn that number
+  std::map<std::uint32_t, Region> regions;                     // by key
+  std::map<std::uint32_t, std::uint32_t> region_keys;
+  std::map<std::uint32_t, Cq> cqs;
+  std::map<std::uint32_t, Qp> qps;
+  std::set<std::uint32_t> pds;
+  std::uint32_t next_handle = 0;
+  std::set<std::uint32_t> free_handles;
+};
+
+}  // namespace perf_shim::nic

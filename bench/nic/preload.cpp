@@ -1,0 +1,143 @@
+// Preloaded into emulated processes. It stands in for the kernel's end of the few libc calls by
+// which rdma-core reaches a device.
+#undef _FILE_OFFSET_BITS  // it would rename the functions that we define
+#undef _FORTIFY_SOURCE
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <cstdarg>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+
+#include "protocol.hpp"
+
+#define EXPORT extern "C" [[gnu::visibility("default")]]
+#define NEXT(name) \
+  ([] {            \
+    static const auto next = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
+    return next;   \
+  }())
+
+namespace perf_shim::nic {
+namespace {
+
+bool is_device_path(const char* path) {
+  return path != nullptr && std::string_view(path) == "/dev/infiniband/uverbs0";
+}
+
+bool is_device(int descriptor) {
+  const int saved_errno = errno;
+  sockaddr_un peer{};
+  socklen_t size = sizeof peer - 1;
+  const bool ours = getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+                    peer.sun_family == AF_UNIX &&
+                    std::string_view(&peer.sun_path[0]).ends_with(socket_name);
+  errno = saved_errno;
+  return ours;
+}
+
+int describe_device(struct stat* status) {
+  *status = {};
+  status->st_mode = S_IFCHR | 0666;
+  status->st_rdev = makedev(device_major, device_minor);
+  return 0;
+}
+
+int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+int call(int device, Call request, int attachment, Descriptor& received) {
+  constinit static std::mutex mutex;
+  const CancellationDeferred cancellation_deferred;
+  const std::lock_guard guard(mutex);
+  Answer answer{};
+  if (!send_message(device, request, attachment) || !receive_message(device, answer, received)) {
+    return fail_with(EIO);
+  }
+  if (answer.descriptor_address != 0) {
+    const int number = received.release();
+    std::memcpy(reinterpret_cast<void*>(answer.descriptor_address), &number, sizeof number);
+    send_message(device, Call{Call::Kind::installed, static_cast<std::uint64_t>(number)});
+  }
+  return answer.error == 0 ? 0 : fail_with(static_cast<int>(answer.error));
+}
+
+// Lending our own /proc entry spares the NIC any need for ptrace rights.
+int open_device() {
+  const char* root = std::getenv("SYSFS_PATH");
+  if (root == nullptr) return fail_with(ENOENT);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (root + std::string(socket_name)).copy(&address.sun_path[0], sizeof address.sun_path - 1);
+  Descriptor device(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  const Descriptor memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  Descriptor unused;
+  if (!memory || connect(device.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      call(device.get(), {Call::Kind::open, 0}, memory.get(), unused) != 0) {
+    return -1;
+  }
+  return device.release();
+}
+
+}  // namespace
+}  // namespace perf_shim::nic
+
+namespace nic = perf_shim::nic;
+
+EXPORT int open(const char* path, int flags, ...) {
+  va_list arguments;
+  va_start(arguments, flags);
+  const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = creates ? va_arg(arguments, mode_t) : 0;
+  va_end(arguments);
+  return nic::is_device_path(path) ? nic::open_device() : NEXT(open)(path, flags, mode);
+}
+
+EXPORT int stat(const char* path, struct stat* status) noexcept {
+  return nic::is_device_path(path) ? nic::describe_device(status) : NEXT(stat)(path, status);
+}
+
+EXPORT int fstat(int descriptor, struct stat* status) noexcept {
+  const int result = NEXT(fstat)(descriptor, status);
+  const bool ours = result == 0 && S_ISSOCK(status->st_mode) && nic::is_device(descriptor);
+  return ours ? nic::describe_device(status) : result;
+}
+
+// With RDMA netlink, libibverbs would list the host's devices and never look at our sysfs tree.
+EXPORT int socket(int domain, int type, int protocol) noexcept {
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return nic::fail_with(EPROTONOSUPPORT);
+  return NEXT(socket)(domain, type, protocol);
+}
+
+EXPORT int ioctl(int descriptor, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  if (request != RDMA_VERBS_IOCTL || !nic::is_device(descriptor)) {
+    return NEXT(ioctl)(descriptor, request, argument);
+  }
+  perf_shim::Descriptor received;
+  return nic::call(descriptor, {nic::Call::Kind::ioctl, reinterpret_cast<std::uintptr_t>(argument)},
+                   -1, received);
+}
+
+EXPORT void* mmap(void* address, size_t size, int protection, int flags, int descriptor,
+                  off_t offset) noexcept {
+  perf_shim::Descriptor doorbells;
+  if ((flags & MAP_ANONYMOUS) == 0 && nic::is_device(descriptor)) {
+    if (nic::call(descriptor, {nic::Call::Kind::map, 0}, -1, doorbells) != 0) return MAP_FAILED;
+    descriptor = doorbells.get();
+  }
+  return NEXT(mmap)(address, size, protection, flags, descriptor, offset);
+}

@@ -1,0 +1,72 @@
+// How a process talks to the emulated NIC. Its "device file" is a socket; the NIC reads the
+// arguments of a command from the process's memory, as a kernel would.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "perf_shim/base/posix.hpp"
+
+namespace perf_shim::nic {
+
+inline constexpr std::string_view socket_name = "/nic.socket";  // under SYSFS_PATH
+inline constexpr unsigned device_major = 231;
+inline constexpr unsigned device_minor = 192;
+
+struct Call {
+  enum class Kind : std::uint64_t {
+    open,       // with a descriptor for the process's memory
+    ioctl,      // `value` is the address of the command
+    map,        // answered with the descriptor behind the doorbell pages
+    installed,  // `value` is the number that the last descriptor got; not answered
+  };
+  Kind kind;
+  std::uint64_t value;
+};
+
+struct Answer {
+  std::int64_t error;
+  std::uint64_t descriptor_address;  // where the number of an attached descriptor belongs
+};
+
+template <class Message>
+bool send_message(int socket, Message message, int attachment = -1) {
+  iovec data{&message, sizeof message};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof attachment)> control{};
+  msghdr header{.msg_iov = &data, .msg_iovlen = 1};
+  if (attachment >= 0) {
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_len = CMSG_LEN(sizeof attachment);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &attachment, sizeof attachment);
+  }
+  return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) == sizeof message;
+}
+
+template <class Message>
+bool receive_message(int socket, Message& message, Descriptor& attachment) {
+  int number = -1;
+  iovec data{&message, sizeof message};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof number)> control{};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+  if (TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC)) != sizeof message) return false;
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&header)) {
+    std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+  }
+  attachment = Descriptor(number);
+  return true;
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,104 @@
+#include "server.hpp"
+
+#include <sys/prctl.h>
+
+#include "perf_shim/base/clock.hpp"
+#include "protocol.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+// How long the device runs before it looks for commands again.
+constexpr std::int64_t run_slice_ns = 100_us;
+// A doorbell is a plain store and wakes nobody, so we poll: the longer idle, the more slowly.
+constexpr std::int64_t min_idle_sleep_ns = 5_us;
+constexpr std::int64_t max_idle_sleep_ns = 1_ms;
+
+}  // namespace
+
+Server::Server(Variant variant)
+    : listener_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")),
+      engine_(variant) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (root().string() += socket_name).copy(&address.sun_path[0], sizeof address.sun_path - 1);
+  checked(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind");
+  checked(listen(listener_.get(), SOMAXCONN), "listen");
+}
+
+void Server::run_until_readable(int descriptor) {
+  prctl(PR_SET_TIMERSLACK, 1_us);
+  std::int64_t last_busy_ns = monotonic_ns();
+  std::vector<pollfd> sources;
+  for (;;) {
+    const bool busy = run_device();
+    if (busy) last_busy_ns = monotonic_ns();
+    const std::int64_t idle_ns = monotonic_ns() - last_busy_ns;
+
+    sources.assign({{descriptor, POLLIN, 0}, {listener_.get(), POLLIN, 0}});
+    for (const Client& client : clients_) sources.push_back({client.socket.get(), POLLIN, 0});
+    wait_for(sources, busy ? 0 : std::clamp(idle_ns / 8, min_idle_sleep_ns, max_idle_sleep_ns));
+    if (sources[0].revents != 0) return;
+
+    auto source = sources.begin() + 2;
+    clients_.remove_if([&](Client& client) {
+      if (source++->revents == 0) return false;
+      last_busy_ns = monotonic_ns();
+      if (answer(client)) return false;
+      for (auto& [handle, qp] : client.context.qps) engine_.remove(qp);
+      return true;
+    });
+    if (sources[1].revents != 0) {
+      Descriptor accepted(checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
+      clients_.emplace_back().socket = std::move(accepted);
+    }
+  }
+}
+
+// Returns whether anything moved.
+bool Server::run_device() {
+  const std::int64_t start_ns = monotonic_ns();
+  bool busy = false;
+  for (std::int64_t now_ns = start_ns; now_ns - start_ns < run_slice_ns; now_ns = monotonic_ns()) {
+    for (Client& client : clients_) engine_.read_doorbells(client.context);
+    if (!engine_.run_round(now_ns)) break;
+    busy = true;
+  }
+  engine_.flush_late_receives();
+  for (Client& client : clients_) {
+    client.context.async_events.flush();
+    for (auto& [number, channel] : client.context.channels) channel->flush();
+  }
+  return busy;
+}
+
+// Returns false when the process has closed the device.
+bool Server::answer(Client& client) {
+  Call call{};
+  Descriptor attachment;
+  if (!receive_message(client.socket.get(), call, attachment)) return false;
+  Context& context = client.context;
+  Answer answer{};
+  Driver::Gift gift;
+  switch (call.kind) {
+    case Call::Kind::open: context.memory = Memory(std::move(attachment)); break;
+    case Call::Kind::map: gift.descriptor = context.doorbells.descriptor(); break;
+    case Call::Kind::installed:
+      if (context.new_channel) {
+        context.channels[static_cast<int>(call.value)] = std::move(context.new_channel);
+      }
+      return true;
+    case Call::Kind::ioctl:
+      try {
+        // A device sees a doorbell before a command that was issued after it.
+        engine_.read_doorbells(context);
+        gift = driver_.run(context, Command(context.memory, call.value));
+      } catch (const std::system_error& refusal) {
+        answer.error = refusal.code().value();
+      }
+      break;
+  }
+  answer.descriptor_address = gift.address;
+  return send_message(client.socket.get(), answer, gift.descriptor);
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,208 @@
+// The reliable connection: both its requester and its responder.
+#include <endian.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine.hpp"
+#include "perf_shim/base/units.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+constexpr std::uint32_t retry_for_ever = 7;
+
+bool is_atomic(const Wqe& wqe) {
+  return wqe.opcode == MLX5_OPCODE_ATOMIC_CS || wqe.opcode == MLX5_OPCODE_ATOMIC_FA;
+}
+bool is_send(const Wqe& wqe) {
+  return wqe.opcode == MLX5_OPCODE_SEND || wqe.opcode == MLX5_OPCODE_SEND_IMM;
+}
+bool fetches_data(const Wqe& wqe) { return wqe.opcode == MLX5_OPCODE_RDMA_READ || is_atomic(wqe); }
+bool needs_receive(const Wqe& wqe) { return is_send(wqe) || wqe.opcode == MLX5_OPCODE_RDMA_WRITE_IMM; }
+
+std::uint32_t remote_access_for(const Wqe& wqe) {
+  if (is_atomic(wqe)) return IBV_ACCESS_REMOTE_ATOMIC;
+  return fetches_data(wqe) ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+}
+
+Segment remote_range_of(const Wqe& wqe) {
+  return {wqe.remote_address, static_cast<std::uint32_t>(wqe.length), wqe.remote_key};
+}
+
+bool grants_all(const Qp& qp, std::span<const Segment> segments, std::uint32_t access) {
+  return std::ranges::all_of(segments, [&](const Segment& segment) {
+    return qp.context->translate(qp.pd, segment, access).has_value();
+  });
+}
+
+enum class Dma : std::uint8_t { read, write };
+
+// Keys are checked again for each packet: a region can go while a message is under way.
+bool copy(const Qp& qp, std::span<const Segment> segments, std::uint64_t offset, Dma dma,
+          std::span<std::byte> packet) {
+  for (const Segment& segment : segments) {
+    if (packet.empty()) break;
+    if (offset >= segment.length) {
+      offset -= segment.length;
+      continue;
+    }
+    const auto part = packet.first(std::min<std::size_t>(segment.length - offset, packet.size()));
+    const auto address = qp.context->translate(qp.pd, segment, 0);
+    const Memory& memory = qp.context->memory;
+    if (!address || !(dma == Dma::read ? memory.read_bytes(*address + offset, part)
+                                       : memory.write_bytes(*address + offset, part))) {
+      return false;
+    }
+    packet = packet.subspan(part.size());
+    offset = 0;
+  }
+  return true;
+}
+
+std::vector<Segment> next_receive_of(const Qp& qp) {
+  std::vector<std::byte> bytes(qp.receive_slot_bytes);
+  const std::uint64_t slot = qp.progress.receive_position & (qp.receive_slots - 1);
+  qp.context->memory.read_bytes(qp.receive_ring_address + slot * qp.receive_slot_bytes, bytes);
+  return parse_receive_wqe(bytes);
+}
+
+}  // namespace
+
+Engine::Outcome Engine::transmit(Qp& qp, const Wqe& wqe) {
+  if (now_ns_ < qp.progress.retry_ns) return {Outcome::Kind::blocked};
+  const bool is_first_packet = qp.progress.done_bytes == 0;
+  if (is_first_packet) {
+    if (wqe.length > max_message_bytes) return failure(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+    if (!grants_all(qp, wqe.segments, fetches_data(wqe) ? IBV_ACCESS_LOCAL_WRITE : 0)) {
+      return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+    }
+  }
+  Qp* responder = responder_of(qp);
+  if (responder == nullptr) return retry_later(qp, nullptr);
+  if (is_first_packet) {
+    if (const auto refusal = admit(qp, *responder, wqe)) return *refusal;
+  }
+  return move_packet(qp, *responder, wqe);
+}
+
+Qp* Engine::responder_of(const Qp& qp) {
+  const auto found = qps_.find(qp.attributes.dest_qp_num);
+  if (found == qps_.end() || qp.attributes.ah_attr.dlid != port_lid) return nullptr;
+  Qp& responder = *found->second;
+  const bool listens = responder.state() >= IBV_QPS_RTR && responder.state() != IBV_QPS_ERR;
+  return listens && responder.attributes.dest_qp_num == qp.number ? &responder : nullptr;
+}
+
+// `not_ready` is the responder if it lacks a receive, or null if nobody answered.
+Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) {
+  QpProgress& progress = qp.progress;
+  const ibv_qp_attr& attributes = qp.attributes;
+  if (not_ready != nullptr) {
+    if (attributes.rnr_retry != retry_for_ever && progress.retries++ >= attributes.rnr_retry) {
+      return failure(MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR);
+    }
+    // Close to the specification's table: 10 us, growing by the root of two; code zero is last.
+    const int code = not_ready->attributes.min_rnr_timer;
+    progress.retry_ns = now_ns_ + std::llround(10_us * std::exp2((code == 0 ? 32 : code) / 2.0));
+  } else {
+    if (attributes.timeout != 0 && progress.retries++ > attributes.retry_cnt) {
+      return failure(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+    }
+    progress.retry_ns = now_ns_ + (std::int64_t{4096} << (attributes.timeout & 31U));
+  }
+  return {Outcome::Kind::blocked};
+}
+
+// The responder checks a whole message on its first packet.
+std::optional<Engine::Outcome> Engine::admit(Qp& qp, Qp& responder, const Wqe& wqe) {
+  if (!is_send(wqe)) {
+    const std::uint32_t access = remote_access_for(wqe);
+    if (is_atomic(wqe) && wqe.remote_address % sizeof(std::uint64_t) != 0) {
+      raise_async_event(responder, IBV_EVENT_QP_REQ_ERR);
+      return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+    }
+    if ((responder.attributes.qp_access_flags & access) == 0 ||
+        (wqe.length > 0 && !grants_all(responder, std::array{remote_range_of(wqe)}, access))) {
+      return deny_access(responder);
+    }
+  }
+  if (needs_receive(wqe) && !has_receive(responder)) return retry_later(qp, &responder);
+  if (!is_send(wqe)) return std::nullopt;
+
+  const auto& segments = qp.progress.receive_segments = next_receive_of(responder);
+  std::uint64_t capacity = 0;
+  for (const Segment& segment : segments) capacity += segment.length;
+  if (capacity < wqe.length) {
+    fail_receive(responder, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+    return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+  }
+  if (wqe.length > 0 && !grants_all(responder, segments, IBV_ACCESS_LOCAL_WRITE)) {
+    fail_receive(responder, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+    return failure(MLX5_CQE_SYNDROME_REMOTE_OP_ERR);
+  }
+  return std::nullopt;
+}
+
+Engine::Outcome Engine::deny_access(Qp& responder) {
+  raise_async_event(responder, IBV_EVENT_QP_ACCESS_ERR);
+  return failure(MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+}
+
+Engine::Outcome Engine::move_packet(Qp& qp, Qp& responder, const Wqe& wqe) {
+  std::array<std::byte, 4_KiB> buffer;
+  const std::uint64_t offset = qp.progress.done_bytes;
+  const std::uint64_t mtu_bytes = std::uint64_t{128} << qp.attributes.path_mtu;
+  const auto packet = std::span(buffer).first(std::min(wqe.length - offset, mtu_bytes));
+  const std::array remote_range{remote_range_of(wqe)};
+  const auto remote = is_send(wqe) ? std::span<const Segment>(qp.progress.receive_segments)
+                                   : std::span<const Segment>(remote_range);
+
+  if (fetches_data(wqe)) {
+    if (!copy(responder, remote, offset, Dma::read, packet)) return deny_access(responder);
+    if (is_atomic(wqe)) {
+      std::uint64_t value = 0;
+      std::memcpy(&value, packet.data(), sizeof value);
+      if (wqe.opcode == MLX5_OPCODE_ATOMIC_FA) {
+        value += wqe.swap_or_add;
+      } else if (value == wqe.compare) {
+        value = wqe.swap_or_add;
+      }
+      copy(responder, remote, 0, Dma::write, std::as_writable_bytes(std::span(&value, 1)));
+    }
+    if (!copy(qp, wqe.segments, offset, Dma::write, packet)) {
+      return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+    }
+  } else {
+    if (!wqe.inline_data.empty()) {
+      std::ranges::copy(std::span(wqe.inline_data).subspan(offset, packet.size()), packet.begin());
+    } else if (!copy(qp, wqe.segments, offset, Dma::read, packet)) {
+      return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+    }
+    if (!copy(responder, remote, offset, Dma::write, packet)) return deny_access(responder);
+  }
+
+  ++counters_.packets;
+  counters_.bytes += packet.size();
+  qp.progress.retries = 0;
+  qp.progress.done_bytes += packet.size();
+  if (qp.progress.done_bytes < wqe.length) return {Outcome::Kind::unfinished};
+  if (needs_receive(wqe)) notify_receiver(qp, responder, wqe);
+  return {Outcome::Kind::finished};
+}
+
+void Engine::notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe) {
+  mlx5_cqe64 cqe{};
+  cqe.slid = htobe16(port_lid);
+  cqe.flags_rqpn = htobe32(qp.number);
+  cqe.byte_cnt = htobe32(static_cast<std::uint32_t>(wqe.length));
+  std::uint8_t kind = MLX5_CQE_RESP_SEND;
+  if (wqe.opcode != MLX5_OPCODE_SEND) {
+    kind = is_send(wqe) ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_WR_IMM;
+    cqe.imm_inval_pkey = wqe.immediate;
+  }
+  finish_receive(responder, cqe, kind, wqe.solicited);
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,90 @@
+// A back end answers two questions: how to give way between pieces, and how to park and resume a
+// QP. These base classes are the `software` back end, whose answer to both is "post nothing".
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "perf_shim/base/posix.hpp"
+
+namespace perf_shim {
+
+using PostSend = decltype(ibv_context_ops::post_send);
+
+// Provider WRs on their way to one QP. The 0_WAITs after a WR take the wr_ids that follow its own.
+struct Batch {
+  static constexpr std::size_t capacity = 16;
+  static constexpr std::size_t sge_capacity = 128;
+
+  std::array<ibv_send_wr, capacity> wrs;
+  std::array<std::uint32_t, capacity> waits_after;
+  std::array<ibv_sge, sge_capacity> sges;
+  std::size_t size = 0;
+  std::size_t sges_used = 0;
+};
+
+// What a parked QP waits for.
+struct GateTicket {
+  std::uint32_t cq_number;
+  std::uint32_t cqe_index;
+};
+
+// The provider's side of one QP. Its caller counts slots and serialises calls.
+class Sender : Pinned {
+ public:
+  Sender(ibv_qp* qp, PostSend post_send) : qp_(qp), post_send_(post_send) {}
+  virtual ~Sender() = default;
+
+  [[nodiscard]] ibv_qp* qp() const { return qp_; }
+
+  // The provider's verdict goes back to the application.
+  int post_now(ibv_send_wr* wrs, ibv_send_wr** bad_wr) { return post_send_(qp_, wrs, bad_wr); }
+
+  // For requests that we have already accepted: each will complete, if only as an error.
+  virtual void post(Batch& batch) { post_accepted(batch, 0, batch.size); }
+
+  [[nodiscard]] virtual bool can_yield() const { return false; }
+  [[nodiscard]] virtual bool can_hand_over() const { return false; }
+
+  // Takes a gate and posts a signalled ENABLE that opens it. One at a time.
+  virtual std::optional<GateTicket> post_enable(std::uint64_t /*wr_id*/) { return std::nullopt; }
+  virtual void post_pause(const GateTicket& /*ticket*/, std::uint64_t /*wr_id*/) {}
+  // From the CPU, because the ENABLE is late or will never run.
+  virtual void open_gate() {}
+  // The ENABLE has left the send queue.
+  virtual void return_gate() {}
+
+ protected:
+  void post_accepted(Batch& batch, std::size_t begin, std::size_t end);
+
+ private:
+  ibv_qp* qp_;
+  PostSend post_send_;
+};
+
+// One per device context.
+class Backend : Pinned {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::string_view name() const { return "software"; }
+
+  // Send queue slots that we want beyond the application's.
+  [[nodiscard]] virtual std::uint32_t extra_slots() const { return 64; }
+
+  virtual ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& attributes);
+
+  virtual std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send) {
+    return std::make_unique<Sender>(qp, post_send);
+  }
+
+  // Called off the data path, when QPs begin to take turns.
+  virtual void prepare_hand_over() {}
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <string>
+
+namespace perf_shim::mlx5 {
+
+struct Capabilities {
+  bool wait = false;
+  bool enable = false;
+  std::uint32_t create_flags = 0;  // that a QP needs for them
+  std::string failure;             // the first step that did not pass
+};
+
+// Tries WAIT and ENABLE on a context of its own, where an error harms nobody. A pass proves their
+// meaning, not that they isolate.
+Capabilities self_test(ibv_device* device);
+
+}  // namespace perf_shim::mlx5

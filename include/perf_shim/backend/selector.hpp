@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "perf_shim/backend/backend.hpp"
+#include "perf_shim/backend/mlx5/self_test.hpp"
+#include "perf_shim/config/settings.hpp"
+#include "perf_shim/log/decision_log.hpp"
+
+namespace perf_shim {
+
+// Chooses each device's back end, testing a device at most once.
+class BackendSelector {
+ public:
+  BackendSelector(const Settings& settings, DecisionLog& log) : settings_(settings), log_(log) {}
+
+  // Opens the application's context, on the shared doorbell page if that is needed and allowed.
+  ibv_context* open_device(ibv_device* device);
+
+  // Logs the choice and its reason.
+  std::unique_ptr<Backend> choose(ibv_context* context);
+
+ private:
+  struct Verdict {
+    mlx5::Capabilities capabilities;
+    bool shares_doorbell = false;
+    std::string reason;
+  };
+
+  [[nodiscard]] bool may_share_doorbell() const;
+  [[nodiscard]] Verdict examine(ibv_device* device) const;
+  const Verdict& verdict_on(ibv_device* device);
+
+  const Settings& settings_;
+  DecisionLog& log_;
+  std::mutex mutex_;
+  std::map<std::string, Verdict> verdicts_;
+};
+
+}  // namespace perf_shim

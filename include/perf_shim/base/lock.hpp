@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+
+namespace perf_shim {
+
+// A mutex for the data path: a few inline instructions when free, against forty for std::mutex.
+// It sleeps rather than spins, because some providers post through a system call.
+class Lock {
+ public:
+  void lock() {
+    int expected = unlocked;
+    if (!state_.compare_exchange_strong(expected, locked, std::memory_order_acquire)) [[unlikely]] {
+      lock_contended();
+    }
+  }
+
+  void unlock() {
+    if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] {
+      wake_waiter();
+    }
+  }
+
+ private:
+  enum : int { unlocked, locked, contended };
+
+  void lock_contended();
+  void wake_waiter();
+
+  std::atomic<int> state_{unlocked};
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,68 @@
+// Small owners and guards for operating system resources.
+#pragma once
+
+#include <csignal>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+namespace perf_shim {
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  [[nodiscard]] int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// A base for objects that others point to.
+class Pinned {
+ public:
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+
+ protected:
+  Pinned() = default;
+  ~Pinned() = default;
+};
+
+// Threads started in its scope never take the application's signals.
+class SignalsBlocked : Pinned {
+ public:
+  SignalsBlocked();
+  ~SignalsBlocked();
+
+ private:
+  sigset_t previous_{};
+};
+
+// Keeps pthread_cancel from unwinding through half-changed state.
+class CancellationDeferred : Pinned {
+ public:
+  CancellationDeferred();
+  ~CancellationDeferred();
+
+ private:
+  int previous_ = 0;
+};
+
+// Returns `result`, or throws std::system_error with errno if it is negative.
+int checked(int result, const char* what);
+
+std::string error_text(int error);
+
+std::uint64_t random_id();
+
+}  // namespace perf_shim

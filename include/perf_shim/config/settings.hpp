@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim {
+
+enum class Mode : std::uint8_t { automatic, always, observe, off };
+enum class BackendChoice : std::uint8_t { automatic, software, mlx5 };
+
+std::string_view name_of(Mode mode);
+
+inline constexpr double min_weight = 0.001;
+inline constexpr double max_weight = 1000;
+
+struct Settings {
+  Mode mode = Mode::automatic;
+  BackendChoice backend = BackendChoice::automatic;
+  std::optional<TenantClass> declared_class;
+  std::string tenant;  // empty: the process is a tenant of its own
+  double weight = 1;
+  std::uint64_t chunk_bytes = 0;  // zero: automatic
+  bool split_immediate = false;
+  std::string board_directory = "/dev/shm/perf-shim";
+  std::string log = "none";
+};
+
+inline bool is_declared_sensitive(const Settings& settings) {
+  return settings.declared_class == TenantClass::latency ||
+         settings.declared_class == TenantClass::rate;
+}
+
+// One row of the table behind the environment variables, the flags and their help.
+struct Option {
+  std::string_view variable;
+  std::string_view flag;
+  std::string_view accepted;
+  std::string_view meaning;
+  bool (*parse)(std::string_view text, Settings& settings);  // false: not an accepted value
+};
+
+std::span<const Option> options();
+
+// Reads "NAME=value" entries. A wrong one keeps its default and adds a line to `problems`.
+Settings read_settings(std::span<const std::string_view> environment,
+                       std::vector<std::string>& problems);
+
+// This process's entries; none if it runs with more privilege than its caller.
+std::vector<std::string_view> process_environment();
+
+}  // namespace perf_shim

@@ -1,0 +1,74 @@
+// The real entry points behind the ones we export. They are found at run time, so that a process
+// that never uses RDMA does not load rdma-core on our account.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+namespace perf_shim {
+
+void* find_symbol(const char* library, const char* name, const char* version);
+
+#define PERF_SHIM_IMPORT(library, prefix, name, version) \
+  decltype(&::prefix##name) name =                       \
+      reinterpret_cast<decltype(&::prefix##name)>(find_symbol(library, #prefix #name, version))
+#define PERF_SHIM_IBV(name, version) PERF_SHIM_IMPORT("libibverbs.so.1", ibv_, name, version)
+#define PERF_SHIM_MLX5DV(name, version) PERF_SHIM_IMPORT("libmlx5.so.1", mlx5dv_, name, version)
+
+struct VerbsLibrary {
+  PERF_SHIM_IBV(open_device, "IBVERBS_1.1");
+  PERF_SHIM_IBV(close_device, "IBVERBS_1.1");
+  PERF_SHIM_IBV(query_device, "IBVERBS_1.1");
+  PERF_SHIM_IBV(query_port, "IBVERBS_1.1");
+  PERF_SHIM_IBV(query_gid, "IBVERBS_1.1");
+  PERF_SHIM_IBV(alloc_pd, "IBVERBS_1.1");
+  PERF_SHIM_IBV(dealloc_pd, "IBVERBS_1.1");
+  PERF_SHIM_IBV(dereg_mr, "IBVERBS_1.1");
+  PERF_SHIM_IBV(create_comp_channel, "IBVERBS_1.0");
+  PERF_SHIM_IBV(destroy_comp_channel, "IBVERBS_1.0");
+  PERF_SHIM_IBV(get_cq_event, "IBVERBS_1.1");
+  PERF_SHIM_IBV(ack_cq_events, "IBVERBS_1.1");
+  PERF_SHIM_IBV(create_cq, "IBVERBS_1.1");
+  PERF_SHIM_IBV(resize_cq, "IBVERBS_1.1");
+  PERF_SHIM_IBV(destroy_cq, "IBVERBS_1.1");
+  PERF_SHIM_IBV(create_qp, "IBVERBS_1.1");
+  PERF_SHIM_IBV(modify_qp, "IBVERBS_1.1");
+  PERF_SHIM_IBV(query_qp, "IBVERBS_1.1");
+  PERF_SHIM_IBV(destroy_qp, "IBVERBS_1.1");
+  PERF_SHIM_IBV(qp_to_qp_ex, "IBVERBS_1.6");
+};
+
+// Null where libmlx5 is not loaded or is too old.
+struct Mlx5Library {
+  PERF_SHIM_MLX5DV(is_supported, "MLX5_1.8");
+  PERF_SHIM_MLX5DV(create_cq, "MLX5_1.1");
+  PERF_SHIM_MLX5DV(create_qp, "MLX5_1.3");
+  PERF_SHIM_MLX5DV(init_obj, "MLX5_1.2");
+  PERF_SHIM_MLX5DV(qp_ex_from_ibv_qp_ex, "MLX5_1.10");
+};
+
+#undef PERF_SHIM_MLX5DV
+#undef PERF_SHIM_IBV
+#undef PERF_SHIM_IMPORT
+
+const VerbsLibrary& real_verbs();
+
+// Call it only once a device is open: libibverbs loads its providers on demand.
+const Mlx5Library& real_mlx5dv();
+
+// What applications can observe of a provider and the verbs specification leaves open.
+struct ProviderTraits {
+  bool frees_slots_on_ack = false;       // else only when the completion is polled
+  bool purges_completions = true;        // of a QP that is reset or destroyed
+  bool arming_reports_unpolled = true;   // completions that are already in the CQ raise the event
+  bool supports_atomics = false;
+};
+
+ProviderTraits traits_of(const ibv_device_attr& device);
+
+// Throws std::system_error.
+ibv_port_attr query_port(ibv_context* context, std::uint8_t port);
+
+}  // namespace perf_shim

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <cstdint>
+#include <unordered_map>
+
+#include "perf_shim/base/lock.hpp"
+#include "perf_shim/base/ring.hpp"
+#include "perf_shim/queue/headroom.hpp"
+#include "perf_shim/queue/queue_pair.hpp"
+
+namespace perf_shim {
+
+// The completion filter: the application polls its own completions, in order, and none of ours.
+// When we poll on its behalf, its completions wait in a stash. Thread-safe.
+class CompletionQueue : Pinned {
+ public:
+  CompletionQueue(ibv_cq* cq, const ibv_context_ops& provider, const ProviderTraits& traits,
+                  EventRoute* route);
+
+  Headroom& headroom() { return headroom_; }
+
+  int poll(int capacity, ibv_wc* completions);
+
+  void reap();
+  // Returns false, and does nothing, if the application polls often enough by itself.
+  bool reap_if_neglected();
+
+  struct Armed {
+    int error;
+    bool raises_event;  // now, for a completion in the stash
+  };
+  Armed arm(int solicited_only);
+
+  // The provider has raised an event. Returns how many the application is to get for it.
+  int filter_event();
+
+  int resize(int entries);
+
+  void add(QueuePair& qp);
+  bool has_senders();
+
+  // The provider has reset or destroyed a QP that completes on this CQ, as sender or receiver.
+  void forget_work_of(std::uint32_t qp_number, bool destroyed);
+
+ private:
+  struct Stashed {
+    ibv_wc wc;
+    QueuePair* sender;  // whose slots it frees
+    std::uint32_t retired_requests;
+  };
+
+  int poll_stash(int capacity, ibv_wc* completions);
+  int filter(ibv_wc* completions, int count);
+  bool translate(ibv_wc& wc, Stashed* stashed);
+  void reap_locked();
+
+  Lock lock_;
+  ibv_cq* const cq_;
+  const decltype(ibv_context_ops::poll_cq) provider_poll_;
+  const decltype(ibv_context_ops::req_notify_cq) provider_arm_;
+  const ProviderTraits traits_;
+  EventRoute* const route_;
+  Ring<Stashed> stash_;
+  int stashed_error_ = 0;
+  std::atomic<std::uint32_t> polls_{0};
+  std::uint32_t polls_at_last_sweep_ = 0;
+  std::unordered_map<std::uint32_t, QueuePair*> senders_;  // by QP number
+
+  // The application's view of notification.
+  bool armed_ = false;
+  bool solicited_only_ = false;
+  bool completed_since_armed_ = false;
+  std::uint32_t events_owed_ = 0;  // for earlier armings
+
+  Headroom headroom_;
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "perf_shim/base/posix.hpp"
+
+namespace perf_shim {
+
+// Who reads the provider's events for one completion channel.
+//
+// Normally the application does, as it would without us. While completions that it must not see
+// can raise events, the route is "mediated": the progress thread reads them, and the application
+// sees only the mailbox. Its descriptor is an epoll instance over whichever applies.
+class EventRoute : Pinned {
+ public:
+  // `thread_epoll` reports `thread_key` when the progress thread has events to read. Throws.
+  EventRoute(int provider_descriptor, int thread_epoll, void* thread_key);
+  ~EventRoute();
+
+  [[nodiscard]] int application_descriptor() const { return application_epoll_.get(); }
+
+  // Must be called before a hidden completion can occur.
+  void mediate() {
+    if (!used_.load()) start_mediating();
+  }
+  [[nodiscard]] bool is_mediated() const { return mediated_.load(); }
+
+  // Ends mediation if nothing has asked for it since the last try and `is_settled()`.
+  template <class Predicate>
+  void try_direct(Predicate is_settled) {
+    const std::lock_guard guard(mutex_);
+    if (mediated_ && !used_.exchange(false) && is_settled()) stop_mediating();
+  }
+
+  // Brackets a read by the application. False if the route is mediated.
+  bool begin_direct_read(bool blocking);
+  void end_direct_read();
+
+  // Whether the provider's descriptor is non-blocking and has no reader but us.
+  [[nodiscard]] bool thread_may_read() const { return thread_reads_.load(); }
+
+  // The mailbox is readable while events of our own making wait.
+  void raise_mailbox();
+  void lower_mailbox();
+  // Signals interrupt it exactly as they would a read of the provider's descriptor.
+  bool await_mailbox();
+
+ private:
+  void start_mediating();
+  void stop_mediating();
+  void hand_to_thread();
+  void set_blocking(bool blocking);
+
+  const int provider_;
+  const int thread_epoll_;
+  void* const thread_key_;
+  Descriptor application_epoll_;
+  Descriptor mailbox_in_;
+  Descriptor mailbox_out_;
+
+  std::mutex mutex_;
+  std::atomic<bool> used_{false};
+  std::atomic<bool> mediated_{false};
+  std::atomic<bool> thread_reads_{false};
+  int direct_readers_ = 0;
+  bool blocking_ = true;
+};
+
+}  // namespace perf_shim

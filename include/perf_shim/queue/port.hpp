@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "perf_shim/base/lock.hpp"
+#include "perf_shim/queue/lane.hpp"
+#include "perf_shim/queue/wakeup.hpp"
+
+namespace perf_shim {
+
+// All of a process's QPs on one physical port. Whichever thread brings news (a deferred request, a
+// completion, a directive) also posts the work that the news makes possible.
+//
+// Locks are taken in this order: channel, CQ, port, send queue.
+class Port : Pinned {
+ public:
+  struct Report {
+    PerDirection<Traffic> traffic;
+    PerDirection<Lane::Report> lanes;
+    Counters counters;
+    bool has_active_qps = false;
+    Backend* backend_taking_turns = nullptr;  // if several QPs are active
+  };
+
+  explicit Port(Wakeup& wakeup);
+
+  [[nodiscard]] const PerDirection<DirectLane>& direct_lanes() const { return direct_; }
+
+  // `peer` is the same for all QPs to one destination. Throws std::bad_alloc.
+  void attach(QueuePair& qp, std::uint64_t peer);
+  void detach(QueuePair& qp);
+
+  // The QP's send queue has changed, by a post or a change of state.
+  void attend(QueuePair& qp);
+  void attend(QueuePair& qp, const Ledger::Entry& completed);
+
+  // Before a memory region goes: work that uses it must not meet a recycled key.
+  void release_backlogs_using(std::uint32_t lkey);
+
+  // For the progress thread.
+  [[nodiscard]] bool has_pending_work() const { return pending_qps_ > 0; }
+  void list_watched_cqs(std::vector<CompletionQueue*>& cqs);
+  std::int64_t sweep();  // returns how soon to come back if the application is not polling
+  void steer(const PerDirection<Directive>& directives);
+  Report report();  // of the time since the last one
+  std::uint64_t window_bytes(Direction direction);
+
+  // Takes no lock, so the child of a fork can call it.
+  void stop_deferring();
+
+ private:
+  Lane& lane(Direction direction) { return lanes_[direction]; }
+  void update(QueuePair& qp, std::int64_t now_ns);
+  void update_watched(std::int64_t now_ns);
+  void dispatch(std::int64_t now_ns);
+  bool dispatch_one(Lane& lane, std::int64_t now_ns);
+
+  alignas(64) PerDirection<DirectLane> direct_;  // on a cache line that is rarely written
+  alignas(64) Lock lock_;
+  Wakeup& wakeup_;
+  Counters counters_;
+  PerDirection<Traffic> departed_traffic_;
+  PerDirection<Lane> lanes_;
+  std::size_t attached_qps_ = 0;
+  std::atomic<std::size_t> pending_qps_{0};
+  std::vector<QueuePair*> watched_;  // hold a lease or have work pending
+  std::vector<QueuePair*> active_;   // have posted since the last report
+  bool is_dormant_ = true;
+  bool asked_for_review_ = false;
+};
+
+}  // namespace perf_shim

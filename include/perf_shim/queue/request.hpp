@@ -1,0 +1,58 @@
+// A deferred work request, and the splitter that cuts it into pieces.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim {
+
+inline std::span<const ibv_sge> sges_of(const ibv_send_wr& wr) {
+  return {wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
+}
+
+inline std::uint64_t length_of(const ibv_send_wr& wr) {
+  std::uint64_t bytes = 0;
+  for (const ibv_sge& sge : sges_of(wr)) bytes += sge.length;
+  return bytes;
+}
+
+inline Direction direction_of(const ibv_send_wr& wr) {
+  return wr.opcode == IBV_WR_RDMA_READ ? Direction::inbound : Direction::outbound;
+}
+
+class Request {
+ public:
+  // NCCL's LL128 protocol polls flags inside the data, and relies on 128 bytes landing together.
+  static constexpr std::uint64_t cut_alignment_bytes = 128;
+
+  // Copies all that the caller may reuse once its post returns. Throws std::bad_alloc.
+  void assign(const ibv_send_wr& wr, bool split_immediate);
+
+  // Takes the next piece of at most `limit_bytes`, or all the rest if the request cannot be split.
+  // `sges` must have room for sge_count() entries. Returns the piece's length.
+  std::uint64_t cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges);
+
+  [[nodiscard]] const ibv_send_wr& wr() const { return wr_; }  // without its lists
+  [[nodiscard]] std::uint64_t length() const { return length_; }
+  [[nodiscard]] std::uint64_t remaining_bytes() const { return length_ - offset_; }
+  [[nodiscard]] bool is_started() const { return offset_ > 0; }
+  [[nodiscard]] bool is_splittable() const { return splittable_; }
+  [[nodiscard]] std::size_t sge_count() const { return sges_.size(); }
+  [[nodiscard]] bool uses_key(std::uint32_t lkey) const;
+
+ private:
+  ibv_send_wr wr_{};
+  std::vector<ibv_sge> sges_;  // consumed from next_sge_ on
+  std::vector<char> inline_data_;
+  std::uint64_t length_ = 0;
+  std::uint64_t offset_ = 0;
+  std::uint32_t next_sge_ = 0;
+  bool splittable_ = false;
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "perf_shim/backend/backend.hpp"
+#include "perf_shim/base/lock.hpp"
+#include "perf_shim/base/ring.hpp"
+#include "perf_shim/provider/library.hpp"
+#include "perf_shim/queue/counters.hpp"
+#include "perf_shim/queue/headroom.hpp"
+#include "perf_shim/queue/ledger.hpp"
+#include "perf_shim/queue/request.hpp"
+#include "perf_shim/schedule/classifier.hpp"
+
+namespace perf_shim {
+
+// What a port lets its QPs do in one direction without asking. Read per request, written rarely.
+struct DirectLane {
+  static constexpr std::uint64_t everything = std::uint64_t{1} << 63U;
+
+  // Shorter requests are not scheduled at all.
+  std::atomic<std::uint64_t> free_below_bytes{small_request_bytes};
+  // A longer one may go if it is no larger than this and fits its QP's lease. Zero while the port
+  // is engaged: then it schedules each one.
+  std::atomic<std::uint64_t> whole_bytes{light_window_bytes};
+};
+
+// The send queue as the application sees it: the depth, order, completions and errors that it would
+// see without us. A request goes straight to the provider if it can, or else waits in the backlog
+// until the port grants it room. Thread-safe.
+class SendQueue : Pinned {
+ public:
+  static constexpr double max_waits_in_a_row = 64;
+
+  struct Shape {
+    ibv_qp_cap caps;            // as reported to the application
+    std::uint32_t extra_slots;  // that the provider's queue has beyond those
+    bool signal_all;
+    bool split_immediate;
+    ProviderTraits traits;
+  };
+
+  struct Path {
+    const PerDirection<DirectLane>* lanes;
+    std::uint64_t max_message_bytes;
+    std::uint32_t max_reads;  // outstanding on the wire
+  };
+
+  SendQueue(std::unique_ptr<Sender> sender, const Shape& shape, Headroom& headroom);
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] ibv_qp* qp() const { return sender_->qp(); }
+
+  // For the application.
+  struct Posted {
+    int error = 0;
+    bool needs_port = false;  // something was deferred, or the QP has become active
+  };
+  Posted post(ibv_send_wr* wr, ibv_send_wr** bad_wr);
+  int bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window, ibv_mw_bind bind);
+
+  // For the CQ. A visible completion frees slots when the application gets it: at once if
+  // `delivering`, or else by a later call to free_slots().
+  struct Completed {
+    bool visible = true;
+    bool is_send = false;
+    bool needs_port = false;
+    std::uint32_t retired_requests = 0;
+    Ledger::Entry entry;
+  };
+  Completed complete(ibv_wc& wc, bool delivering);
+  void free_slots(std::uint32_t retired_requests);
+
+  // For the port.
+  struct Grant {
+    Direction direction;
+    std::uint64_t room_bytes;  // stop once this much is posted
+    std::uint64_t turn_left_bytes;
+    std::uint64_t window_bytes;
+    std::uint64_t whole_bytes;
+    std::uint64_t piece_bytes;
+    double waits_per_piece;
+    std::int64_t now_ns;  // zero: take no delay samples
+    std::uint32_t delivered_bytes;
+  };
+  std::uint64_t issue(const Grant& grant);
+
+  struct Status {
+    PerDirection<Ledger::Account> accounts;
+    std::optional<Direction> ready;  // of the request at the head, if a grant would move it
+    bool has_backlog;
+    bool is_handing_over;
+  };
+  Status status();
+  void set_lease(Direction direction, std::uint64_t bytes) {
+    lease_bytes_[direction].store(bytes, std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool can_yield() const { return sender_->can_yield(); }
+
+  // The two halves of a hand-over inside the NIC.
+  std::optional<GateTicket> enable_successor();
+  void pause_until(const GateTicket& ticket);
+  void open_gate();
+
+  // Adds what happened since the last call. Returns false if nothing did; then the next post
+  // reports that it needs the port.
+  bool harvest(PerDirection<Traffic>& traffic, Counters& counters);
+
+  // Hands the whole backlog to the provider, as if the shim were not there.
+  void release_backlog();
+  void release_backlog_using(std::uint32_t lkey);
+
+  // Following the QP's state.
+  void start(const Path& path);
+  void stop();    // releases the backlog; requests go straight through until start()
+  void freeze();  // posts nothing more, because the QP is going away; stop() thaws it
+  void clear();   // the provider has dropped all work
+
+ private:
+  enum class State : std::uint8_t { passing, scheduling, frozen };
+  enum class Route : std::uint8_t { backlog, free, leased };
+
+  // send_queue/post.cpp
+  int post_direct(ibv_send_wr*& wr);
+  Route route(const ibv_send_wr& wr, std::uint64_t length);
+  [[nodiscard]] bool is_ordinary(const ibv_send_wr& wr, std::uint64_t length) const;
+  void record_direct(ibv_send_wr& wr, std::uint64_t length, Route route);
+  void undo_direct();
+  int defer(const ibv_send_wr& wr);
+  void count(Direction direction, std::uint64_t length);
+
+  // send_queue/issue.cpp
+  bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes, ibv_send_wr*& unheard);
+  std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
+  void yield_after(Batch& batch, double waits);
+  void release_backlog_locked();
+
+  // send_queue/state.cpp
+  void stop_locked();
+  bool take_extras(std::uint32_t count);
+  void return_extras(std::uint32_t count);
+
+  [[nodiscard]] bool is_full() const { return accepted_ - freed_ >= shape_.caps.max_send_wr; }
+  [[nodiscard]] bool is_free(Direction direction, std::uint64_t length) const {
+    return length < (*path_.lanes)[direction].free_below_bytes.load(std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool wants_completion(const ibv_send_wr& wr) const {
+    return shape_.signal_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0;
+  }
+  // Where slots come back by themselves, an application need never signal; but we must hear.
+  [[nodiscard]] bool needs_slot_signal() const {
+    return shape_.traits.frees_slots_on_ack &&
+           2 * (ledger_.unsignalled_run() + 1) > shape_.caps.max_send_wr;
+  }
+  void signal(ibv_send_wr& wr) {
+    wr.send_flags |= IBV_SEND_SIGNALED;
+    ledger_.note_signal(wr.wr_id);
+  }
+
+  Lock lock_;
+  State state_ = State::passing;
+  bool active_ = false;
+  bool blocked_ = false;  // out of extra slots until the next completion
+  std::uint32_t accepted_ = 0;
+  std::uint32_t freed_ = 0;
+  std::uint32_t extras_ = 0;
+  const Shape shape_;
+  Path path_{};
+  PerDirection<std::atomic<std::uint64_t>> lease_bytes_;
+  std::unique_ptr<Sender> sender_;
+  Headroom& headroom_;
+  Ledger ledger_;
+  Ring<Request> backlog_;
+  std::optional<std::uint64_t> enable_token_;
+  double waits_owed_ = 0;
+  PerDirection<Traffic> traffic_;
+  Counters counters_;
+};
+
+}  // namespace perf_shim

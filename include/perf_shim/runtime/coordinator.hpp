@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "perf_shim/config/settings.hpp"
+#include "perf_shim/host/board.hpp"
+#include "perf_shim/queue/port.hpp"
+#include "perf_shim/runtime/journal.hpp"
+
+namespace perf_shim {
+
+struct Tenant {
+  std::string name;
+  std::uint64_t id;
+};
+
+struct PortName {
+  std::string board_key;  // the same in every process and container
+  std::string device;
+  int number;
+};
+
+// Runs the policy for one port, off the data path: classes the traffic, exchanges records with
+// the neighbours, and steers the port.
+class Coordinator : Pinned {
+ public:
+  static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+
+  Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant, Board& board,
+              DecisionLog& log, Wakeup& wakeup);
+
+  Port& port() { return port_; }
+
+  // Both return the counters since the last review.
+  Counters review(std::int64_t now_ns);
+  Counters retire();  // holds nothing back from now on, and leaves the board
+
+  void note_board_change();
+  [[nodiscard]] std::int64_t next_review_ns() const { return next_review_ns_; }
+
+ private:
+  // Traffic since the rates were last worked out.
+  struct Meter {
+    Traffic traffic;
+    bool hungry = false;
+    std::int64_t since_ns = 0;
+    double small_bytes_per_ns = 0;
+    std::uint64_t mean_request_bytes = 0;
+    bool flooding = false;
+  };
+
+  bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
+  void read_board(std::int64_t now_ns);
+  PerDirection<Decision> decide_all() const;
+
+  const std::string board_key_;
+  const Settings& settings_;
+  Board& board_;
+  Port port_;
+  Journal journal_;
+  Classifier classifier_;
+  Record record_;
+  PerDirection<Meter> meters_;
+  PerDirection<Decision> decisions_;
+  std::vector<Presence> neighbours_;
+  std::int64_t interval_ns_ = 0;
+  std::int64_t next_review_ns_ = never;
+  std::int64_t next_read_ns_ = 0;
+  bool retired_ = false;
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "perf_shim/log/decision_log.hpp"
+#include "perf_shim/queue/port.hpp"
+#include "perf_shim/schedule/classifier.hpp"
+#include "perf_shim/schedule/policy.hpp"
+
+namespace perf_shim {
+
+// Turns one port's state into log events: those that change it, at a pace that people can read.
+class Journal {
+ public:
+  // Decisions are logged as not `applied` in observe mode.
+  Journal(DecisionLog& log, std::string device, int port, bool applied)
+      : log_(log), device_(std::move(device)), port_(port), applied_(applied) {}
+
+  void note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic);
+  void note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
+                 const Load& load, std::int64_t now_ns);
+  void note_turns(const Counters& counters, std::int64_t now_ns, bool is_last);
+
+ private:
+  struct Logged {
+    Regime regime = Regime::light;
+    std::uint64_t window_bytes = 0;
+    std::uint64_t piece_bytes = 0;
+    std::int64_t time_ns = 0;
+    bool foreign_queue = false;
+  };
+
+  DecisionLog& log_;
+  std::string device_;
+  int port_;
+  bool applied_;
+  TenantClass class_ = TenantClass::idle;
+  PerDirection<Logged> lanes_;
+  Counters turns_;
+  std::int64_t turns_since_ns_ = 0;
+};
+
+}  // namespace perf_shim

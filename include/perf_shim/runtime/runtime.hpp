@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "perf_shim/backend/selector.hpp"
+#include "perf_shim/runtime/supervisor.hpp"
+
+namespace perf_shim {
+
+// What a process has once. It is made when the first device is opened and never destroyed, since
+// the application's own destructors may call verbs at any point of its exit.
+class Runtime : Pinned {
+ public:
+  // Throws.
+  static Runtime& instance();
+
+  // Releases deferred work, leaves the board and writes the summary.
+  static void at_exit();
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] bool provider_locks_are_off() const { return provider_locks_are_off_; }
+  Tally& tally() { return tally_; }
+  BackendSelector& backends() { return backends_; }
+
+  // For each open device. The first throws.
+  Supervisor& acquire_supervisor();
+  void release_supervisor();
+
+ private:
+  explicit Runtime(Settings settings);
+
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+
+  const Settings settings_;
+  const Tenant tenant_;
+  const bool provider_locks_are_off_;
+  DecisionLog log_;
+  Tally tally_;
+  BackendSelector backends_;
+
+  std::unique_ptr<Supervisor> supervisor_;
+  int open_devices_ = 0;
+  bool has_started_ = false;
+};
+
+}  // namespace perf_shim

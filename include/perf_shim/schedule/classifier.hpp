@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim {
+
+// What a process sent in one direction during an interval.
+struct Traffic {
+  std::uint64_t small_requests = 0;
+  std::uint64_t small_bytes = 0;
+  std::uint64_t large_requests = 0;
+  std::uint64_t large_bytes = 0;       // counted as they reach the provider, not as they are posted
+  std::uint64_t peak_large_bytes = 0;  // outstanding at once, summed over the QPs
+  std::uint32_t peak_requests = 0;     // outstanding at once on the deepest QP
+
+  [[nodiscard]] std::uint64_t requests() const { return small_requests + large_requests; }
+  [[nodiscard]] std::uint64_t small_wire_bytes() const {
+    return small_bytes + small_requests * packet_overhead_bytes;
+  }
+  void merge(const Traffic& other);
+};
+
+// Tells a process's class from its recent traffic. Each class lingers over a quiet spell.
+class Classifier {
+ public:
+  static constexpr std::int64_t bulk_linger_ns = 2_s;
+  static constexpr std::int64_t small_linger_ns = 3_s;
+
+  explicit Classifier(std::optional<TenantClass> declared) : declared_(declared) {}
+
+  void observe(const PerDirection<Traffic>& traffic, std::int64_t now_ns);
+
+  [[nodiscard]] TenantClass tenant_class() const { return class_; }
+  [[nodiscard]] bool is_bulk(Direction direction) const { return bulk_[direction]; }
+  [[nodiscard]] std::string_view reason() const;
+
+ private:
+  std::optional<TenantClass> declared_;
+  TenantClass class_ = TenantClass::idle;
+  PerDirection<bool> bulk_;
+  PerDirection<std::int64_t> bulk_until_ns_;
+  std::int64_t rate_until_ns_ = 0;
+  std::int64_t active_until_ns_ = 0;
+};
+
+}  // namespace perf_shim

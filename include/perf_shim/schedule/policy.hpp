@@ -1,0 +1,51 @@
+// Decides how a process should use a port, given what it and its neighbours do there.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim {
+
+struct Load {
+  bool bulk = false;    // competes for bandwidth
+  bool hungry = false;  // had more to send than it was allowed
+  double bytes_per_ns = 0;
+  std::int64_t base_delay_ns = 0;  // zero until measured
+};
+
+// What one process says of itself on one port.
+struct Presence {
+  std::uint64_t tenant_id = 0;
+  double weight = 1;
+  TenantClass tenant_class = TenantClass::idle;
+  PerDirection<Load> load;
+};
+
+// What only the process itself knows.
+struct Circumstances {
+  bool always_protect = false;
+  bool declared_sensitive = false;  // declared latency or rate: never paced
+  bool flooding = false;
+  std::uint64_t fixed_piece_bytes = 0;
+  std::uint64_t mean_request_bytes = 0;
+};
+
+struct Decision {
+  Directive directive;
+  std::string_view reason;
+  std::uint32_t bulk_tenants = 0;
+  std::uint32_t protected_processes = 0;
+  double port_bytes_per_ns = 0;
+};
+
+Decision decide(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                const Circumstances& circumstances);
+
+// Whether a process's small requests take more of the link than a starved bulk neighbour gets.
+bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                 double small_bytes_per_ns, bool was_flooding);
+
+}  // namespace perf_shim

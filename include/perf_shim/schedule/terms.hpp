@@ -1,0 +1,78 @@
+// The vocabulary of scheduling.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "perf_shim/base/units.hpp"
+
+namespace perf_shim {
+
+// Which way a request's data flows: READ data comes in, everything else goes out.
+enum class Direction : std::uint8_t { outbound, inbound };
+inline constexpr std::array directions{Direction::outbound, Direction::inbound};
+
+template <class T>
+struct PerDirection {
+  T& operator[](Direction direction) { return values[static_cast<std::size_t>(direction)]; }
+  const T& operator[](Direction direction) const {
+    return values[static_cast<std::size_t>(direction)];
+  }
+
+  std::array<T, 2> values{};
+};
+
+// The numbers are stored on the host board.
+enum class TenantClass : std::uint8_t { idle = 0, latency = 1, rate = 2, bulk = 3 };
+
+// How one direction of one port is run.
+enum class Regime : std::uint8_t {
+  light,    // no bulk traffic yet: a small fixed window
+  open,     // bulk, and nobody to make room for: a few milliseconds of work in flight
+  share,    // bulk beside other bulk tenants
+  protect,  // bulk beside a latency or message-rate tenant
+  bypass,   // nothing is held back
+};
+
+constexpr bool is_paced(Regime regime) {
+  return regime == Regime::share || regime == Regime::protect;
+}
+
+constexpr std::string_view name_of(Direction direction) {
+  return direction == Direction::outbound ? "outbound" : "inbound";
+}
+constexpr std::string_view name_of(TenantClass tenant_class) {
+  return std::array{"idle", "latency", "rate", "bulk"}[static_cast<std::size_t>(tenant_class)];
+}
+constexpr std::string_view name_of(Regime regime) {
+  return std::array{"light", "open", "share", "protect",
+                    "bypass"}[static_cast<std::size_t>(regime)];
+}
+
+// Requests below this size are "small": they pass the scheduler unless their tenant floods.
+inline constexpr std::uint64_t small_request_bytes = 1_KiB;
+// Headers, checksums and gap around one RoCEv2 packet: most of what a small request costs.
+inline constexpr std::uint64_t packet_overhead_bytes = 82;
+// What any tenant may keep in flight without counting as bulk.
+inline constexpr std::uint64_t light_window_bytes = 16_KiB;
+// Smaller pieces lose more than 4% of the link to headers.
+inline constexpr std::uint64_t min_piece_bytes = 2_KiB;
+// A posted request cannot be recalled, so this is how long a newcomer may have to wait.
+inline constexpr std::int64_t commit_horizon_ns = 5_ms;
+
+// What the policy tells one direction of one port.
+struct Directive {
+  Regime regime = Regime::light;
+  std::uint64_t piece_bytes = 0;  // zero: derive it from the window
+
+  // For the paced regimes only.
+  double share = 1;                    // of the port, for this process
+  std::uint64_t queue_bytes = 0;       // to keep waiting in the port's shared queue
+  std::uint64_t min_window_bytes = 0;  // never back off below this
+  std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
+  std::int64_t round_trip_ns = 0;      // with the intended queue; the same for all tenants
+  bool charge_small = false;           // schedule small requests too
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,108 @@
+// The closed loop: how many bytes one direction of one port may have in flight.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim {
+
+// The completion delay to one peer when nothing of ours is queued: the least seen since the
+// drain before last. It can therefore rise, when a queue that no tenant drains has appeared.
+class Baseline {
+ public:
+  void observe(std::int64_t delay_ns);
+  void observe_drained(std::int64_t delay_ns, std::int64_t drain_start_ns);
+
+  [[nodiscard]] std::int64_t delay_ns() const { return std::min(current_ns_, previous_ns_); }
+  [[nodiscard]] bool includes_foreign_queue() const { return delay_ns() / 4 > lowest_ns_; }
+
+ private:
+  static constexpr std::int64_t unknown = std::numeric_limits<std::int64_t>::max();
+
+  std::int64_t current_ns_ = unknown;
+  std::int64_t previous_ns_ = unknown;
+  std::int64_t lowest_ns_ = unknown;
+  std::int64_t drain_start_ns_ = 0;
+};
+
+struct DelaySample {
+  std::int64_t posted_ns;
+  std::int64_t completed_ns;
+  std::uint64_t delivered_bytes;  // by all of the process's QPs between the two times
+};
+
+// What may be posted now.
+struct Limits {
+  std::uint64_t window_bytes;  // post while less than this is in flight
+  std::uint64_t whole_bytes;   // split only a request above this size
+  std::uint64_t piece_bytes;
+  std::uint64_t turn_bytes;  // a QP gives way after this much
+  std::uint32_t running_limit;
+  bool draining;
+};
+
+class Window {
+ public:
+  void steer(const Directive& directive);
+  void observe(const DelaySample& sample, Baseline& baseline);
+
+  // Work had to wait for the window. Only a window that is in full use grows.
+  void note_full() { was_full_ = true; }
+
+  // Starts and ends drains, too.
+  Limits limits(std::int64_t now_ns);
+
+  // How long bytes may be in flight with no completion before their QP counts as stalled.
+  [[nodiscard]] std::int64_t stall_timeout_ns(std::uint64_t in_flight_bytes) const;
+
+  [[nodiscard]] const Directive& directive() const { return directive_; }
+  [[nodiscard]] std::uint64_t window_bytes() const { return static_cast<std::uint64_t>(bytes_); }
+  [[nodiscard]] std::uint64_t piece_bytes() const;
+  [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
+  [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
+  [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
+
+ private:
+  // The samples of about one round trip.
+  struct Round {
+    std::int64_t start_ns = 0;
+    std::int64_t least_queueing_ns = std::numeric_limits<std::int64_t>::max();
+    double bytes = 0;
+    double delay_ns = 0;
+    int samples = 0;
+  };
+
+  // A pause in which all tenants let the port's queue run empty and measure the delay.
+  struct Drain {
+    bool active = false;
+    bool measured = false;
+    std::int64_t start_ns = 0;
+    std::int64_t end_ns = 0;
+    std::int64_t next_ns = 0;
+  };
+
+  void follow_rate(const DelaySample& sample);
+  void follow_queue(const DelaySample& sample);
+  void schedule_drain(std::int64_t now_ns);
+  [[nodiscard]] std::int64_t drain_period_ns() const;
+  [[nodiscard]] double paced_ceiling_bytes() const;
+
+  Directive directive_;
+  double bytes_ = light_window_bytes;
+  bool was_full_ = false;
+
+  double bytes_per_ns_ = 0;
+  double recent_peak_bytes_per_ns_ = 0;
+  std::int64_t peak_expiry_ns_ = 0;
+  std::int64_t smoothed_delay_ns_ = 0;
+  std::int64_t base_delay_ns_ = 0;
+  bool foreign_queue_ = false;
+
+  Round round_;
+  Drain drain_;
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+#include <string_view>
+#include <unordered_map>
+
+#include "perf_shim/base/handle_table.hpp"
+#include "perf_shim/queue/channel.hpp"
+#include "perf_shim/runtime/runtime.hpp"
+
+namespace perf_shim {
+
+// One open context and the objects in it that we manage. The application keeps the provider's own
+// QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.
+class Device : Pinned {
+ public:
+  // The provider's function pointers, before we replaced them.
+  struct Provider {
+    ibv_context_ops ops;
+    decltype(verbs_context::create_cq_ex) create_cq_ex;
+    decltype(verbs_context::create_qp_ex) create_qp_ex;
+    decltype(verbs_context::alloc_parent_domain) alloc_parent_domain;
+  };
+
+  // Throws.
+  Device(ibv_context* context, Runtime& runtime);
+  ~Device();
+
+  [[nodiscard]] const Provider& provider() const { return provider_; }
+
+  // Null for an object that we pass through. Lock-free.
+  [[nodiscard]] QueuePair* find(const ibv_qp* qp) const { return qp_table_.find(qp->handle); }
+  [[nodiscard]] CompletionQueue* find(const ibv_cq* cq) const { return cq != nullptr ? cq_table_.find(cq->handle) : nullptr; }
+  [[nodiscard]] Channel* find(const ibv_comp_channel* channel) const;
+
+  // device/completions.cpp
+  ibv_comp_channel* create_channel(ibv_context* context);
+  int destroy_channel(ibv_comp_channel* channel);
+  ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel, int vector);
+  using CreateExtendedCq = std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>;
+  ibv_cq_ex* create_extended_cq(ibv_cq_init_attr_ex* attributes, const CreateExtendedCq& create);
+  int destroy_cq(ibv_cq* cq);
+
+  // device/queue_pairs.cpp
+  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
+  ibv_qp* pass_through(ibv_qp* qp, std::string_view reason);
+  int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
+  int destroy_qp(ibv_qp* qp);
+
+  // device/device.cpp
+  ibv_pd* alloc_parent_domain(ibv_parent_domain_init_attr* attributes);
+  int dealloc_pd(ibv_pd* pd);
+  int dereg_mr(ibv_mr* mr);
+
+ private:
+  // What the QP's transitions have told us of where it leads.
+  struct Connection {
+    std::uint8_t port_number = 0;
+    std::uint64_t peer = 0;
+    std::uint32_t max_reads = 1;
+  };
+
+  struct ManagedQp {
+    std::unique_ptr<QueuePair> pair;
+    Connection connection;
+  };
+
+  bool adopt_cq(ibv_cq* cq, Channel* channel, bool managed);
+
+  std::string_view obstacle_to_managing(ibv_pd* pd, const ibv_qp_init_attr& attributes);
+  ibv_qp* create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes);
+  ibv_qp_cap native_caps(ibv_pd* pd, ibv_qp_init_attr attributes);
+  Backend& backend();
+  void await_number(std::unique_lock<std::mutex>& guard, std::uint32_t qp_number);
+  void start_scheduling(ManagedQp& managed);
+  void forget_work(CompletionQueue* send_cq, CompletionQueue* receive_cq, std::uint32_t qp_number, bool destroyed);
+
+  ibv_context* const context_;
+  Runtime& runtime_;
+  const Provider provider_;
+  const ibv_device_attr attributes_;
+  const ProviderTraits traits_;
+  Supervisor& supervisor_;
+
+  HandleTable<QueuePair> qp_table_;
+  HandleTable<CompletionQueue> cq_table_;
+  HandleTable<Channel> channel_table_;  // by descriptor
+
+  std::mutex backend_mutex_;
+  std::unique_ptr<Backend> backend_;
+
+  // Under the supervisor's mutex, which is never held across the application's call to the kernel.
+  std::unordered_map<Channel*, std::unique_ptr<Channel>> channels_;
+  std::unordered_map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
+  std::unordered_map<QueuePair*, ManagedQp> qps_;
+  std::map<std::array<std::uint32_t, 6>, ibv_qp_cap> native_caps_;
+  std::set<ibv_pd*> thread_domain_pds_;
+  std::list<std::uint32_t> departures_;  // the numbers of QPs that are being destroyed
+  std::condition_variable qp_departed_;
+
+  std::array<std::atomic<Port*>, 256> ports_{};  // by number
+};
+
+}  // namespace perf_shim

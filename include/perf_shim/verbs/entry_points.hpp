@@ -1,0 +1,34 @@
+// What stands behind each exported symbol. Objects that we do not manage go to the real verb.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+#include <infiniband/verbs.h>
+
+namespace perf_shim::entry {
+
+ibv_context* open_device(ibv_device* device);
+int close_device(ibv_context* context);
+int dealloc_pd(ibv_pd* pd);
+int dereg_mr(ibv_mr* mr);
+
+ibv_comp_channel* create_comp_channel(ibv_context* context);
+int destroy_comp_channel(ibv_comp_channel* channel);
+int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context);
+
+ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                  int vector);
+int resize_cq(ibv_cq* cq, int entries);
+int destroy_cq(ibv_cq* cq);
+
+ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
+int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
+int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial);
+int destroy_qp(ibv_qp* qp);
+ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp);
+
+ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
+                          mlx5dv_cq_init_attr* vendor);
+ibv_qp* mlx5_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
+                       mlx5dv_qp_init_attr* vendor);
+
+}  // namespace perf_shim::entry

@@ -1,0 +1,38 @@
+project(
+  'perf-shim',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+add_project_arguments(
+  '-Wshadow',
+  '-Wconversion',
+  # Designated initialisers zero the rest, which is what verbs structures want.
+  '-Wno-missing-field-initializers',
+  '-DPERF_SHIM_RELEASE="@0@"'.format(meson.project_version()),
+  language: 'cpp',
+)
+
+verbs = dependency('libibverbs', include_type: 'system')
+mlx5 = dependency('libmlx5', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
+threads = dependency('threads')
+dl = dependency('dl')
+
+# Whatever is preloaded must not lend its C++ runtime to the host program, or be unloaded.
+preload_link_args = [
+  '-static-libstdc++',
+  '-Wl,--exclude-libs,ALL',
+  '-Wl,--gc-sections',
+  '-Wl,-z,nodelete',
+]
+
+subdir('src')
+subdir('preload')
+subdir('bench')
+subdir('src/cli')
+
+# Here, so that it lands at the top of the build tree.
+cli = executable('perf-shim', dependencies: cli_parts, install: true)

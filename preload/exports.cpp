@@ -1,0 +1,65 @@
+// The library's whole ABI. exports.map gives each symbol the version that it has in rdma-core.
+#include <sys/ioctl.h>
+
+#include <cstdarg>
+
+#include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/runtime/runtime.hpp"
+#include "perf_shim/verbs/entry_points.hpp"
+
+namespace entry = perf_shim::entry;
+
+#define EXPORT extern "C" [[gnu::visibility("default")]]
+
+EXPORT ibv_context* ibv_open_device(ibv_device* device) { return entry::open_device(device); }
+EXPORT int ibv_close_device(ibv_context* context) { return entry::close_device(context); }
+EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return entry::dealloc_pd(pd); }
+EXPORT int ibv_dereg_mr(ibv_mr* mr) { return entry::dereg_mr(mr); }
+
+EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return entry::create_comp_channel(context);
+}
+EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return entry::destroy_comp_channel(channel);
+}
+EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  return entry::get_cq_event(channel, cq, cq_context);
+}
+
+EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context,
+                             ibv_comp_channel* channel, int comp_vector) {
+  return entry::create_cq(context, cqe, cq_context, channel, comp_vector);
+}
+EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) { return entry::resize_cq(cq, cqe); }
+EXPORT int ibv_destroy_cq(ibv_cq* cq) { return entry::destroy_cq(cq); }
+
+EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  return entry::create_qp(pd, qp_init_attr);
+}
+EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+  return entry::modify_qp(qp, attr, attr_mask);
+}
+EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
+  return entry::query_qp(qp, attr, attr_mask, init_attr);
+}
+EXPORT int ibv_destroy_qp(ibv_qp* qp) { return entry::destroy_qp(qp); }
+EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return entry::qp_to_qp_ex(qp); }
+
+EXPORT ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* cq_attr,
+                                   mlx5dv_cq_init_attr* mlx5_cq_attr) {
+  return entry::mlx5_create_cq(context, cq_attr, mlx5_cq_attr);
+}
+EXPORT ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_attr,
+                                mlx5dv_qp_init_attr* mlx5_qp_attr) {
+  return entry::mlx5_create_qp(context, qp_attr, mlx5_qp_attr);
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  return perf_shim::mlx5::intercept_ioctl(fd, request, argument);
+}
+
+[[gnu::destructor]] static void at_exit() { perf_shim::Runtime::at_exit(); }

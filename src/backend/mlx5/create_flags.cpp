@@ -1,0 +1,136 @@
+#include "perf_shim/backend/mlx5/create_flags.hpp"
+
+#include <dlfcn.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <span>
+
+namespace perf_shim::mlx5 {
+namespace {
+
+constexpr std::uint64_t create_qp_command =
+    IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_QP;
+
+constinit thread_local CreateFlagsScope* current_scope = nullptr;
+
+int next_ioctl(int descriptor, unsigned long request, void* argument) {
+  using Ioctl = int (*)(int, unsigned long, ...);
+  constinit static std::atomic<Ioctl> next{nullptr};
+  if (next == nullptr) next = reinterpret_cast<Ioctl>(dlsym(RTLD_NEXT, "ioctl"));
+  return next.load()(descriptor, request, argument);
+}
+
+ib_uverbs_attr* find(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
+  const std::span attributes(&command.attrs[0], command.num_attrs);
+  const auto found = std::ranges::find(attributes, id, &ib_uverbs_attr::attr_id);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
+// An attribute of up to eight bytes holds its value; a longer one, and any output, its address.
+std::uint64_t value_of(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
+  const ib_uverbs_attr* attribute = find(command, id);
+  return attribute != nullptr ? attribute->data : 0;
+}
+
+template <class T>
+T& target_of(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
+  return *reinterpret_cast<T*>(value_of(command, id));
+}
+
+template <class T>
+ib_uverbs_attr pointing_at(std::uint16_t id, T& object) {
+  return {.attr_id = id,
+          .len = sizeof object,
+          .flags = UVERBS_ATTR_F_MANDATORY,
+          .data = reinterpret_cast<std::uintptr_t>(&object)};
+}
+
+// Only for the QPs that we create: RC, on a PD, with no flags of their own. Refusing the method
+// instead would make libibverbs use the older command for all of the context's QPs.
+int create_by_older_command(int descriptor, ib_uverbs_ioctl_hdr& method, std::uint32_t flags) {
+  const auto handle = [&](std::uint16_t id) {
+    return static_cast<std::uint32_t>(value_of(method, id));
+  };
+  const auto& asked = target_of<ib_uverbs_qp_cap>(method, UVERBS_ATTR_CREATE_QP_CAP);
+  ib_uverbs_ex_create_qp request{
+      .user_handle = value_of(method, UVERBS_ATTR_CREATE_QP_USER_HANDLE),
+      .pd_handle = handle(UVERBS_ATTR_CREATE_QP_PD_HANDLE),
+      .send_cq_handle = handle(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
+      .recv_cq_handle = handle(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
+      .srq_handle = handle(UVERBS_ATTR_CREATE_QP_SRQ_HANDLE),
+      .max_send_wr = asked.max_send_wr,
+      .max_recv_wr = asked.max_recv_wr,
+      .max_send_sge = asked.max_send_sge,
+      .max_recv_sge = asked.max_recv_sge,
+      .max_inline_data = asked.max_inline_data,
+      .qp_type = IB_UVERBS_QPT_RC,
+      .is_srq = static_cast<std::uint8_t>(find(method, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) != nullptr),
+      .create_flags = flags,
+  };
+  ib_uverbs_ex_create_qp_resp response{};
+
+  std::array<ib_uverbs_attr, 5> attributes{
+      ib_uverbs_attr{.attr_id = UVERBS_ATTR_WRITE_CMD,
+                     .len = sizeof create_qp_command,
+                     .flags = UVERBS_ATTR_F_MANDATORY,
+                     .data = create_qp_command},
+      pointing_at(UVERBS_ATTR_CORE_IN, request), pointing_at(UVERBS_ATTR_CORE_OUT, response)};
+  std::uint16_t count = 3;
+  for (const std::uint16_t id : {UVERBS_ATTR_UHW_IN, UVERBS_ATTR_UHW_OUT}) {
+    if (const ib_uverbs_attr* driver_data = find(method, id)) attributes[count++] = *driver_data;
+  }
+  const ib_uverbs_ioctl_hdr header{
+      .length = static_cast<std::uint16_t>(sizeof header + count * sizeof(ib_uverbs_attr)),
+      .object_id = UVERBS_OBJECT_DEVICE,
+      .method_id = UVERBS_METHOD_INVOKE_WRITE,
+      .num_attrs = count,
+      .driver_id = method.driver_id,
+  };
+  alignas(std::uint64_t) std::array<std::byte, sizeof header + sizeof attributes> command{};
+  std::memcpy(command.data(), &header, sizeof header);
+  std::memcpy(&command[sizeof header], attributes.data(), sizeof attributes);
+  if (next_ioctl(descriptor, RDMA_VERBS_IOCTL, command.data()) != 0) return -1;
+
+  const ib_uverbs_create_qp_resp& created = response.base;
+  find(method, UVERBS_ATTR_CREATE_QP_HANDLE)->data = created.qp_handle;
+  target_of<std::uint32_t>(method, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM) = created.qpn;
+  target_of<ib_uverbs_qp_cap>(method, UVERBS_ATTR_CREATE_QP_RESP_CAP) = {
+      created.max_send_wr, created.max_recv_wr, created.max_send_sge, created.max_recv_sge,
+      created.max_inline_data};
+  return 0;
+}
+
+}  // namespace
+
+CreateFlagsScope::CreateFlagsScope(std::uint32_t flags) : flags_(flags) { current_scope = this; }
+
+CreateFlagsScope::~CreateFlagsScope() { current_scope = nullptr; }
+
+int intercept_ioctl(int descriptor, unsigned long request, void* argument) {
+  if (request != RDMA_VERBS_IOCTL || current_scope == nullptr) {
+    return next_ioctl(descriptor, request, argument);
+  }
+  auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
+  if (command.object_id == UVERBS_OBJECT_QP && command.method_id == UVERBS_METHOD_QP_CREATE) {
+    current_scope->applied_ = true;
+    return create_by_older_command(descriptor, command, current_scope->flags_);
+  }
+  // On a kernel without that method, libibverbs sends the older command by itself.
+  if (command.object_id == UVERBS_OBJECT_DEVICE &&
+      command.method_id == UVERBS_METHOD_INVOKE_WRITE &&
+      value_of(command, UVERBS_ATTR_WRITE_CMD) == create_qp_command) {
+    current_scope->applied_ = true;
+    target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |=
+        current_scope->flags_;
+  }
+  return next_ioctl(descriptor, request, argument);
+}
+
+}  // namespace perf_shim::mlx5

@@ -1,0 +1,135 @@
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+
+#include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/provider/library.hpp"
+
+namespace perf_shim::mlx5 {
+namespace {
+
+constexpr int private_queue_depth = 15;
+
+constinit thread_local bool posting_raw = false;
+
+// Any address of the device's own will do.
+ibv_ah_attr own_address(ibv_context* context) {
+  ibv_device_attr device{};
+  real_verbs().query_device(context, &device);
+  for (std::uint8_t port = 1; port <= device.phys_port_cnt && port != 0; ++port) {
+    const ibv_port_attr attributes = query_port(context, port);
+    if (attributes.state != IBV_PORT_ACTIVE) continue;
+    ibv_ah_attr address{.dlid = attributes.lid, .port_num = port};
+    if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET && attributes.lid != 0) return address;
+    for (int index = 0; index < std::min(attributes.gid_tbl_len, 256); ++index) {
+      ibv_gid& gid = address.grh.dgid;
+      if (real_verbs().query_gid(context, port, index, &gid) != 0) continue;
+      if (gid.global.interface_id == 0) continue;
+      address.is_global = 1;
+      address.grh.sgid_index = static_cast<std::uint8_t>(index);
+      address.grh.hop_limit = 1;
+      return address;
+    }
+  }
+  throw std::runtime_error("the device has no active port with an address");
+}
+
+void connect_to_itself(ibv_qp* qp) {
+  ibv_qp_attr attributes{.path_mtu = IBV_MTU_256, .dest_qp_num = qp->qp_num};
+  attributes.ah_attr = own_address(qp->context);
+  attributes.port_num = attributes.ah_attr.port_num;
+  const auto move_to = [&](ibv_qp_state state, int mask) {
+    attributes.qp_state = state;
+    if (const int error = real_verbs().modify_qp(qp, &attributes, IBV_QP_STATE | mask)) {
+      throw std::system_error(error, std::generic_category(), "cannot connect a private QP");
+    }
+  };
+  move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                           IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+}  // namespace
+
+ibv_qp* create_raw_qp(ibv_pd* pd, ibv_qp_init_attr& attributes, std::uint32_t create_flags) {
+  ibv_qp_init_attr_ex extended{
+      .qp_context = attributes.qp_context,
+      .send_cq = attributes.send_cq,
+      .recv_cq = attributes.recv_cq,
+      .srq = attributes.srq,
+      .cap = attributes.cap,
+      .qp_type = IBV_QPT_RC,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+      .pd = pd,
+      // libmlx5 sizes WQEs by the largest operation named here, and a bind is the largest of all.
+      .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                        IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_BIND_MW,
+  };
+  mlx5dv_qp_init_attr vendor{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
+                             .send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE};
+  std::optional<CreateFlagsScope> scope;
+  if (create_flags != 0) {
+    extended.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    scope.emplace(create_flags);
+  }
+  Owned<ibv_qp> qp(real_mlx5dv().create_qp(pd->context, &extended, &vendor));
+  if (qp && scope && !scope->applied()) {
+    qp.reset();
+    errno = EOPNOTSUPP;
+  }
+  if (qp) attributes.cap = extended.cap;
+  return qp.release();
+}
+
+int post_raw(ibv_qp* qp, const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count) {
+  ibv_qp_ex* extended = real_verbs().qp_to_qp_ex(qp);
+  mlx5dv_qp_ex* vendor = real_mlx5dv().qp_ex_from_ibv_qp_ex(extended);
+  posting_raw = true;
+  ibv_wr_start(extended);
+  for (std::uint32_t copy = 0; copy < count; ++copy) {
+    extended->wr_id = first_wr_id + copy;
+    mlx5dv_wr_raw_wqe(vendor, &wqe);
+  }
+  posting_raw = false;
+  return ibv_wr_complete(extended);
+}
+
+bool is_posting_raw() { return posting_raw; }
+
+PrivateCq::PrivateCq(ibv_context* context)
+    : cq_(own(real_verbs().create_cq(context, private_queue_depth, nullptr, nullptr, 0),
+              "cannot create a private CQ")) {
+  mlx5dv_obj objects{.cq = {.in = cq_.get(), .out = &layout_}};
+  if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_CQ) != 0) {
+    throw std::runtime_error("libmlx5 does not describe its CQs");
+  }
+}
+
+std::optional<PrivateCq::Entry> PrivateCq::pop() {
+  // The last 64 bytes of a slot are the CQE.
+  const std::size_t slot_end = std::size_t{popped_ % layout_.cqe_cnt + 1} * layout_.cqe_size;
+  auto* cqe = reinterpret_cast<mlx5_err_cqe*>(static_cast<char*>(layout_.buf) + slot_end) - 1;
+  const std::uint8_t kind_and_owner = std::atomic_ref(cqe->op_own).load(std::memory_order_acquire);
+  const unsigned kind = kind_and_owner >> 4U;
+  const bool odd_lap = (popped_ & layout_.cqe_cnt) != 0;
+  if (kind == MLX5_CQE_INVALID || ((kind_and_owner & MLX5_CQE_OWNER_MASK) != 0) != odd_lap) {
+    return std::nullopt;
+  }
+  const Entry entry{kind != MLX5_CQE_REQ, cqe->syndrome, cqe->vendor_err_synd};
+  std::atomic_ref(*layout_.dbrec).store(htobe32(++popped_ & 0xffffffU), std::memory_order_release);
+  return entry;
+}
+
+Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags) : cq_(pd->context) {
+  ibv_qp_init_attr attributes{.send_cq = cq_.get(),
+                              .recv_cq = cq_.get(),
+                              .cap = {.max_send_wr = private_queue_depth, .max_send_sge = 1}};
+  qp_ = own(create_raw_qp(pd, attributes, create_flags), "cannot create a private QP");
+  connect_to_itself(qp_.get());
+}
+
+}  // namespace perf_shim::mlx5

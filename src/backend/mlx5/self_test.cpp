@@ -1,0 +1,154 @@
+#include "perf_shim/backend/mlx5/self_test.hpp"
+
+#include <stdexcept>
+
+#include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/provider/library.hpp"
+
+namespace perf_shim::mlx5 {
+namespace {
+
+constexpr std::int64_t completion_timeout_ns = 2_s;
+constexpr std::int64_t silence_ns = 3_ms;
+
+void require(bool passed, const std::string& failure) {
+  if (!passed) throw std::runtime_error(failure);
+}
+
+void post(Loopback& queue, const ControlWqe& wqe) {
+  require(post_raw(queue.qp(), wqe, 0) == 0, "libmlx5 refused a raw WQE");
+}
+
+PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) {
+  std::optional<PrivateCq::Entry> entry;
+  wait_until([&] { return (entry = queue.cq().pop()).has_value(); }, completion_timeout_ns);
+  if (!entry) throw std::runtime_error(step + " did not complete");
+  return *entry;
+}
+
+void expect_success(Loopback& queue, const std::string& step) {
+  const PrivateCq::Entry entry = await_entry(queue, step);
+  require(!entry.failed, step + " failed with syndrome " + std::to_string(entry.syndrome) +
+                             ", vendor error " + std::to_string(entry.vendor_error));
+}
+
+class Trial {
+ public:
+  Trial(ibv_pd* pd, std::uint32_t create_flags)
+      : pd_(pd), create_flags_(create_flags), witness_(pd, create_flags) {}
+
+  void test_wait() {
+    Loopback feeder(pd_, create_flags_);
+    Loopback waiter(pd_, create_flags_);
+    const auto wait_for_cqe = [&](std::uint32_t index) {
+      post(waiter, wait_wqe(waiter.number(), feeder.cq().number(), index, 0));
+      post(waiter, nop_wqe(waiter.number()));
+    };
+    const auto expect_held = [&] {
+      give_device_time();
+      const auto entry = waiter.cq().pop();
+      require(!entry, "a WAIT did not hold its QP");
+    };
+
+    run_nop(waiter);
+    wait_for_cqe(already_arrived);
+    expect_success(waiter, "a 0_WAIT");
+
+    wait_for_cqe(0);
+    expect_held();
+    run_nop(feeder);
+    expect_success(waiter, "a WAIT for the first CQE");
+
+    wait_for_cqe(2);
+    run_nop(feeder);
+    expect_held();
+    run_nop(feeder);
+    expect_success(waiter, "a WAIT for the third CQE");
+
+    wait_for_cqe(3);
+    expect_held();
+    ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
+    real_verbs().modify_qp(waiter.qp(), &failed, IBV_QP_STATE);
+    require(await_entry(waiter, "the flush of a parked WAIT").failed,
+            "a parked WAIT was not flushed");
+  }
+
+  void test_enable() {
+    Gate gate(pd_, create_flags_);
+    Loopback running(pd_, create_flags_);
+    Loopback paused(pd_, create_flags_);
+    const auto pause = [&] {
+      const GateTicket ticket = gate.close();
+      post(paused, wait_wqe(paused.number(), ticket.cq_number, ticket.cqe_index,
+                            signalled | small_fence));
+    };
+
+    pause();
+    const ControlWqe enable_first = gate.enable_from(running.number());
+    pause();
+    give_device_time();
+    require(gate.pending() == 2, "a managed QP ran without an ENABLE");
+
+    post(running, enable_first);
+    expect_success(running, "an ENABLE");
+    expect_success(paused, "a WAIT for an enabled WQE");
+    give_device_time();
+    require(gate.pending() == 1, "an ENABLE released too many WQEs");
+
+    gate.open();
+    expect_success(paused, "a WAIT that the CPU released");
+    // The ENABLE of a stalled QP can still run after the CPU has opened its gate.
+    post(running, gate.enable_from(running.number()));
+    expect_success(running, "a late ENABLE");
+    give_device_time();
+    require(gate.is_usable(), "a late ENABLE disturbed the managed QP");
+  }
+
+ private:
+  static void run_nop(Loopback& queue) {
+    post(queue, nop_wqe(queue.number()));
+    expect_success(queue, "a raw NOP");
+  }
+
+  // Silence proves something only if the device has done other work meanwhile.
+  void give_device_time() {
+    run_nop(witness_);
+    sleep_for(silence_ns);
+    run_nop(witness_);
+  }
+
+  ibv_pd* pd_;
+  std::uint32_t create_flags_;
+  Loopback witness_;
+};
+
+Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
+  Capabilities result{.create_flags = create_flags};
+  try {
+    Trial trial(pd, create_flags);
+    trial.test_wait();
+    result.wait = true;
+    trial.test_enable();
+    result.enable = true;
+  } catch (const std::exception& error) {
+    result.failure = error.what();
+  }
+  return result;
+}
+
+}  // namespace
+
+Capabilities self_test(ibv_device* device) try {
+  const auto context = own(real_verbs().open_device(device), "cannot open the device again");
+  const auto pd = own(real_verbs().alloc_pd(context.get()), "cannot allocate a PD");
+  Capabilities plain = try_flags(pd.get(), 0);
+  if (plain.enable) return plain;
+  Capabilities flagged = try_flags(pd.get(), cross_channel_flag);
+  return flagged.enable || (flagged.wait && !plain.wait) ? flagged : plain;
+} catch (const std::exception& error) {
+  return {.failure = error.what()};
+}
+
+}  // namespace perf_shim::mlx5

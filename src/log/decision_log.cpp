@@ -1,0 +1,189 @@
+#include "perf_shim/log/decision_log.hpp"
+
+#include <fcntl.h>
+#include <spdlog/async_logger.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/details/thread_pool.h>
+#include <spdlog/sinks/base_sink.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <nlohmann/json.hpp>
+
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/log/warning.hpp"
+
+namespace perf_shim {
+namespace {
+
+constexpr double burst_events = 500;
+constexpr double sustained_events_per_second = 10;
+constexpr std::uint64_t max_log_bytes = 64_MiB;
+constexpr std::uint64_t summary_reserve_bytes = 1_MiB;
+constexpr std::size_t queue_lines = 512;
+constexpr std::int64_t close_timeout_ns = 500_ms;
+
+// Runs on the log's thread, where even open() may block and SIGPIPE is harmless. One write per
+// line, so that processes can append to one file.
+class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  explicit LineSink(std::string destination) : destination_(std::move(destination)) {}
+
+  std::atomic<std::uint64_t> handled_lines{0};
+  std::atomic<std::uint64_t> failed_lines{0};
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    if (!append({message.payload.data(), message.payload.size()})) {
+      warn({"cannot write the log ", destination_, " (PERF_SHIM_LOG): ", error_text(errno)});
+      ++failed_lines;
+    }
+    ++handled_lines;
+  }
+
+  void flush_() override {}
+
+  bool append(std::string_view line) {
+    const bool to_stderr = destination_ == "stderr";
+    if (!to_stderr && !file_) {
+      const int file =
+          open(destination_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+      if (file < 0) return false;
+      file_ = Descriptor(file);
+    }
+    while (!line.empty()) {
+      const ssize_t written =
+          ::write(to_stderr ? STDERR_FILENO : file_.get(), line.data(), line.size());
+      if (written <= 0) return false;
+      line.remove_prefix(static_cast<std::size_t>(written));
+    }
+    return true;
+  }
+
+  std::string destination_;
+  Descriptor file_;
+};
+
+std::string with_pid(std::string_view pattern) {
+  std::string path(pattern);
+  for (auto at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
+    path.replace(at, 2, std::to_string(getpid()));
+  }
+  return path;
+}
+
+std::string rfc3339(std::int64_t time_ns) {
+  const time_t seconds = time_ns / 1_s;
+  tm utc{};
+  gmtime_r(&seconds, &utc);
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900,
+                     utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
+                     time_ns % 1_s / 1_us);
+}
+
+}  // namespace
+
+// A private logger: spdlog's registry and default logger belong to the application.
+class DecisionLog::Writer {
+ public:
+  explicit Writer(const std::string& destination)
+      : sink_(std::make_shared<LineSink>(destination)),
+        pool_(std::make_shared<spdlog::details::thread_pool>(queue_lines, 1)),
+        logger_(std::make_shared<spdlog::async_logger>(
+            "decisions", sink_, pool_, spdlog::async_overflow_policy::overrun_oldest)) {}
+
+  void submit(const std::string& line) {
+    ++submitted_lines_;
+    logger_->log(spdlog::level::info, spdlog::string_view_t(line));
+  }
+
+  [[nodiscard]] bool is_idle() const {
+    return sink_->handled_lines + pool_->overrun_counter() == submitted_lines_;
+  }
+
+  [[nodiscard]] std::uint64_t lost_lines() const {
+    return sink_->failed_lines + pool_->overrun_counter();
+  }
+
+ private:
+  std::shared_ptr<LineSink> sink_;
+  std::shared_ptr<spdlog::details::thread_pool> pool_;
+  std::shared_ptr<spdlog::async_logger> logger_;
+  std::uint64_t submitted_lines_ = 0;
+};
+
+DecisionLog::DecisionLog(std::string_view destination, std::string tenant)
+    : destination_(with_pid(destination)),
+      tenant_(std::move(tenant)),
+      enabled_(destination != "none"),
+      event_allowance_(burst_events) {}
+
+DecisionLog::~DecisionLog() {
+  close();
+  // Joining a thread that is stuck in write() would hang.
+  [[maybe_unused]] const Writer* stuck = writer_.release();
+}
+
+void DecisionLog::write(std::string_view event, std::initializer_list<Field> fields) {
+  if (!enabled_) return;
+  const std::lock_guard guard(mutex_);
+  if (has_room()) {
+    submit(event, fields);
+  } else {
+    ++dropped_events_;
+  }
+}
+
+void DecisionLog::write_last(std::string_view event, std::initializer_list<Field> fields) {
+  if (!enabled_) return;
+  const std::lock_guard guard(mutex_);
+  if (written_bytes_ < max_log_bytes) submit(event, fields);
+}
+
+bool DecisionLog::has_room() {
+  const std::int64_t now_ns = monotonic_ns();
+  const double elapsed_seconds = static_cast<double>(now_ns - allowance_updated_ns_) / 1_s;
+  allowance_updated_ns_ = now_ns;
+  event_allowance_ =
+      std::min(event_allowance_ + elapsed_seconds * sustained_events_per_second, burst_events);
+  if (event_allowance_ < 1 || written_bytes_ >= max_log_bytes - summary_reserve_bytes) return false;
+  event_allowance_ -= 1;
+  return true;
+}
+
+void DecisionLog::submit(std::string_view event, std::initializer_list<Field> fields) try {
+  nlohmann::ordered_json object{{"version", format_version},
+                                {"time", rfc3339(wall_clock_ns())},
+                                {"pid", getpid()},
+                                {"tenant", tenant_},
+                                {"event", event}};
+  for (const Field& field : fields) {
+    std::visit([&](auto value) { object[field.name] = value; }, field.value);
+  }
+  const std::string line =
+      object.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n';
+  if (!writer_) {
+    const SignalsBlocked signals_blocked;
+    writer_ = std::make_unique<Writer>(destination_);
+  }
+  writer_->submit(line);
+  written_bytes_ += line.size();
+} catch (const std::exception& error) {
+  ++dropped_events_;
+  warn({"cannot start the log (PERF_SHIM_LOG): ", error.what()});
+}
+
+void DecisionLog::close() {
+  const std::lock_guard guard(mutex_);
+  if (writer_ && wait_until([&] { return writer_->is_idle(); }, close_timeout_ns)) {
+    dropped_events_ += writer_->lost_lines();
+    writer_.reset();
+  }
+}
+
+std::uint64_t DecisionLog::dropped_events() {
+  const std::lock_guard guard(mutex_);
+  return dropped_events_ + (writer_ ? writer_->lost_lines() : 0);
+}
+
+}  // namespace perf_shim

@@ -1,0 +1,175 @@
+#include "perf_shim/queue/lane.hpp"
+
+#include <algorithm>
+
+namespace perf_shim {
+namespace {
+
+void store_if_changed(std::atomic<std::uint64_t>& shared, std::uint64_t value) {
+  if (shared.load(std::memory_order_relaxed) != value) shared = value;
+}
+
+}  // namespace
+
+void Lane::add(Flow& flow, std::uint64_t peer) {
+  flow.baseline = &baselines_[peer];
+  flow.place = activation_.add(flow);
+}
+
+void Lane::remove(Flow& flow) {
+  set_lease(flow, 0);
+  activation_.remove(flow.place);
+  if (last_served_ == &flow) last_served_ = nullptr;
+  flow = {.completed_bytes = flow.completed_bytes};
+}
+
+void Lane::set_lease(Flow& flow, std::uint64_t bytes) {
+  leased_bytes_ += bytes - std::exchange(flow.lease_bytes, bytes);
+  flow.owner->queue.set_lease(direction_, bytes);
+}
+
+void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_ns) {
+  const Ledger::Account& account = status.accounts[direction_];
+  const std::uint64_t in_flight_bytes = account.covered - account.completed;
+  if (account.completed != flow.completed_bytes || flow.in_flight_bytes == 0 ||
+      in_flight_bytes == 0) {
+    flow.progress_ns = now_ns;
+    flow.stalled = false;
+  }
+  delivered_bytes_ += account.completed - std::exchange(flow.completed_bytes, account.completed);
+  flow.in_flight_bytes = in_flight_bytes;
+
+  if (engaged_) {
+    set_lease(flow, flow.stalled ? 0 : in_flight_bytes);
+  } else if (!flow.stalled) {
+    set_lease(flow, std::max(flow.lease_bytes, account.posted - account.completed));
+  }
+  activation_.set_has_work(flow.place, status.ready == direction_ && !flow.stalled);
+}
+
+void Lane::observe(Flow& flow, const Ledger::Entry& entry, std::int64_t now_ns) {
+  const std::uint32_t delivered = static_cast<std::uint32_t>(delivered_bytes_) - entry.delivered_bytes;
+  window_.observe({entry.posted_ns, now_ns, delivered}, *flow.baseline);
+
+  const auto piece_bytes = static_cast<double>(window_.piece_bytes());
+  const auto new_bytes = delivered_bytes_ - std::exchange(paced_bytes_, delivered_bytes_);
+  if (regime() != Regime::protect || !flow.owner->queue.can_yield() || !has_work()) {
+    return pacer_.interrupt();
+  }
+  // A whole window of pieces and their WAITs has to fit the send queue.
+  const double pieces_in_window = static_cast<double>(window_.window_bytes()) / piece_bytes + 2;
+  const double slots_per_piece = flow.owner->queue.shape().extra_slots / pieces_in_window;
+  pacer_.observe(static_cast<double>(new_bytes) / piece_bytes, now_ns,
+                 std::clamp(slots_per_piece - 1, 0.0, SendQueue::max_waits_in_a_row));
+}
+
+Lane::Served Lane::serve(std::int64_t now_ns) {
+  if (!has_work()) return {};
+  const Limits limits = window_.limits(now_ns);
+  if (limits.draining) pacer_.interrupt();
+  if (leased_bytes_ >= limits.window_bytes) {
+    if (engaged_) window_.note_full();
+    was_hungry_ |= engaged_;
+    return {};
+  }
+
+  const auto turn = activation_.next(limits.running_limit);
+  Flow& flow = *turn.flow;
+  const bool paced = is_paced(regime());
+  if (std::exchange(flow.paused, false)) ++counters_.resumes;
+  Served served{.qp = flow.owner};
+  if (paced && limits.running_limit == 1 && last_served_ != nullptr && last_served_ != &flow &&
+      hand_over(*last_served_, flow, now_ns)) {
+    served.predecessor = last_served_->owner;
+  }
+  last_served_ = &flow;
+
+  // With several flows running, each posts one piece in its turn.
+  const std::uint64_t turn_left_bytes = limits.turn_bytes - std::min(turn.used_bytes, limits.turn_bytes);
+  const bool rotates = activation_.running() > 1 || (!paced && activation_.waiting() > 0);
+  std::uint64_t room_bytes = rotates ? 1 : limits.window_bytes - leased_bytes_;
+  if (paced) room_bytes = std::min(room_bytes, std::max<std::uint64_t>(turn_left_bytes, 1));
+  const bool yields = regime() == Regime::protect && !limits.draining && flow.owner->queue.can_yield();
+  has_yielded_ |= yields;
+
+  const std::uint64_t bytes = flow.owner->queue.issue({
+      .direction = direction_,
+      .room_bytes = room_bytes,
+      .turn_left_bytes = turn_left_bytes,
+      .window_bytes = limits.window_bytes,
+      .whole_bytes = limits.whole_bytes,
+      .piece_bytes = limits.piece_bytes,
+      .waits_per_piece = yields ? pacer_.waits_per_piece() : 0,
+      .now_ns = engaged_ ? now_ns : 0,
+      .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
+  });
+  if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
+    flow.paused = true;
+    ++counters_.pauses;
+  }
+  return served;
+}
+
+// Without this, the old flow's last pieces and the new flow's first would run side by side, and
+// the tenant would have two places in the NIC's rotation.
+bool Lane::hand_over(Flow& from, Flow& to, std::int64_t now_ns) const {
+  if (from.lease_bytes == 0 || &from.owner->backend != &to.owner->backend) return false;
+  const auto ticket = from.owner->queue.enable_successor();
+  if (!ticket) return false;
+  from.owner->hand_over_deadline_ns = now_ns + stall_timeout_ns();
+  to.owner->queue.pause_until(*ticket);
+  return true;
+}
+
+bool Lane::must_engage() const {
+  return !engaged_ &&
+         (is_paced(regime()) || (has_work() && leased_bytes_ >= window_.window_bytes()));
+}
+
+void Lane::engage() {
+  engaged_ = true;
+  publish_limits();
+}
+
+void Lane::disengage_if_roomy() {
+  // The margin keeps a job at the edge of its window from engaging on every request.
+  if (!has_work() && !is_paced(regime()) && leased_bytes_ <= window_.window_bytes() / 4 * 3) {
+    engaged_ = false;
+  }
+  publish_limits();
+}
+
+void Lane::check_for_stall(Flow& flow, std::int64_t now_ns) {
+  if (flow.stalled || flow.in_flight_bytes == 0 || !has_work()) return;
+  if (now_ns - flow.progress_ns < stall_timeout_ns()) return;
+  flow.stalled = true;
+  ++counters_.stalls;
+  set_lease(flow, 0);
+  activation_.set_has_work(flow.place, false);
+}
+
+void Lane::steer(const Directive& directive) {
+  window_.steer(directive);
+  std::uint64_t free_below_bytes = directive.charge_small ? 0 : small_request_bytes;
+  if (directive.regime == Regime::bypass) free_below_bytes = DirectLane::everything;
+  store_if_changed(direct_.free_below_bytes, free_below_bytes);
+}
+
+void Lane::publish_limits() {
+  store_if_changed(direct_.whole_bytes, engaged_ ? 0 : window_.window_bytes());
+}
+
+Lane::Report Lane::report() {
+  return {.directive = window_.directive(),
+          .window_bytes = window_.window_bytes(),
+          .piece_bytes = window_.piece_bytes(),
+          .delay_ns = window_.delay_ns(),
+          .base_delay_ns = window_.base_delay_ns(),
+          .waits_per_piece = std::exchange(has_yielded_, false) ? pacer_.waits_per_piece() : 0,
+          .sees_foreign_queue = window_.sees_foreign_queue(),
+          .was_hungry = std::exchange(was_hungry_, false),
+          .running_qps = activation_.running(),
+          .paused_qps = activation_.waiting()};
+}
+
+}  // namespace perf_shim

@@ -1,0 +1,204 @@
+#include "perf_shim/queue/port.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+
+#include "perf_shim/base/clock.hpp"
+
+namespace perf_shim {
+namespace {
+
+constexpr std::int64_t min_sweep_interval_ns = 10_us;
+constexpr std::int64_t max_sweep_interval_ns = commit_horizon_ns / 4;
+
+bool needs_watching(const QueuePair& qp) {
+  return qp.is_pending || std::ranges::any_of(qp.flows.values, [](const Flow& flow) {
+           return flow.lease_bytes > 0;
+         });
+}
+
+}  // namespace
+
+Port::Port(Wakeup& wakeup)
+    : wakeup_(wakeup),
+      lanes_{{Lane(Direction::outbound, direct_[Direction::outbound], counters_),
+              Lane(Direction::inbound, direct_[Direction::inbound], counters_)}} {}
+
+void Port::attach(QueuePair& qp, std::uint64_t peer) {
+  const std::lock_guard guard(lock_);
+  // Now, so that the data path never allocates for these lists.
+  watched_.reserve(std::bit_ceil(attached_qps_ + 1));
+  active_.reserve(std::bit_ceil(attached_qps_ + 1));
+  for (Flow& flow : qp.flows.values) flow.owner = &qp;
+  lane(Direction::outbound).add(qp.flows[Direction::outbound], peer);
+  try {
+    lane(Direction::inbound).add(qp.flows[Direction::inbound], peer);
+  } catch (const std::bad_alloc&) {
+    lane(Direction::outbound).remove(qp.flows[Direction::outbound]);
+    throw;
+  }
+  ++attached_qps_;
+  qp.port = this;
+}
+
+void Port::detach(QueuePair& qp) {
+  const std::lock_guard guard(lock_);
+  qp.port = nullptr;
+  --attached_qps_;
+  qp.queue.harvest(departed_traffic_, counters_);
+  for (const Direction direction : directions) lane(direction).remove(qp.flows[direction]);
+  if (std::exchange(qp.is_pending, false)) --pending_qps_;
+  if (std::exchange(qp.is_watched, false)) std::erase(watched_, &qp);
+  if (std::exchange(qp.is_active, false)) std::erase(active_, &qp);
+  dispatch(monotonic_ns());
+}
+
+void Port::attend(QueuePair& qp) {
+  const std::lock_guard guard(lock_);
+  if (qp.port != this) return;
+  if (!std::exchange(qp.is_active, true)) active_.push_back(&qp);
+  if (lane(Direction::outbound).regime() == Regime::bypass) qp.queue.release_backlog();
+  const std::int64_t now_ns = monotonic_ns();
+  update(qp, now_ns);
+  dispatch(now_ns);
+  if (std::exchange(is_dormant_, false)) wakeup_.request(wakeup_.review_wanted);
+}
+
+void Port::attend(QueuePair& qp, const Ledger::Entry& completed) {
+  const std::lock_guard guard(lock_);
+  if (qp.port != this) return;
+  const std::int64_t now_ns = monotonic_ns();
+  update(qp, now_ns);
+  if (completed.posted_ns != 0) {
+    lane(completed.direction).observe(qp.flows[completed.direction], completed, now_ns);
+  }
+  dispatch(now_ns);
+}
+
+void Port::release_backlogs_using(std::uint32_t lkey) {
+  if (!has_pending_work()) return;
+  const std::lock_guard guard(lock_);
+  for (QueuePair* qp : watched_) qp->queue.release_backlog_using(lkey);
+  update_watched(monotonic_ns());
+}
+
+void Port::update(QueuePair& qp, std::int64_t now_ns) {
+  const SendQueue::Status status = qp.queue.status();
+  for (const Direction direction : directions) {
+    lane(direction).update(qp.flows[direction], status, now_ns);
+  }
+  const bool is_pending = status.has_backlog || status.is_handing_over;
+  if (std::exchange(qp.is_pending, is_pending) != is_pending) {
+    is_pending ? ++pending_qps_ : --pending_qps_;
+  }
+  if (!qp.is_watched && needs_watching(qp)) {
+    qp.is_watched = true;
+    watched_.push_back(&qp);
+  }
+}
+
+void Port::update_watched(std::int64_t now_ns) {
+  std::erase_if(watched_, [&](QueuePair* qp) {
+    update(*qp, now_ns);
+    qp->is_watched = needs_watching(*qp);
+    return !qp->is_watched;
+  });
+}
+
+void Port::dispatch(std::int64_t now_ns) {
+  // A QP's next request may belong to the other lane, so go on until both are at rest.
+  for (bool progressed = true; progressed;) {
+    progressed = false;
+    for (Lane& each : lanes_.values) progressed |= dispatch_one(each, now_ns);
+  }
+  for (Lane& each : lanes_.values) {
+    each.disengage_if_roomy();
+    const bool outgrew_light = each.regime() == Regime::light && each.has_work();
+    if (outgrew_light && !std::exchange(asked_for_review_, true)) {
+      wakeup_.request(wakeup_.review_wanted);
+    }
+  }
+  if (has_pending_work()) wakeup_.request(wakeup_.sweeps_wanted);
+}
+
+bool Port::dispatch_one(Lane& lane, std::int64_t now_ns) {
+  if (lane.must_engage()) {
+    lane.engage();
+    update_watched(now_ns);
+  }
+  const Lane::Served served = lane.serve(now_ns);
+  if (served.predecessor != nullptr) update(*served.predecessor, now_ns);
+  if (served.qp != nullptr) update(*served.qp, now_ns);
+  return served.qp != nullptr;
+}
+
+void Port::list_watched_cqs(std::vector<CompletionQueue*>& cqs) {
+  const std::lock_guard guard(lock_);
+  for (QueuePair* qp : watched_) cqs.push_back(&qp->send_cq);
+}
+
+std::int64_t Port::sweep() {
+  const std::lock_guard guard(lock_);
+  const std::int64_t now_ns = monotonic_ns();
+  update_watched(now_ns);
+  for (QueuePair* qp : watched_) {
+    for (const Direction direction : directions) {
+      lane(direction).check_for_stall(qp->flows[direction], now_ns);
+    }
+    if (qp->hand_over_deadline_ns != 0 && now_ns >= qp->hand_over_deadline_ns) {
+      qp->hand_over_deadline_ns = 0;
+      qp->queue.open_gate();
+    }
+  }
+  dispatch(now_ns);
+
+  std::int64_t interval_ns = max_sweep_interval_ns;
+  for (const Lane& each : lanes_.values) {
+    if (each.has_work()) interval_ns = std::min(interval_ns, each.delay_ns() / 4);
+  }
+  return std::max(interval_ns, min_sweep_interval_ns);
+}
+
+void Port::steer(const PerDirection<Directive>& directives) {
+  const std::lock_guard guard(lock_);
+  for (const Direction direction : directions) lane(direction).steer(directives[direction]);
+  const std::int64_t now_ns = monotonic_ns();
+  if (directives[Direction::outbound].regime == Regime::bypass) {
+    for (QueuePair* qp : watched_) {
+      qp->queue.release_backlog();
+      qp->queue.open_gate();
+    }
+    update_watched(now_ns);
+  }
+  dispatch(now_ns);
+}
+
+std::uint64_t Port::window_bytes(Direction direction) {
+  const std::lock_guard guard(lock_);
+  return lane(direction).window_bytes();
+}
+
+void Port::stop_deferring() {
+  for (DirectLane& each : direct_.values) each.free_below_bytes = DirectLane::everything;
+}
+
+Port::Report Port::report() {
+  const std::lock_guard guard(lock_);
+  Report report{.traffic = std::exchange(departed_traffic_, {})};
+  for (const Direction direction : directions) report.lanes[direction] = lane(direction).report();
+  std::erase_if(active_, [&](QueuePair* qp) {
+    qp->is_active = qp->queue.harvest(report.traffic, counters_);
+    return !qp->is_active;
+  });
+  report.counters = std::exchange(counters_, {});
+  is_dormant_ = active_.empty();
+  report.has_active_qps = !is_dormant_;
+  // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
+  asked_for_review_ &= report.lanes[Direction::outbound].was_hungry ||
+                       report.lanes[Direction::inbound].was_hungry;
+  if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
+  return report;
+}
+
+}  // namespace perf_shim

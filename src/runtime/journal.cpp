@@ -1,0 +1,105 @@
+#include "perf_shim/runtime/journal.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace perf_shim {
+namespace {
+
+constexpr std::int64_t routine_interval_ns = 1_s;
+
+double rounded(double value, double scale) { return std::round(value * scale) / scale; }
+double to_us(std::int64_t duration_ns) { return static_cast<double>(duration_ns) / 1_us; }
+double to_gbps(double bytes_per_ns) { return rounded(bytes_per_ns * 8, 1e6); }
+
+bool differ_by_half(std::uint64_t first, std::uint64_t second) {
+  return 2 * std::max(first, second) > 3 * std::min(first, second);
+}
+
+}  // namespace
+
+void Journal::note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic) {
+  const TenantClass previous = std::exchange(class_, classifier.tenant_class());
+  if (previous == class_) return;
+  Traffic total = traffic[Direction::outbound];
+  total.merge(traffic[Direction::inbound]);
+  log_.write("class", {{"device", device_},
+                       {"port", port_},
+                       {"class", name_of(class_)},
+                       {"previous", name_of(previous)},
+                       {"reason", classifier.reason()},
+                       {"small_requests", total.small_requests},
+                       {"large_requests", total.large_requests},
+                       {"peak_large_bytes", total.peak_large_bytes},
+                       {"peak_requests", total.peak_requests}});
+}
+
+void Journal::note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
+                        const Load& load, std::int64_t now_ns) {
+  Logged& logged = lanes_[direction];
+  const Regime regime = decision.directive.regime;
+  if ((regime == Regime::protect) != (logged.regime == Regime::protect)) {
+    log_.write("protection", {{"device", device_},
+                              {"port", port_},
+                              {"direction", name_of(direction)},
+                              {"state", regime == Regime::protect ? "on" : "off"},
+                              {"reason", decision.reason},
+                              {"protected_processes", decision.protected_processes},
+                              {"applied", applied_}});
+  }
+
+  const bool moved = differ_by_half(lane.window_bytes, logged.window_bytes) ||
+                     lane.piece_bytes != logged.piece_bytes;
+  if (regime != logged.regime ||
+      (load.bulk && moved && now_ns - logged.time_ns >= routine_interval_ns)) {
+    logged = {regime, lane.window_bytes, lane.piece_bytes, now_ns, logged.foreign_queue};
+    log_.write("window", {{"device", device_},
+                          {"port", port_},
+                          {"direction", name_of(direction)},
+                          {"regime", name_of(regime)},
+                          {"reason", decision.reason},
+                          {"window_bytes", lane.window_bytes},
+                          {"piece_bytes", lane.piece_bytes},
+                          {"waits_per_piece", rounded(lane.waits_per_piece, 100)},
+                          {"share", rounded(decision.directive.share, 1e4)},
+                          {"bulk_tenants", decision.bulk_tenants},
+                          {"running_qps", lane.running_qps},
+                          {"paused_qps", lane.paused_qps},
+                          {"delay_us", to_us(lane.delay_ns)},
+                          {"base_delay_us", to_us(lane.base_delay_ns)},
+                          {"gbps", to_gbps(load.bytes_per_ns)},
+                          {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
+                          {"applied", applied_}});
+  }
+
+  if (!std::exchange(logged.foreign_queue, lane.sees_foreign_queue) && lane.sees_foreign_queue) {
+    log_.write("foreign_queue",
+               {{"device", device_},
+                {"port", port_},
+                {"direction", name_of(direction)},
+                {"reason", "backing off does not lower the delay, so this is the new baseline"},
+                {"base_delay_us", to_us(lane.base_delay_ns)}});
+  }
+}
+
+void Journal::note_turns(const Counters& counters, std::int64_t now_ns, bool is_last) {
+  turns_ += counters;
+  const bool happened = turns_.pauses + turns_.resumes + turns_.stalls > 0;
+  if (happened && !is_last && now_ns - turns_since_ns_ < routine_interval_ns) return;
+  if (happened) {
+    log_.write("turns", {{"device", device_},
+                         {"port", port_},
+                         {"reason", turns_.stalls > 0
+                                        ? "a QP made no progress and lost its turn"
+                                        : "more QPs have work than the tenant may run at once"},
+                         {"pauses", turns_.pauses},
+                         {"resumes", turns_.resumes},
+                         {"enables", turns_.enables},
+                         {"stalls", turns_.stalls},
+                         {"interval_us", to_us(now_ns - turns_since_ns_)}});
+  }
+  turns_ = {};
+  turns_since_ns_ = now_ns;
+}
+
+}  // namespace perf_shim

@@ -1,0 +1,112 @@
+#include "perf_shim/runtime/runtime.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/base/hash.hpp"
+#include "perf_shim/log/warning.hpp"
+
+namespace perf_shim {
+namespace {
+
+constinit std::mutex lifecycle_mutex;
+constinit std::atomic<Runtime*> current{nullptr};
+
+Tenant tenant_for(const Settings& settings) {
+  if (!settings.tenant.empty()) {
+    return {settings.tenant, stable_hash(std::as_bytes(std::span(settings.tenant)))};
+  }
+  // The name is only a label: PIDs repeat across containers.
+  return {std::string(program_invocation_short_name) + ':' + std::to_string(getpid()), random_id()};
+}
+
+bool is_set_to_one(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+}  // namespace
+
+Runtime::Runtime(Settings settings)
+    : settings_(std::move(settings)),
+      tenant_(tenant_for(settings_)),
+      provider_locks_are_off_(is_set_to_one("MLX5_SINGLE_THREADED") ||
+                              is_set_to_one("MLX4_SINGLE_THREADED")),
+      log_(settings_.log, tenant_.name),
+      tally_(log_),
+      backends_(settings_, log_) {}
+
+Runtime& Runtime::instance() {
+  [[maybe_unused]] static const int fork_handlers =
+      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  const std::lock_guard guard(lifecycle_mutex);
+  if (current == nullptr) {
+    std::vector<std::string> problems;
+    Settings settings = read_settings(process_environment(), problems);
+    for (const std::string& problem : problems) warn({problem, "; ignoring it"});
+    current = new Runtime(std::move(settings));
+  }
+  return *current;
+}
+
+Supervisor& Runtime::acquire_supervisor() {
+  const std::lock_guard guard(lifecycle_mutex);
+  if (!supervisor_) supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_);
+  ++open_devices_;
+  if (!std::exchange(has_started_, true)) {
+    log_.write("start", {{"release", PERF_SHIM_RELEASE},
+                         {"mode", name_of(settings_.mode)},
+                         {"weight", settings_.weight},
+                         {"board", settings_.board_directory}});
+  }
+  return *supervisor_;
+}
+
+void Runtime::release_supervisor() {
+  const std::lock_guard guard(lifecycle_mutex);
+  // After a fork, the threads, the records and the summary are the parent's.
+  if (--open_devices_ > 0 || current != this) return;
+  supervisor_.reset();
+  tally_.write_summary();
+  log_.close();
+}
+
+void Runtime::at_exit() {
+  Runtime* runtime = current;
+  if (runtime == nullptr) return;
+  // exit() may have been called by a signal handler that interrupted the holder.
+  std::unique_lock guard(lifecycle_mutex, std::defer_lock);
+  if (!wait_until([&] { return guard.try_lock(); }, 1_s) || !runtime->supervisor_) return;
+  runtime->supervisor_->retire_ports();
+  runtime->tally_.write_summary();
+  runtime->log_.close();
+}
+
+// The child must not inherit a lock that our thread holds.
+void Runtime::before_fork() {
+  lifecycle_mutex.lock();
+  const Runtime* runtime = current;
+  if (runtime != nullptr && runtime->supervisor_) runtime->supervisor_->mutex().lock();
+}
+
+void Runtime::after_fork_in_parent() {
+  const Runtime* runtime = current;
+  if (runtime != nullptr && runtime->supervisor_) runtime->supervisor_->mutex().unlock();
+  lifecycle_mutex.unlock();
+}
+
+// The child starts afresh with the first device that it opens.
+void Runtime::after_fork_in_child() {
+  if (Runtime* parent = current; parent != nullptr && parent->supervisor_) {
+    parent->supervisor_->abandon();
+    parent->log_.abandon();
+  }
+  after_fork_in_parent();
+  current = nullptr;
+}
+
+}  // namespace perf_shim

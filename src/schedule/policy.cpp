@@ -1,0 +1,144 @@
+#include "perf_shim/schedule/policy.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+namespace perf_shim {
+namespace {
+
+// The queue that all bulk tenants together keep on a port.
+struct QueueTarget {
+  double round_trips;      // its delay, in idle round trips
+  double min_bytes;        // for links so slow that a round trip holds less than a packet
+  double pieces_per_queue;
+};
+constexpr QueueTarget protect_target{.round_trips = 0.4, .min_bytes = 2_KiB, .pieces_per_queue = 1};
+// With nobody to protect, a longer queue makes shares less sensitive to errors in the baseline.
+constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .pieces_per_queue = 2};
+
+constexpr double min_port_window_bytes = 4 * min_piece_bytes;
+constexpr double max_piece_bytes = 64_KiB;
+
+struct Census {
+  struct Tenant {
+    double weight = 0;
+    std::uint32_t processes = 0;
+  };
+
+  void count(const Presence& process, const Load& load) {
+    bytes_per_ns += load.bytes_per_ns;
+    if (!load.bulk) return;
+    Tenant& tenant = bulk_tenants[process.tenant_id];
+    tenant.weight = std::max(tenant.weight, process.weight);
+    ++tenant.processes;
+    if (load.base_delay_ns > 0 && (base_delay_ns == 0 || load.base_delay_ns < base_delay_ns)) {
+      base_delay_ns = load.base_delay_ns;
+    }
+  }
+
+  [[nodiscard]] double share_of(const Presence& process) const {
+    double total_weight = 0;
+    for (const auto& [id, tenant] : bulk_tenants) total_weight += tenant.weight;
+    const Tenant& own = bulk_tenants.at(process.tenant_id);
+    return own.weight / total_weight / own.processes;
+  }
+
+  std::map<std::uint64_t, Tenant> bulk_tenants;
+  double bytes_per_ns = 0;
+  std::int64_t base_delay_ns = 0;
+};
+
+// A NIC serves one packet per QP in turn, so several QPs of short packets equal one of full ones.
+std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
+  constexpr std::uint64_t full_packet_bytes = 4_KiB;
+  constexpr std::uint64_t most = 8;
+  if (mean_request_bytes == 0) return 1;
+  return static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>(full_packet_bytes / mean_request_bytes, 1, most));
+}
+
+// Every tenant derives the port's queue from the same published figures and keeps its own share of
+// those bytes in it. All bytes wait equally long there, so rates follow shares at any distance.
+Directive pace(Regime regime, const Census& census, double share) {
+  const QueueTarget& target = regime == Regime::protect ? protect_target : share_target;
+  const auto base_ns = static_cast<double>(census.base_delay_ns);
+  const double delay_ns = std::min<double>(target.round_trips * base_ns, commit_horizon_ns);
+  const double queue_bytes = std::max(delay_ns * census.bytes_per_ns, target.min_bytes);
+  const double piece_bytes = std::clamp<double>(queue_bytes * share / target.pieces_per_queue,
+                                                min_piece_bytes, max_piece_bytes);
+  const double queue_ns =
+      census.bytes_per_ns > 0 ? std::max(queue_bytes, min_port_window_bytes) / census.bytes_per_ns
+                              : 0;
+  return {
+      .regime = regime,
+      .piece_bytes = std::bit_floor(static_cast<std::uint64_t>(piece_bytes)),
+      .share = share,
+      .queue_bytes = static_cast<std::uint64_t>(queue_bytes * share),
+      .min_window_bytes =
+          std::max(static_cast<std::uint64_t>(min_port_window_bytes * share), min_piece_bytes),
+      .round_trip_ns = static_cast<std::int64_t>(std::min<double>(base_ns + queue_ns, 1_s)),
+  };
+}
+
+}  // namespace
+
+Decision decide(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                const Circumstances& circumstances) {
+  Decision decision;
+  Load own_load = self.load[direction];
+  own_load.bulk |= circumstances.always_protect;
+  Census census;
+  census.count(self, own_load);
+  for (const Presence& neighbour : neighbours) {
+    census.count(neighbour, neighbour.load[direction]);
+    // Requests and replies cross the port both ways, so protection has no direction.
+    if (neighbour.tenant_class == TenantClass::latency ||
+        neighbour.tenant_class == TenantClass::rate) {
+      ++decision.protected_processes;
+    }
+  }
+  decision.bulk_tenants = static_cast<std::uint32_t>(census.bulk_tenants.size());
+  decision.port_bytes_per_ns = census.bytes_per_ns;
+
+  Directive& directive = decision.directive;
+  if (circumstances.declared_sensitive) {
+    directive.regime = Regime::open;
+    decision.reason = "the declared class is never paced";
+  } else if (!own_load.bulk) {
+    decision.reason = "no bulk traffic";
+  } else if (circumstances.always_protect || decision.protected_processes > 0) {
+    directive = pace(Regime::protect, census, census.share_of(self));
+    decision.reason = circumstances.always_protect
+                          ? "PERF_SHIM_MODE is always"
+                          : "a latency or message-rate process uses the port";
+  } else if (decision.bulk_tenants > 1) {
+    directive = pace(Regime::share, census, census.share_of(self));
+    decision.reason = "another bulk tenant uses the port";
+  } else {
+    directive.regime = Regime::open;
+    decision.reason = "no other tenant competes for the port";
+  }
+  directive.running_limit = running_limit_for(circumstances.mean_request_bytes);
+  directive.charge_small = circumstances.flooding && is_paced(directive.regime);
+  if (circumstances.fixed_piece_bytes > 0) directive.piece_bytes = circumstances.fixed_piece_bytes;
+  return decision;
+}
+
+bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                 double small_bytes_per_ns, bool was_flooding) {
+  std::map<std::uint64_t, double> starved_rates;  // per unit of weight, by tenant
+  for (const Presence& neighbour : neighbours) {
+    const Load& load = neighbour.load[direction];
+    if (neighbour.tenant_id != self.tenant_id && load.bulk && load.hungry) {
+      starved_rates[neighbour.tenant_id] += load.bytes_per_ns / neighbour.weight;
+    }
+  }
+  double best_rate = 0;
+  for (const auto& [id, rate] : starved_rates) best_rate = std::max(best_rate, rate);
+  // Once scheduled, a flooder gets about what the others get: the two thresholds lie around that.
+  const double threshold = was_flooding ? 0.5 : 1.25;
+  return best_rate > 0 && small_bytes_per_ns / self.weight > threshold * best_rate;
+}
+
+}  // namespace perf_shim

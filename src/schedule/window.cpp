@@ -1,0 +1,194 @@
+#include "perf_shim/schedule/window.hpp"
+
+#include <bit>
+
+namespace perf_shim {
+namespace {
+
+constexpr double max_window_bytes = 2_GiB;
+constexpr double open_growth_per_round_trip = 8;
+constexpr std::int64_t peak_rate_memory_ns = 50_ms;
+constexpr int min_samples_per_round = 4;
+constexpr double queue_gain = 0.5;
+constexpr std::uint64_t windows_per_turn = 8;
+// Small enough that the probes of many tenants hardly queue behind each other.
+constexpr std::uint64_t probe_bytes = 256;
+
+std::int64_t power_of_two_above(std::int64_t duration_ns) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(duration_ns)));
+}
+
+}  // namespace
+
+void Baseline::observe(std::int64_t delay_ns) {
+  current_ns_ = std::min(current_ns_, delay_ns);
+  lowest_ns_ = std::min(lowest_ns_, delay_ns);
+}
+
+void Baseline::observe_drained(std::int64_t delay_ns, std::int64_t drain_start_ns) {
+  if (drain_start_ns != drain_start_ns_) {
+    drain_start_ns_ = drain_start_ns;
+    previous_ns_ = current_ns_;
+    current_ns_ = unknown;
+  }
+  observe(delay_ns);
+}
+
+void Window::steer(const Directive& directive) {
+  const Regime previous = directive_.regime;
+  directive_ = directive;
+  if (directive.regime != previous) {
+    round_ = {};
+    drain_ = {};
+    if (is_paced(directive.regime)) {
+      // Go straight to the answer: the loop would need many long round trips to come down.
+      bytes_ = std::min(bytes_, bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
+                                    static_cast<double>(directive.queue_bytes));
+    }
+  }
+  if (directive.regime == Regime::light) bytes_ = light_window_bytes;
+  bytes_ = std::max<double>(bytes_, static_cast<double>(is_paced(directive.regime)
+                                                            ? directive.min_window_bytes
+                                                            : light_window_bytes));
+}
+
+void Window::observe(const DelaySample& sample, Baseline& baseline) {
+  const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
+  if (delay_ns <= 0) return;
+
+  const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
+  if (is_probe) {
+    baseline.observe_drained(delay_ns, drain_.start_ns);
+    drain_.measured = true;
+  } else {
+    baseline.observe(delay_ns);
+  }
+  base_delay_ns_ = baseline.delay_ns();
+  foreign_queue_ = baseline.includes_foreign_queue();
+  if (is_probe) return;
+
+  // Clipped, so that one SEND that waited seconds for its receive does not set our time constants.
+  if (smoothed_delay_ns_ == 0) smoothed_delay_ns_ = std::min(delay_ns, commit_horizon_ns);
+  smoothed_delay_ns_ += (std::min(delay_ns, 4 * smoothed_delay_ns_) - smoothed_delay_ns_) / 4;
+
+  if (is_paced(directive_.regime)) {
+    follow_queue(sample);
+  } else {
+    follow_rate(sample);
+  }
+}
+
+// Keeps the commit horizon's worth of work in flight, at the best recent rate.
+void Window::follow_rate(const DelaySample& sample) {
+  const auto delivered_bytes = static_cast<double>(sample.delivered_bytes);
+  const double rate = delivered_bytes / static_cast<double>(sample.completed_ns - sample.posted_ns);
+  recent_peak_bytes_per_ns_ = std::max(recent_peak_bytes_per_ns_, rate);
+  bytes_per_ns_ = std::max(bytes_per_ns_, rate);
+  if (sample.completed_ns >= peak_expiry_ns_) {
+    // A window that is not full says nothing of the link's rate.
+    if (was_full_) bytes_per_ns_ = recent_peak_bytes_per_ns_;
+    recent_peak_bytes_per_ns_ = rate;
+    was_full_ = false;
+    peak_expiry_ns_ = sample.completed_ns + std::max(peak_rate_memory_ns, 4 * smoothed_delay_ns_);
+  }
+  if (directive_.regime != Regime::open) return;
+
+  const double wanted = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  const double proven = std::max(bytes_, open_growth_per_round_trip * delivered_bytes);
+  bytes_ = std::clamp<double>(std::min(wanted, proven), light_window_bytes, max_window_bytes);
+}
+
+// Keeps the directive's bytes waiting in the shared queue. A round's least delay is the standing
+// queue: a late poll can only add to a sample.
+void Window::follow_queue(const DelaySample& sample) {
+  const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
+  if (sample.posted_ns < round_.start_ns) return;  // sent under the previous window
+  round_.least_queueing_ns = std::min(round_.least_queueing_ns, delay_ns - base_delay_ns_);
+  round_.bytes += static_cast<double>(sample.delivered_bytes);
+  round_.delay_ns += static_cast<double>(delay_ns);
+  if (++round_.samples < min_samples_per_round) return;
+
+  bytes_per_ns_ = round_.bytes / round_.delay_ns;
+  const double queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
+  const double step = queue_gain * (static_cast<double>(directive_.queue_bytes) - queued_bytes);
+  if (step < 0 || was_full_) bytes_ = std::max(bytes_ + step, bytes_ / 2);
+  bytes_ = std::max(std::min(bytes_, paced_ceiling_bytes()),
+                    static_cast<double>(directive_.min_window_bytes));
+  was_full_ = false;
+  round_ = {.start_ns = sample.completed_ns};
+}
+
+double Window::paced_ceiling_bytes() const {
+  const auto horizon_ns = static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  return std::min(bytes_per_ns_ * horizon_ns + static_cast<double>(directive_.queue_bytes),
+                  max_window_bytes);
+}
+
+// Drains fall on multiples of a power of two on the host's clock, so tenants take them together
+// without a message, even if their periods differ.
+void Window::schedule_drain(std::int64_t now_ns) {
+  if (drain_.active) {
+    if (!drain_.measured || now_ns < drain_.end_ns) return;
+    drain_.active = false;
+    // The first window after a drain meets an empty queue and would ask for more.
+    round_ = {.start_ns = now_ns + smoothed_delay_ns_};
+  }
+  const std::int64_t period_ns = drain_period_ns();
+  if (period_ns == 0) return;
+
+  const std::int64_t end_ns = drain_.next_ns + 2 * directive_.round_trip_ns;
+  // Whoever was idle at the appointed time has missed the others.
+  if (drain_.next_ns <= now_ns && now_ns - drain_.next_ns < period_ns / 8) {
+    drain_ = {.active = true, .start_ns = now_ns, .end_ns = end_ns};
+  }
+  drain_.next_ns = (now_ns | (period_ns - 1)) + 1;
+}
+
+// Zero for no drains.
+std::int64_t Window::drain_period_ns() const {
+  if (is_paced(directive_.regime)) {
+    if (directive_.round_trip_ns == 0) return 0;
+    return power_of_two_above(std::min(256 * directive_.round_trip_ns, 2_s));
+  }
+  // Alone, the baseline matters only if the delay is more than our own window explains.
+  const bool unexplained = smoothed_delay_ns_ > base_delay_ns_ + 4 * commit_horizon_ns;
+  if (directive_.regime != Regime::open || !unexplained) return 0;
+  return power_of_two_above(16 * smoothed_delay_ns_);
+}
+
+std::uint64_t Window::piece_bytes() const {
+  if (directive_.piece_bytes > 0) return directive_.piece_bytes;
+  return std::bit_floor(window_bytes() / 4);
+}
+
+Limits Window::limits(std::int64_t now_ns) {
+  schedule_drain(now_ns);
+  const std::uint64_t window = window_bytes();
+  const std::uint64_t piece = piece_bytes();
+  Limits limits{.window_bytes = window,
+                .whole_bytes = window,
+                .piece_bytes = piece,
+                .turn_bytes = 0,
+                .running_limit = std::numeric_limits<std::uint32_t>::max(),
+.draining = drain_.active};
+  if (is_paced(directive_.regime)) {
+    // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
+    const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
+    limits.turn_bytes = std::max(window, std::min(windows_per_turn * window, horizon_bytes));
+    limits.running_limit = directive_.running_limit;
+    limits.whole_bytes = piece;
+    if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;
+  }
+  if (drain_.active) limits.window_bytes = 1;
+  return limits;
+}
+
+std::int64_t Window::stall_timeout_ns(std::uint64_t in_flight_bytes) const {
+  if (bytes_per_ns_ <= 0) return 4 * commit_horizon_ns;
+  const double transfer_ns = static_cast<double>(in_flight_bytes) / bytes_per_ns_;
+  const auto expected_ns =
+      std::max(smoothed_delay_ns_, static_cast<std::int64_t>(std::min<double>(transfer_ns, 1_s)));
+  return std::clamp(4 * expected_ns, 2_ms, 1_s);
+}
+
+}  // namespace perf_shim

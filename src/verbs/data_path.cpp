@@ -1,0 +1,93 @@
+#include "perf_shim/verbs/data_path.hpp"
+
+#include <cerrno>
+
+#include "perf_shim/verbs/registry.hpp"
+
+namespace perf_shim {
+namespace {
+
+int post(QueuePair& qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  const SendQueue::Posted posted = qp.queue.post(wr, bad_wr);
+  if (posted.needs_port) [[unlikely]] {
+    if (Port* port = qp.port) port->attend(qp);
+  }
+  return posted.error;
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  const Device& device = *registry.find(qp->context);
+  QueuePair* pair = device.find(qp);
+  if (pair == nullptr || wr == nullptr) return device.provider().ops.post_send(qp, wr, bad_wr);
+  const int error = post(*pair, wr, bad_wr);
+  if (error == ENOMEM && pair->queue.shape().traits.frees_slots_on_ack) [[unlikely]] {
+    // This provider would have freed slots without a poll.
+    pair->send_cq.reap();
+    if (*bad_wr != nullptr) return post(*pair, std::exchange(*bad_wr, nullptr), bad_wr);
+  }
+  return error;
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  const Device& device = *registry.find(qp->context);
+  QueuePair* pair = device.find(qp);
+  if (pair == nullptr) return device.provider().ops.bind_mw(qp, window, bind);
+  if (pair->queue.shape().traits.frees_slots_on_ack) pair->send_cq.reap();
+  return pair->queue.bind_window(device.provider().ops.bind_mw, window, *bind);
+}
+
+int poll_cq(ibv_cq* cq, int capacity, ibv_wc* completions) {
+  const Device& device = *registry.find(cq->context);
+  CompletionQueue* filter = device.find(cq);
+  if (filter == nullptr) return device.provider().ops.poll_cq(cq, capacity, completions);
+  return filter->poll(capacity, completions);
+}
+
+int req_notify_cq(ibv_cq* cq, int solicited_only) {
+  const Device& device = *registry.find(cq->context);
+  CompletionQueue* filter = device.find(cq);
+  if (filter == nullptr) return device.provider().ops.req_notify_cq(cq, solicited_only);
+  const CompletionQueue::Armed armed = filter->arm(solicited_only);
+  if (armed.raises_event) device.find(cq->channel)->raise_event(cq);
+  return armed.error;
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
+  const CancellationDeferred cancellation_deferred;
+  Device& device = *registry.find(context);
+  return device.create_extended_cq(attributes, [&](ibv_cq_init_attr_ex* adjusted) {
+    return device.provider().create_cq_ex(context, adjusted);
+  });
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
+  const CancellationDeferred cancellation_deferred;
+  Device& device = *registry.find(context);
+  return device.pass_through(device.provider().create_qp_ex(context, attributes),
+                             "it was made by ibv_create_qp_ex");
+}
+
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
+  return registry.find(context)->alloc_parent_domain(attributes);
+}
+
+// A null pointer tells the inline that the provider lacks the verb.
+template <class Function>
+void replace(Function*& pointer, Function* hook) {
+  if (pointer != nullptr) pointer = hook;
+}
+
+}  // namespace
+
+void hook_inline_verbs(ibv_context* context) {
+  replace(context->ops.post_send, post_send);
+  replace(context->ops.bind_mw, bind_mw);
+  replace(context->ops.poll_cq, poll_cq);
+  replace(context->ops.req_notify_cq, req_notify_cq);
+  verbs_context* extended = verbs_get_ctx(context);
+  replace(extended->create_cq_ex, create_cq_ex);
+  replace(extended->create_qp_ex, create_qp_ex);
+  replace(extended->alloc_parent_domain, alloc_parent_domain);
+}
+
+}  // namespace perf_shim

@@ -1,0 +1,115 @@
+// The life of completion channels and CQs.
+#include <cerrno>
+
+#include "perf_shim/verbs/device.hpp"
+
+namespace perf_shim {
+
+Channel* Device::find(const ibv_comp_channel* channel) const {
+  if (channel == nullptr) return nullptr;
+  return channel_table_.find(static_cast<std::uint32_t>(channel->fd));
+}
+
+ibv_comp_channel* Device::create_channel(ibv_context* context) {
+  ibv_comp_channel* provider_channel = real_verbs().create_comp_channel(context);
+  if (provider_channel == nullptr) return nullptr;
+  const std::lock_guard guard(supervisor_.mutex());
+  Channel* channel = nullptr;
+  try {
+    auto owned = std::make_unique<Channel>(provider_channel, supervisor_.channel_epoll());
+    channel = owned.get();
+    channels_.emplace(channel, std::move(owned));
+    channel_table_.set(static_cast<std::uint32_t>(channel->facade()->fd), channel);
+    return channel->facade();
+  } catch (const std::exception&) {
+    // Out of descriptors, most likely. The QPs that use this channel will be passed through.
+    channels_.erase(channel);
+    return provider_channel;
+  }
+}
+
+int Device::destroy_channel(ibv_comp_channel* channel) {
+  if (Channel* ours = find(channel)) {
+    const std::lock_guard guard(supervisor_.mutex());
+    if (ours->has_cqs()) return EBUSY;
+    channel_table_.set(static_cast<std::uint32_t>(channel->fd), nullptr);
+    channel = ours->provider_channel();
+    channels_.erase(ours);
+  }
+  return real_verbs().destroy_comp_channel(channel);
+}
+
+ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel, int vector) {
+  Channel* ours = find(channel);
+  const auto create = [&](int size) {
+    return real_verbs().create_cq(context, size, cq_context,
+                                  ours != nullptr ? ours->provider_channel() : channel, vector);
+  };
+  const bool can_filter = channel == nullptr || ours != nullptr;
+  ibv_cq* cq = can_filter && Headroom::can_add_to(entries) ? create(entries + Headroom::added_entries)
+                                                           : nullptr;
+  const bool managed = cq != nullptr;
+  if (!managed) cq = create(entries);
+  return cq != nullptr && adopt_cq(cq, ours, managed) ? cq : nullptr;
+}
+
+// We do not filter these CQs, but the kernel must be given the provider's channel.
+ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
+                                      const CreateExtendedCq& create) {
+  Channel* ours = find(attributes->channel);
+  if (ours == nullptr) return create(attributes);
+  // In place, because the caller's structure may be of another version than ours.
+  attributes->channel = ours->provider_channel();
+  ibv_cq_ex* cq = create(attributes);
+  attributes->channel = ours->facade();
+  return cq != nullptr && adopt_cq(ibv_cq_ex_to_cq(cq), ours, false) ? cq : nullptr;
+}
+
+// Destroys the CQ if it fails.
+bool Device::adopt_cq(ibv_cq* cq, Channel* channel, bool managed) {
+  std::unique_lock guard(supervisor_.mutex());
+  CompletionQueue* filter = nullptr;
+  try {
+    if (managed && HandleTable<CompletionQueue>::can_hold(cq->handle)) {
+      cq_table_.set(cq->handle, nullptr);
+      auto owned = std::make_unique<CompletionQueue>(
+          cq, provider_.ops, traits_, channel != nullptr ? &channel->route() : nullptr);
+      filter = owned.get();
+      cqs_.emplace(filter, std::move(owned));
+    }
+    if (channel != nullptr) channel->adopt(cq, filter);
+    if (filter != nullptr) cq_table_.set(cq->handle, filter);
+    return true;
+  } catch (const std::bad_alloc&) {
+    cqs_.erase(filter);
+    guard.unlock();
+    real_verbs().destroy_cq(cq);
+    errno = ENOMEM;
+    return false;
+  }
+}
+
+// The kernel may give the handle to another thread before our call returns, so we forget it first.
+int Device::destroy_cq(ibv_cq* cq) {
+  CompletionQueue* filter = find(cq);
+  Channel* channel = find(cq->channel);
+  std::unique_lock guard(supervisor_.mutex());
+  if (filter != nullptr && filter->has_senders()) return errno = EBUSY;
+  if (filter != nullptr) cq_table_.set(cq->handle, nullptr);
+  Channel::Membership membership;
+  if (channel != nullptr) membership = channel->remove(cq);
+
+  guard.unlock();
+  const int error = real_verbs().destroy_cq(cq);
+  guard.lock();
+
+  if (error == 0) {
+    cqs_.erase(filter);
+    return 0;
+  }
+  if (filter != nullptr) cq_table_.set(cq->handle, filter);
+  if (channel != nullptr) channel->restore(std::move(membership));
+  return errno = error;
+}
+
+}  // namespace perf_shim
