@@ -36,3 +36,7 @@ subdir('src/cli')
 
 # Here, so that it lands at the top of the build tree.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)
+
+if get_option('tests')
+  subdir('tests')
+endif

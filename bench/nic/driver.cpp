@@ -52,19 +52,20 @@ void query_port(const Command& command) {
   constexpr std::uint8_t four_lanes = 2;
   constexpr std::uint8_t at_25_gbps = 32;
   constexpr std::uint8_t link_up = 5;
-  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_query_port_resp{.max_msg_sz = max_message_bytes,
-                                                              .gid_tbl_len = 1,
-                                                              .pkey_tbl_len = 1,
-                                                              .lid = port_lid,
-                                                              .sm_lid = port_lid,
-                                                              .state = IBV_PORT_ACTIVE,
-                                                              .max_mtu = IBV_MTU_4096,
-                                                              .active_mtu = IBV_MTU_4096,
-                                                              .max_vl_num = 1,
-                                                              .active_width = four_lanes,
-                                                              .active_speed = at_25_gbps,
-                                                              .phys_state = link_up,
-                                                              .link_layer = IBV_LINK_LAYER_INFINIBAND});
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_query_port_resp{.max_msg_sz = max_message_bytes,
+                                        .gid_tbl_len = 1,
+                                        .pkey_tbl_len = 1,
+                                        .lid = port_lid,
+                                        .sm_lid = port_lid,
+                                        .state = IBV_PORT_ACTIVE,
+                                        .max_mtu = IBV_MTU_4096,
+                                        .active_mtu = IBV_MTU_4096,
+                                        .max_vl_num = 1,
+                                        .active_width = four_lanes,
+                                        .active_speed = at_25_gbps,
+                                        .phys_state = link_up,
+                                        .link_layer = IBV_LINK_LAYER_INFINIBAND});
 }
 
 void allocate_pd(Context& context, const Command& command) {
@@ -99,7 +100,8 @@ void destroy_cq(Context& context, const Command& command) {
   // The library waits until the application has acknowledged as many events as we report.
   ib_uverbs_destroy_cq_resp response{cq.events, cq.async_events};
   if (cq.events > 0) response.comp_events_reported -= cq.channel->revoke(cq.user_handle);
-  if (cq.async_events > 0) response.async_events_reported -= context.async_events.revoke(cq.user_handle);
+  if (cq.async_events > 0)
+    response.async_events_reported -= context.async_events.revoke(cq.user_handle);
   command.out(UVERBS_ATTR_CORE_OUT, response);
   context.cqs.erase(handle);
   context.free_handles.insert(handle);
@@ -150,34 +152,36 @@ Driver::Gift Driver::run_older_command(Context& context, const Command& command)
 void Driver::query_device(const Command& command) const {
   constexpr std::uint32_t mellanox = 0x02c9;
   constexpr std::uint32_t connectx_5 = 4119;
-  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_ex_query_device_resp{
-                                        .base = {.node_guid = htobe64(node_guid_),
-                                                 .sys_image_guid = htobe64(node_guid_),
-                                                 .max_mr_size = ~std::uint64_t{0},
-                                                 .page_size_cap = ~std::uint64_t{4095},
-                                                 .vendor_id = mellanox,
-                                                 .vendor_part_id = connectx_5,
-                                                 .max_qp = 1U << 18U,
-                                                 .max_qp_wr = max_queue_entries,
-                                                 .max_sge = 30,
-                                                 .max_sge_rd = 30,
-                                                 .max_cq = 1U << 24U,
-                                                 .max_cqe = max_cq_entries,
-                                                 .max_mr = 1U << 24U,
-                                                 .max_pd = 1U << 24U,
-                                                 .max_qp_rd_atom = 16,
-                                                 .max_res_rd_atom = 1U << 22U,
-                                                 .max_qp_init_rd_atom = 16,
-                                                 .atomic_cap = IBV_ATOMIC_HCA,
-                                                 .max_pkeys = 1,
-                                                 .phys_port_cnt = 1},
-                                        .response_length = offsetof(ib_uverbs_ex_query_device_resp, odp_caps)});
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_ex_query_device_resp{
+                  .base = {.node_guid = htobe64(node_guid_),
+                           .sys_image_guid = htobe64(node_guid_),
+                           .max_mr_size = ~std::uint64_t{0},
+                           .page_size_cap = ~std::uint64_t{4095},
+                           .vendor_id = mellanox,
+                           .vendor_part_id = connectx_5,
+                           .max_qp = 1U << 18U,
+                           .max_qp_wr = max_queue_entries,
+                           .max_sge = 30,
+                           .max_sge_rd = 30,
+                           .max_cq = 1U << 24U,
+                           .max_cqe = max_cq_entries,
+                           .max_mr = 1U << 24U,
+                           .max_pd = 1U << 24U,
+                           .max_qp_rd_atom = 16,
+                           .max_res_rd_atom = 1U << 22U,
+                           .max_qp_init_rd_atom = 16,
+                           .atomic_cap = IBV_ATOMIC_HCA,
+                           .max_pkeys = 1,
+                           .phys_port_cnt = 1},
+                  .response_length = offsetof(ib_uverbs_ex_query_device_resp, odp_caps)});
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_query_device_resp{});
 }
 
 void Driver::register_region(Context& context, const Command& command) {
   const auto request = command.in<ib_uverbs_reg_mr>(UVERBS_ATTR_CORE_IN);
-  const bool peer_writes = (request.access_flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+  const bool peer_writes =
+      (request.access_flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   if (!context.pds.contains(request.pd_handle) || request.length == 0 ||
       (peer_writes && (request.access_flags & IBV_ACCESS_LOCAL_WRITE) == 0)) {
     refuse(EINVAL);
@@ -210,7 +214,8 @@ void Driver::create_cq(Context& context, const Command& command) {
   if (request.comp_channel >= 0) cq.channel = object_at(context.channels, request.comp_channel);
   context.memory.write(cq.record_address + arm_record_offset, never_armed);
   const std::uint32_t handle = allocate_handle(context);
-  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = request.cqe});
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = request.cqe});
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{.cqn = cq.number});
   context.cqs.emplace(handle, std::move(cq));
 }

@@ -21,7 +21,9 @@ std::optional<std::uint32_t> required_for(ibv_qp_state from, ibv_qp_state to) {
     return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
            IBV_QP_MAX_QP_RD_ATOMIC;
   }
-  const auto sends = [](ibv_qp_state state) { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; };
+  const auto sends = [](ibv_qp_state state) {
+    return state == IBV_QPS_RTS || state == IBV_QPS_SQD;
+  };
   if ((sends(from) && sends(to)) || (from == IBV_QPS_INIT && to == from)) return 0;
   return std::nullopt;
 }
@@ -70,21 +72,22 @@ std::uint32_t Driver::create_qp(Context& context, const Command& command,
   if (!context.pds.contains(request.pd_handle)) refuse(EINVAL);
   const auto rings = command.in<mlx5_ib_create_qp>(UVERBS_ATTR_UHW_IN);
   const std::uint32_t receive_slot_bytes = 1U << (rings.rq_wqe_shift & 15U);
-  Qp qp{.context = &context,
-        .number = next_qp_number_++,
-        .user_handle = request.user_handle,
-        .user_index = rings.uidx,
-        .pd = request.pd_handle,
-        .send_cq = &object_at(context.cqs, request.send_cq_handle),
-        .receive_cq = &object_at(context.cqs, request.recv_cq_handle),
-        .create_flags = request.create_flags,
-        .doorbell_page = rings.bfreg_index,
-        .record_address = rings.db_addr,
-        .receive_ring_address = rings.buf_addr,
-        .receive_slots = rings.rq_wqe_count,
-        .receive_slot_bytes = receive_slot_bytes,
-        .send_ring_address = rings.buf_addr + std::uint64_t{rings.rq_wqe_count} * receive_slot_bytes,
-        .send_blocks = rings.sq_wqe_count};
+  Qp qp{
+      .context = &context,
+      .number = next_qp_number_++,
+      .user_handle = request.user_handle,
+      .user_index = rings.uidx,
+      .pd = request.pd_handle,
+      .send_cq = &object_at(context.cqs, request.send_cq_handle),
+      .receive_cq = &object_at(context.cqs, request.recv_cq_handle),
+      .create_flags = request.create_flags,
+      .doorbell_page = rings.bfreg_index,
+      .record_address = rings.db_addr,
+      .receive_ring_address = rings.buf_addr,
+      .receive_slots = rings.rq_wqe_count,
+      .receive_slot_bytes = receive_slot_bytes,
+      .send_ring_address = rings.buf_addr + std::uint64_t{rings.rq_wqe_count} * receive_slot_bytes,
+      .send_blocks = rings.sq_wqe_count};
   qp.attributes.cap.max_recv_sge = request.max_recv_sge;
   qp.signals_all = request.sq_sig_all != 0;
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_qp_resp{});
@@ -100,7 +103,8 @@ void Driver::modify_qp(Context& context, const Command& command) {
   const auto next = sets(IBV_QP_STATE) ? static_cast<ibv_qp_state>(request.qp_state) : qp.state();
   const auto required = required_for(qp.state(), next);
   if (!required || !sets(*required) || (sets(IBV_QP_PORT) && request.port_num != 1) ||
-      (sets(IBV_QP_PATH_MTU) && (request.path_mtu < IBV_MTU_256 || request.path_mtu > IBV_MTU_4096))) {
+      (sets(IBV_QP_PATH_MTU) &&
+       (request.path_mtu < IBV_MTU_256 || request.path_mtu > IBV_MTU_4096))) {
     refuse(EINVAL);
   }
 
@@ -120,7 +124,8 @@ void Driver::modify_qp(Context& context, const Command& command) {
 }
 
 void Driver::query_qp(Context& context, const Command& command) {
-  const Qp& qp = object_at(context.qps, command.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
+  const Qp& qp =
+      object_at(context.qps, command.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
   const ibv_qp_attr& held = qp.attributes;
   command.out(UVERBS_ATTR_CORE_OUT,
               ib_uverbs_query_qp_resp{.dest = {.dlid = held.ah_attr.dlid},

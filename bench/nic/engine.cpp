@@ -116,8 +116,9 @@ void Engine::fetch(Qp& qp) {
   std::uint32_t blocks = 1;
   for (std::uint32_t block = 0; block < blocks; ++block) {
     const std::uint64_t slot = (progress.send_position + block) & (qp.send_blocks - 1);
-    qp.context->memory.read_bytes(qp.send_ring_address + slot * block_bytes,
-                                  std::span(bytes).subspan(std::size_t{block} * block_bytes, block_bytes));
+    qp.context->memory.read_bytes(
+        qp.send_ring_address + slot * block_bytes,
+        std::span(bytes).subspan(std::size_t{block} * block_bytes, block_bytes));
     blocks = std::min(blocks_of(bytes), available);
   }
   Wqe wqe = parse_wqe(std::span(bytes).first(std::size_t{blocks} * block_bytes), qp.number,

@@ -21,10 +21,10 @@
 #include "protocol.hpp"
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
-#define NEXT(name) \
-  ([] {            \
+#define NEXT(name)                                                                         \
+  ([] {                                                                                    \
     static const auto next = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
-    return next;   \
+    return next;                                                                           \
   }())
 
 namespace perf_shim::nic {
@@ -82,7 +82,8 @@ int open_device() {
   Descriptor device(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   const Descriptor memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   Descriptor unused;
-  if (!memory || connect(device.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+  if (!memory ||
+      connect(device.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
       call(device.get(), {Call::Kind::open, 0}, memory.get(), unused) != 0) {
     return -1;
   }

@@ -61,7 +61,8 @@ bool receive_message(int socket, Message& message, Descriptor& attachment) {
                 .msg_iovlen = 1,
                 .msg_control = control.data(),
                 .msg_controllen = control.size()};
-  if (TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC)) != sizeof message) return false;
+  if (TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC)) != sizeof message)
+    return false;
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&header)) {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
   }

@@ -48,7 +48,8 @@ void Server::run_until_readable(int descriptor) {
       return true;
     });
     if (sources[1].revents != 0) {
-      Descriptor accepted(checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
+      Descriptor accepted(
+          checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
       clients_.emplace_back().socket = std::move(accepted);
     }
   }

@@ -40,7 +40,8 @@ Sysfs::Sysfs(std::uint64_t node_guid) : root_(make_private_directory()) {
       {"infiniband/mlx5_0/node_type", "1: CA"},
       {"infiniband/mlx5_0/node_guid", in_groups(node_guid)},
       {"infiniband/mlx5_0/board_id", "perf-shim-emulated"},
-      {"infiniband/mlx5_0/device/modalias", "pci:v000015B3d00001017sv000015B3sd00000001bc02sc07i00"},
+      {"infiniband/mlx5_0/device/modalias",
+       "pci:v000015B3d00001017sv000015B3sd00000001bc02sc07i00"},
       {"infiniband/mlx5_0/ports/1/gids/0", "fe80:0000:0000:0000:" + in_groups(node_guid)},
       {"infiniband/mlx5_0/ports/1/pkeys/0", "0xffff"},
   };

@@ -20,7 +20,9 @@ bool is_send(const Wqe& wqe) {
   return wqe.opcode == MLX5_OPCODE_SEND || wqe.opcode == MLX5_OPCODE_SEND_IMM;
 }
 bool fetches_data(const Wqe& wqe) { return wqe.opcode == MLX5_OPCODE_RDMA_READ || is_atomic(wqe); }
-bool needs_receive(const Wqe& wqe) { return is_send(wqe) || wqe.opcode == MLX5_OPCODE_RDMA_WRITE_IMM; }
+bool needs_receive(const Wqe& wqe) {
+  return is_send(wqe) || wqe.opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
+}
 
 std::uint32_t remote_access_for(const Wqe& wqe) {
   if (is_atomic(wqe)) return IBV_ACCESS_REMOTE_ATOMIC;

@@ -62,8 +62,9 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device) const {
       return {.reason = "the self-test failed: " + verdict.capabilities.failure};
     }
     if (!may_share_doorbell()) {
-      return {.reason = "WAIT needs the shared doorbell page, which turns BlueFlame off; "
-                        "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that"};
+      return {.reason =
+                  "WAIT needs the shared doorbell page, which turns BlueFlame off; "
+                  "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that"};
     }
     verdict = {.capabilities = on_shared_page, .shares_doorbell = true};
   }

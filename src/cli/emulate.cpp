@@ -108,7 +108,8 @@ void add_emulate(CLI::App& app, const std::vector<std::string>& command, int& ex
       ->check(CLI::IsMember(variants));
   subcommand->add_option("--counters", options->counters_path, "Write the NIC's counters as JSON")
       ->type_name("FILE");
-  subcommand->callback([options, &command, &exit_status] { exit_status = emulate(*options, command); });
+  subcommand->callback(
+      [options, &command, &exit_status] { exit_status = emulate(*options, command); });
 }
 
 }  // namespace perf_shim::cli

@@ -20,7 +20,8 @@ std::string find_library(Library library) {
   const auto own_directory = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const auto built = own_directory / (is_shim ? "preload" : "bench/nic") / name;
   const auto installed =
-      (own_directory / PERF_SHIM_LIBDIR_FROM_BINDIR / (is_shim ? "" : "perf-shim") / name).lexically_normal();
+      (own_directory / PERF_SHIM_LIBDIR_FROM_BINDIR / (is_shim ? "" : "perf-shim") / name)
+          .lexically_normal();
   for (const auto& path : {built, installed}) {
     if (access(path.c_str(), R_OK) == 0) return path;
   }
@@ -48,7 +49,8 @@ void execute(std::vector<std::string> command) {
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
   const int error = errno;
-  std::cerr << "perf-shim: cannot run " << printable(command[0]) << ": " << error_text(error) << '\n';
+  std::cerr << "perf-shim: cannot run " << printable(command[0]) << ": " << error_text(error)
+            << '\n';
   _exit(error == ENOENT ? 127 : 126);
 }
 

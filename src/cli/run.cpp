@@ -16,7 +16,8 @@ void add_run(CLI::App& app, const std::vector<std::string>& command) {
       const std::string entry = std::string(option.variable) + '=' + value;
       std::vector<std::string> problems;
       read_settings(std::array<std::string_view, 1>{entry}, problems);
-      if (!problems.empty()) throw std::runtime_error(std::string(option.flag) + ": " + problems[0]);
+      if (!problems.empty())
+        throw std::runtime_error(std::string(option.flag) + ": " + problems[0]);
       checked(setenv(std::string(option.variable).c_str(), value.c_str(), 1), "setenv");
     };
     run->add_option_function<std::string>(

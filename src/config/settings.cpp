@@ -62,8 +62,14 @@ bool parse_class(std::string_view text, Settings& settings) {
 
 bool parse_split_immediate(std::string_view text, Settings& settings) {
   return parse_choice(text, settings.split_immediate,
-                      {{"0", false}, {"no", false}, {"off", false}, {"false", false},
-                       {"1", true}, {"yes", true}, {"on", true}, {"true", true}});
+                      {{"0", false},
+                       {"no", false},
+                       {"off", false},
+                       {"false", false},
+                       {"1", true},
+                       {"yes", true},
+                       {"on", true},
+                       {"true", true}});
 }
 
 bool parse_weight(std::string_view text, Settings& settings) {
@@ -80,11 +86,18 @@ bool parse_chunk(std::string_view text, Settings& settings) {
   std::uint32_t count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
   std::uint64_t unit_bytes = 0;
-  if (error != std::errc{} ||
-      !parse_choice(trimmed({end, text.end()}), unit_bytes,
-                    {{"", 1}, {"b", 1}, {"k", 1_KiB}, {"kb", 1_KiB}, {"kib", 1_KiB},
-                     {"m", 1_MiB}, {"mb", 1_MiB}, {"mib", 1_MiB},
-                     {"g", 1_GiB}, {"gb", 1_GiB}, {"gib", 1_GiB}})) {
+  if (error != std::errc{} || !parse_choice(trimmed({end, text.end()}), unit_bytes,
+                                            {{"", 1},
+                                             {"b", 1},
+                                             {"k", 1_KiB},
+                                             {"kb", 1_KiB},
+                                             {"kib", 1_KiB},
+                                             {"m", 1_MiB},
+                                             {"mb", 1_MiB},
+                                             {"mib", 1_MiB},
+                                             {"g", 1_GiB},
+                                             {"gb", 1_GiB},
+                                             {"gib", 1_GiB}})) {
     return false;
   }
   const std::uint64_t bytes = count * unit_bytes;

@@ -66,8 +66,8 @@ void Board::prepare_directory() {
 void Board::report(std::string_view action) {
   const int error = errno;
   if (std::exchange(reported_, true)) return;
-  warn({"cannot ", action, " the board directory ", directory_, " (PERF_SHIM_DIR): ",
-       error_text(error), "; this job runs without coordination"});
+  warn({"cannot ", action, " the board directory ", directory_,
+        " (PERF_SHIM_DIR): ", error_text(error), "; this job runs without coordination"});
 }
 
 std::string Board::file_name(const std::string& port) const { return port + '.' + own_id_; }
@@ -78,7 +78,8 @@ void Board::publish(const std::string& port, const Record& record, bool urgent) 
     prepare_directory();
     constexpr mode_t readable_by_all = 0644;
     const std::string path = directory_ + '/' + file_name(port);
-    const int created = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all);
+    const int created =
+        open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all);
     if (created < 0) return report("write to");
     file = Descriptor(created);
     fchmod(file.get(), readable_by_all);

@@ -134,7 +134,8 @@ void Channel::absorb_events() {
 void Channel::absorb_locked() {
   ibv_cq* cq = nullptr;
   void* context = nullptr;
-  if (route_.thread_may_read() && real_verbs().get_cq_event(provider_channel_, &cq, &context) == 0) {
+  if (route_.thread_may_read() &&
+      real_verbs().get_cq_event(provider_channel_, &cq, &context) == 0) {
     push_events(cq, filter_event(cq));
   }
 }

@@ -48,8 +48,10 @@ void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_
 }
 
 void Lane::observe(Flow& flow, const Ledger::Entry& entry, std::int64_t now_ns) {
-  const std::uint32_t delivered = static_cast<std::uint32_t>(delivered_bytes_) - entry.delivered_bytes;
+  const std::uint32_t delivered =
+      static_cast<std::uint32_t>(delivered_bytes_) - entry.delivered_bytes;
   window_.observe({entry.posted_ns, now_ns, delivered}, *flow.baseline);
+  wants_sample_ = false;
 
   const auto piece_bytes = static_cast<double>(window_.piece_bytes());
   const auto new_bytes = delivered_bytes_ - std::exchange(paced_bytes_, delivered_bytes_);
@@ -85,11 +87,13 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   last_served_ = &flow;
 
   // With several flows running, each posts one piece in its turn.
-  const std::uint64_t turn_left_bytes = limits.turn_bytes - std::min(turn.used_bytes, limits.turn_bytes);
+  const std::uint64_t turn_left_bytes =
+      limits.turn_bytes - std::min(turn.used_bytes, limits.turn_bytes);
   const bool rotates = activation_.running() > 1 || (!paced && activation_.waiting() > 0);
   std::uint64_t room_bytes = rotates ? 1 : limits.window_bytes - leased_bytes_;
   if (paced) room_bytes = std::min(room_bytes, std::max<std::uint64_t>(turn_left_bytes, 1));
-  const bool yields = regime() == Regime::protect && !limits.draining && flow.owner->queue.can_yield();
+  const bool yields =
+      regime() == Regime::protect && !limits.draining && flow.owner->queue.can_yield();
   has_yielded_ |= yields;
 
   const std::uint64_t bytes = flow.owner->queue.issue({
@@ -122,8 +126,8 @@ bool Lane::hand_over(Flow& from, Flow& to, std::int64_t now_ns) const {
 }
 
 bool Lane::must_engage() const {
-  return !engaged_ &&
-         (is_paced(regime()) || (has_work() && leased_bytes_ >= window_.window_bytes()));
+  return !engaged_ && (is_paced(regime()) || wants_sample_ ||
+                       (has_work() && leased_bytes_ >= window_.window_bytes()));
 }
 
 void Lane::engage() {
@@ -133,7 +137,8 @@ void Lane::engage() {
 
 void Lane::disengage_if_roomy() {
   // The margin keeps a job at the edge of its window from engaging on every request.
-  if (!has_work() && !is_paced(regime()) && leased_bytes_ <= window_.window_bytes() / 4 * 3) {
+  if (!has_work() && !is_paced(regime()) && !wants_sample_ &&
+      leased_bytes_ <= window_.window_bytes() / 4 * 3) {
     engaged_ = false;
   }
   publish_limits();
@@ -150,6 +155,8 @@ void Lane::check_for_stall(Flow& flow, std::int64_t now_ns) {
 
 void Lane::steer(const Directive& directive) {
   window_.steer(directive);
+  // Requests within their lease are not timed, so now and then check that the window still fits.
+  wants_sample_ = directive.regime == Regime::open && leased_bytes_ > light_window_bytes;
   std::uint64_t free_below_bytes = directive.charge_small ? 0 : small_request_bytes;
   if (directive.regime == Regime::bypass) free_below_bytes = DirectLane::everything;
   store_if_changed(direct_.free_below_bytes, free_below_bytes);

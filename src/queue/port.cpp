@@ -195,8 +195,8 @@ Port::Report Port::report() {
   is_dormant_ = active_.empty();
   report.has_active_qps = !is_dormant_;
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
-  asked_for_review_ &= report.lanes[Direction::outbound].was_hungry ||
-                       report.lanes[Direction::inbound].was_hungry;
+  asked_for_review_ &=
+      report.lanes[Direction::outbound].was_hungry || report.lanes[Direction::inbound].was_hungry;
   if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
   return report;
 }

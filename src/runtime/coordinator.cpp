@@ -15,7 +15,8 @@ constexpr std::int64_t first_interval_ns = 500_us;
 // We spend at most one part in this many reading the board, however often it changes.
 constexpr std::int64_t read_cost_ratio = 50;
 
-constexpr PerDirection<Directive> bypass{{{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
+constexpr PerDirection<Directive> bypass{
+    {{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
 
 PerDirection<Directive> directives_of(const PerDirection<Decision>& decisions) {
   return {{decisions.values[0].directive, decisions.values[1].directive}};
@@ -112,13 +113,14 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
     const std::uint64_t requests = meter.flooding ? traffic.requests() : traffic.large_requests;
     const std::uint64_t bytes = traffic.large_bytes + (meter.flooding ? traffic.small_bytes : 0);
     meter.mean_request_bytes = requests > 0 ? bytes / requests : 0;
-    meter.flooding = !is_declared_sensitive(settings_) &&
-                     is_flooding(direction, record_.presence, neighbours_, meter.small_bytes_per_ns,
-                                 meter.flooding);
+    meter.flooding =
+        !is_declared_sensitive(settings_) && is_flooding(direction, record_.presence, neighbours_,
+                                                         meter.small_bytes_per_ns, meter.flooding);
   }
   load.bulk = classifier_.is_bulk(direction) || meter.flooding;
   load.base_delay_ns = lane.base_delay_ns;
-  return load.bulk && std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
+  return load.bulk &&
+         std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
 }
 
 void Coordinator::read_board(std::int64_t now_ns) {

@@ -38,6 +38,8 @@ void Journal::note_lane(Direction direction, const Decision& decision, const Lan
                         const Load& load, std::int64_t now_ns) {
   Logged& logged = lanes_[direction];
   const Regime regime = decision.directive.regime;
+  // A regime that was declared in advance is of no interest until there is traffic for it.
+  if (!load.bulk && logged.regime == Regime::light) return;
   if ((regime == Regime::protect) != (logged.regime == Regime::protect)) {
     log_.write("protection", {{"device", device_},
                               {"port", port_},

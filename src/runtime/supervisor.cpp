@@ -130,7 +130,8 @@ std::int64_t Supervisor::sweep(std::int64_t now_ns) {
 void Supervisor::absorb_channel_events() {
   std::array<epoll_event, 16> ready;
   const int count = epoll_wait(channel_epoll(), ready.data(), ready.size(), 0);
-  for (const epoll_event& event : std::span(ready.data(), static_cast<std::size_t>(std::max(count, 0)))) {
+  for (const epoll_event& event :
+       std::span(ready.data(), static_cast<std::size_t>(std::max(count, 0)))) {
     static_cast<Channel*>(event.data.ptr)->absorb_events();
   }
 }

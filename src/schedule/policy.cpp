@@ -9,8 +9,8 @@ namespace {
 
 // The queue that all bulk tenants together keep on a port.
 struct QueueTarget {
-  double round_trips;      // its delay, in idle round trips
-  double min_bytes;        // for links so slow that a round trip holds less than a packet
+  double round_trips;  // its delay, in idle round trips
+  double min_bytes;    // for links so slow that a round trip holds less than a packet
   double pieces_per_queue;
 };
 constexpr QueueTarget protect_target{.round_trips = 0.4, .min_bytes = 2_KiB, .pieces_per_queue = 1};
@@ -67,8 +67,8 @@ Directive pace(Regime regime, const Census& census, double share) {
   const double queue_bytes = std::max(delay_ns * census.bytes_per_ns, target.min_bytes);
   const double piece_bytes = std::clamp<double>(queue_bytes * share / target.pieces_per_queue,
                                                 min_piece_bytes, max_piece_bytes);
-  const double queue_ns =
-      census.bytes_per_ns > 0 ? std::max(queue_bytes, min_port_window_bytes) / census.bytes_per_ns
+  const double queue_ns = census.bytes_per_ns > 0
+                              ? std::max(queue_bytes, min_port_window_bytes) / census.bytes_per_ns
                               : 0;
   return {
       .regime = regime,

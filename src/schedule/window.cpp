@@ -47,9 +47,9 @@ void Window::steer(const Directive& directive) {
     }
   }
   if (directive.regime == Regime::light) bytes_ = light_window_bytes;
-  bytes_ = std::max<double>(bytes_, static_cast<double>(is_paced(directive.regime)
-                                                            ? directive.min_window_bytes
-                                                            : light_window_bytes));
+  bytes_ = std::max<double>(
+      bytes_, static_cast<double>(is_paced(directive.regime) ? directive.min_window_bytes
+                                                             : light_window_bytes));
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
@@ -81,12 +81,16 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
 // Keeps the commit horizon's worth of work in flight, at the best recent rate.
 void Window::follow_rate(const DelaySample& sample) {
   const auto delivered_bytes = static_cast<double>(sample.delivered_bytes);
-  const double rate = delivered_bytes / static_cast<double>(sample.completed_ns - sample.posted_ns);
+  // After a late poll, one quick request seems to have carried all that had piled up before it.
+  const std::int64_t delay_ns =
+      std::max(sample.completed_ns - sample.posted_ns, smoothed_delay_ns_);
+  const double rate = delivered_bytes / static_cast<double>(delay_ns);
   recent_peak_bytes_per_ns_ = std::max(recent_peak_bytes_per_ns_, rate);
   bytes_per_ns_ = std::max(bytes_per_ns_, rate);
   if (sample.completed_ns >= peak_expiry_ns_) {
-    // A window that is not full says nothing of the link's rate.
-    if (was_full_) bytes_per_ns_ = recent_peak_bytes_per_ns_;
+    // A job that does not load the link learns nothing of its rate.
+    const bool overcommitted = smoothed_delay_ns_ > base_delay_ns_ + commit_horizon_ns;
+    if (was_full_ || overcommitted) bytes_per_ns_ = recent_peak_bytes_per_ns_;
     recent_peak_bytes_per_ns_ = rate;
     was_full_ = false;
     peak_expiry_ns_ = sample.completed_ns + std::max(peak_rate_memory_ns, 4 * smoothed_delay_ns_);
@@ -170,7 +174,7 @@ Limits Window::limits(std::int64_t now_ns) {
                 .piece_bytes = piece,
                 .turn_bytes = 0,
                 .running_limit = std::numeric_limits<std::uint32_t>::max(),
-.draining = drain_.active};
+                .draining = drain_.active};
   if (is_paced(directive_.regime)) {
     // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
     const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);

@@ -52,16 +52,21 @@ int close_device(ibv_context* context) {
   return real_verbs().close_device(context);
 }
 
-int dealloc_pd(ibv_pd* pd) { return set_up(pd->context, &Device::dealloc_pd, real_verbs().dealloc_pd, pd); }
+int dealloc_pd(ibv_pd* pd) {
+  return set_up(pd->context, &Device::dealloc_pd, real_verbs().dealloc_pd, pd);
+}
 
-int dereg_mr(ibv_mr* mr) { return set_up(mr->context, &Device::dereg_mr, real_verbs().dereg_mr, mr); }
+int dereg_mr(ibv_mr* mr) {
+  return set_up(mr->context, &Device::dereg_mr, real_verbs().dereg_mr, mr);
+}
 
 ibv_comp_channel* create_comp_channel(ibv_context* context) {
   return set_up(context, &Device::create_channel, real_verbs().create_comp_channel, context);
 }
 
 int destroy_comp_channel(ibv_comp_channel* channel) {
-  return set_up(channel->context, &Device::destroy_channel, real_verbs().destroy_comp_channel, channel);
+  return set_up(channel->context, &Device::destroy_channel, real_verbs().destroy_comp_channel,
+                channel);
 }
 
 int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
@@ -72,7 +77,8 @@ int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
 
 ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
                   int vector) {
-  return set_up(context, &Device::create_cq, real_verbs().create_cq, context, entries, cq_context, channel, vector);
+  return set_up(context, &Device::create_cq, real_verbs().create_cq, context, entries, cq_context,
+                channel, vector);
 }
 
 int resize_cq(ibv_cq* cq, int entries) {
@@ -80,7 +86,9 @@ int resize_cq(ibv_cq* cq, int entries) {
   return filter != nullptr ? filter->resize(entries) : real_verbs().resize_cq(cq, entries);
 }
 
-int destroy_cq(ibv_cq* cq) { return set_up(cq->context, &Device::destroy_cq, real_verbs().destroy_cq, cq); }
+int destroy_cq(ibv_cq* cq) {
+  return set_up(cq->context, &Device::destroy_cq, real_verbs().destroy_cq, cq);
+}
 
 ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   return set_up(pd->context, &Device::create_qp, real_verbs().create_qp, pd, attributes);
@@ -100,7 +108,9 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* in
   return error;
 }
 
-int destroy_qp(ibv_qp* qp) { return set_up(qp->context, &Device::destroy_qp, real_verbs().destroy_qp, qp); }
+int destroy_qp(ibv_qp* qp) {
+  return set_up(qp->context, &Device::destroy_qp, real_verbs().destroy_qp, qp);
+}
 
 // The mlx5 back end extends QPs that the application created as plain ones.
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
@@ -112,7 +122,8 @@ ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
                           mlx5dv_cq_init_attr* vendor) {
   const CancellationDeferred cancellation_deferred;
   const auto create = [context, vendor](ibv_cq_init_attr_ex* adjusted) -> ibv_cq_ex* {
-    if (real_mlx5dv().create_cq != nullptr) return real_mlx5dv().create_cq(context, adjusted, vendor);
+    if (real_mlx5dv().create_cq != nullptr)
+      return real_mlx5dv().create_cq(context, adjusted, vendor);
     errno = EOPNOTSUPP;
     return nullptr;
   };

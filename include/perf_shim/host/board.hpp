@@ -10,6 +10,11 @@
 
 namespace perf_shim {
 
+// Names a port alike in every process and container.
+inline std::string board_key(std::uint64_t node_guid, unsigned port_number) {
+  return std::to_string(node_guid) + '-' + std::to_string(port_number);
+}
+
 // The directory in which a host's processes meet. Each keeps one record per port there and reads
 // the others'. If it is unusable there is one warning and no neighbours, until it works again.
 class Board : Pinned {

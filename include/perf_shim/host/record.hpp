@@ -14,7 +14,7 @@ namespace perf_shim {
 
 struct Record {
   Presence presence;
-  bool observing = false;  // only other observers take notice
+  bool observing = false;       // only other observers take notice
   std::int64_t written_ns = 0;  // wall clock
   std::uint32_t pid = 0;        // for people to read, never an identity
   std::string tenant;           // likewise; cut to fit

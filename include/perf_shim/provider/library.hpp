@@ -60,9 +60,9 @@ const Mlx5Library& real_mlx5dv();
 
 // What applications can observe of a provider and the verbs specification leaves open.
 struct ProviderTraits {
-  bool frees_slots_on_ack = false;       // else only when the completion is polled
-  bool purges_completions = true;        // of a QP that is reset or destroyed
-  bool arming_reports_unpolled = true;   // completions that are already in the CQ raise the event
+  bool frees_slots_on_ack = false;      // else only when the completion is polled
+  bool purges_completions = true;       // of a QP that is reset or destroyed
+  bool arming_reports_unpolled = true;  // completions that are already in the CQ raise the event
   bool supports_atomics = false;
 };
 

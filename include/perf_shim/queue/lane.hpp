@@ -78,6 +78,7 @@ class Lane : Pinned {
   std::uint64_t delivered_bytes_ = 0;
   std::uint64_t paced_bytes_ = 0;  // the part of those that the pacer has been told of
   bool engaged_ = false;
+  bool wants_sample_ = false;
   bool was_hungry_ = false;
   bool has_yielded_ = false;
 };

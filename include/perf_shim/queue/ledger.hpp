@@ -24,11 +24,11 @@ inline bool is_good_receive(const ibv_wc& wc) {
 class Ledger {
  public:
   struct Entry {
-    std::uint64_t wr_id = 0;             // the application's
-    std::int64_t posted_ns = 0;          // zero: not timed
-    std::uint32_t delivered_bytes = 0;   // the port's count at that time; wraps
-    std::uint32_t charged_bytes = 0;     // against the window
-    std::uint32_t split_bytes = 0;       // the whole request's length, if this is a piece of it
+    std::uint64_t wr_id = 0;            // the application's
+    std::int64_t posted_ns = 0;         // zero: not timed
+    std::uint32_t delivered_bytes = 0;  // the port's count at that time; wraps
+    std::uint32_t charged_bytes = 0;    // against the window
+    std::uint32_t split_bytes = 0;      // the whole request's length, if this is a piece of it
     Direction direction = Direction::outbound;
     bool ends_request = false;
     bool visible = false;  // the application asked for a completion

@@ -135,7 +135,8 @@ class SendQueue : Pinned {
   void count(Direction direction, std::uint64_t length);
 
   // send_queue/issue.cpp
-  bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes, ibv_send_wr*& unheard);
+  bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes,
+                     ibv_send_wr*& unheard);
   std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
   void yield_after(Batch& batch, double waits);
   void release_backlog_locked();

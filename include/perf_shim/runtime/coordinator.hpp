@@ -18,7 +18,7 @@ struct Tenant {
 };
 
 struct PortName {
-  std::string board_key;  // the same in every process and container
+  std::string board_key;
   std::string device;
   int number;
 };

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "perf_shim/base/clock.hpp"
 #include "perf_shim/log/decision_log.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/schedule/classifier.hpp"
@@ -38,7 +39,7 @@ class Journal {
   TenantClass class_ = TenantClass::idle;
   PerDirection<Logged> lanes_;
   Counters turns_;
-  std::int64_t turns_since_ns_ = 0;
+  std::int64_t turns_since_ns_ = monotonic_ns();
 };
 
 }  // namespace perf_shim

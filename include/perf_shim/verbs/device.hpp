@@ -38,13 +38,16 @@ class Device : Pinned {
 
   // Null for an object that we pass through. Lock-free.
   [[nodiscard]] QueuePair* find(const ibv_qp* qp) const { return qp_table_.find(qp->handle); }
-  [[nodiscard]] CompletionQueue* find(const ibv_cq* cq) const { return cq != nullptr ? cq_table_.find(cq->handle) : nullptr; }
+  [[nodiscard]] CompletionQueue* find(const ibv_cq* cq) const {
+    return cq != nullptr ? cq_table_.find(cq->handle) : nullptr;
+  }
   [[nodiscard]] Channel* find(const ibv_comp_channel* channel) const;
 
   // device/completions.cpp
   ibv_comp_channel* create_channel(ibv_context* context);
   int destroy_channel(ibv_comp_channel* channel);
-  ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel, int vector);
+  ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
+                    int vector);
   using CreateExtendedCq = std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>;
   ibv_cq_ex* create_extended_cq(ibv_cq_init_attr_ex* attributes, const CreateExtendedCq& create);
   int destroy_cq(ibv_cq* cq);
@@ -81,7 +84,8 @@ class Device : Pinned {
   Backend& backend();
   void await_number(std::unique_lock<std::mutex>& guard, std::uint32_t qp_number);
   void start_scheduling(ManagedQp& managed);
-  void forget_work(CompletionQueue* send_cq, CompletionQueue* receive_cq, std::uint32_t qp_number, bool destroyed);
+  void forget_work(CompletionQueue* send_cq, CompletionQueue* receive_cq, std::uint32_t qp_number,
+                   bool destroyed);
 
   ibv_context* const context_;
   Runtime& runtime_;

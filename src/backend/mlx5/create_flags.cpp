@@ -71,17 +71,18 @@ int create_by_older_command(int descriptor, ib_uverbs_ioctl_hdr& method, std::ui
       .max_recv_sge = asked.max_recv_sge,
       .max_inline_data = asked.max_inline_data,
       .qp_type = IB_UVERBS_QPT_RC,
-      .is_srq = static_cast<std::uint8_t>(find(method, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) != nullptr),
+      .is_srq =
+          static_cast<std::uint8_t>(find(method, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) != nullptr),
       .create_flags = flags,
   };
   ib_uverbs_ex_create_qp_resp response{};
 
-  std::array<ib_uverbs_attr, 5> attributes{
-      ib_uverbs_attr{.attr_id = UVERBS_ATTR_WRITE_CMD,
-                     .len = sizeof create_qp_command,
-                     .flags = UVERBS_ATTR_F_MANDATORY,
-                     .data = create_qp_command},
-      pointing_at(UVERBS_ATTR_CORE_IN, request), pointing_at(UVERBS_ATTR_CORE_OUT, response)};
+  std::array<ib_uverbs_attr, 5> attributes{ib_uverbs_attr{.attr_id = UVERBS_ATTR_WRITE_CMD,
+                                                          .len = sizeof create_qp_command,
+                                                          .flags = UVERBS_ATTR_F_MANDATORY,
+                                                          .data = create_qp_command},
+                                           pointing_at(UVERBS_ATTR_CORE_IN, request),
+                                           pointing_at(UVERBS_ATTR_CORE_OUT, response)};
   std::uint16_t count = 3;
   for (const std::uint16_t id : {UVERBS_ATTR_UHW_IN, UVERBS_ATTR_UHW_OUT}) {
     if (const ib_uverbs_attr* driver_data = find(method, id)) attributes[count++] = *driver_data;

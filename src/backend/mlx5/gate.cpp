@@ -23,8 +23,7 @@ void device_store_barrier() {
 
 }  // namespace
 
-Gate::Gate(ibv_pd* pd, std::uint32_t create_flags)
-    : helper_(pd, create_flags | managed_send_flag) {
+Gate::Gate(ibv_pd* pd, std::uint32_t create_flags) : helper_(pd, create_flags | managed_send_flag) {
   mlx5dv_obj objects{.qp = {.in = helper_.qp(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_QP) != 0) {
     throw std::runtime_error("libmlx5 does not describe its QPs");

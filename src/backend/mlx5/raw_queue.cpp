@@ -66,8 +66,8 @@ ibv_qp* create_raw_qp(ibv_pd* pd, ibv_qp_init_attr& attributes, std::uint32_t cr
       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
       .pd = pd,
       // libmlx5 sizes WQEs by the largest operation named here, and a bind is the largest of all.
-      .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
-                        IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_BIND_MW,
+      .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+                        IBV_QP_EX_WITH_BIND_MW,
   };
   mlx5dv_qp_init_attr vendor{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
                              .send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE};

@@ -81,8 +81,8 @@ class Trial {
     Loopback paused(pd_, create_flags_);
     const auto pause = [&] {
       const GateTicket ticket = gate.close();
-      post(paused, wait_wqe(paused.number(), ticket.cq_number, ticket.cqe_index,
-                            signalled | small_fence));
+      post(paused,
+           wait_wqe(paused.number(), ticket.cq_number, ticket.cqe_index, signalled | small_fence));
     };
 
     pause();

@@ -60,7 +60,8 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
   const bool signal_due = needs_slot_signal() ||
                           account.posted - account.covered + next_bytes >= grant.window_bytes / 4;
   // Whatever could end the batch needs an extra slot, so that it can be signalled.
-  const bool may_end_batch = signal_due || head.is_started() || unheard != nullptr || grant.now_ns != 0;
+  const bool may_end_batch =
+      signal_due || head.is_started() || unheard != nullptr || grant.now_ns != 0;
   bool extra = cuts || (may_end_batch && !wants_completion(head.wr()));
   if (extra && !take_extras(1)) {
     blocked_ = unheard != nullptr || ledger_.expects_completion();
@@ -70,10 +71,9 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
     cuts = extra = false;
   }
 
-  const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
-                                     {.posted_ns = grant.now_ns,
-                                      .delivered_bytes = grant.delivered_bytes,
-                                      .extra = extra});
+  const std::uint64_t bytes =
+      append(batch, cuts ? piece_bytes : all_the_rest, true,
+             {.posted_ns = grant.now_ns, .delivered_bytes = grant.delivered_bytes, .extra = extra});
   issued_bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   if (extra && signal_due) signal(wr);
@@ -110,7 +110,8 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   const bool is_small = head.length() < small_request_bytes;
   if (!is_small) traffic_[entry.direction].large_bytes += bytes;
   if (charged) {
-    entry.charged_bytes = static_cast<std::uint32_t>(bytes + (is_small ? packet_overhead_bytes : 0));
+    entry.charged_bytes =
+        static_cast<std::uint32_t>(bytes + (is_small ? packet_overhead_bytes : 0));
   }
   wr.wr_id = ledger_.record(entry);
   if (entry.visible) signal(wr);

@@ -68,9 +68,11 @@ int SendQueue::post_direct(ibv_send_wr*& wr) {
 }
 
 inline SendQueue::Route SendQueue::route(const ibv_send_wr& wr, std::uint64_t length) {
-  if (state_ != State::scheduling) [[unlikely]] return Route::free;
+  if (state_ != State::scheduling) [[unlikely]]
+    return Route::free;
   const Direction direction = direction_of(wr);
-  if (backlog_.empty() && is_free(direction, length)) [[likely]] return Route::free;
+  if (backlog_.empty() && is_free(direction, length)) [[likely]]
+    return Route::free;
 
   // Only the provider can say whether it takes the request, and it must see them in order.
   if (!is_ordinary(wr, length)) {
@@ -78,10 +80,11 @@ inline SendQueue::Route SendQueue::route(const ibv_send_wr& wr, std::uint64_t le
     return Route::free;
   }
   const Ledger::Account& account = ledger_.account(direction);
-  const bool fits = length >= small_request_bytes &&
-                    length <= (*path_.lanes)[direction].whole_bytes.load(std::memory_order_relaxed) &&
-                    account.posted - account.completed + length <=
-                        lease_bytes_[direction].load(std::memory_order_relaxed);
+  const bool fits =
+      length >= small_request_bytes &&
+      length <= (*path_.lanes)[direction].whole_bytes.load(std::memory_order_relaxed) &&
+      account.posted - account.completed + length <=
+          lease_bytes_[direction].load(std::memory_order_relaxed);
   return backlog_.empty() && fits ? Route::leased : Route::backlog;
 }
 

@@ -26,7 +26,8 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
                       .entry = retired.entry};
   blocked_ = false;
   if (retired.charged_bytes > 0) {
-    for (const DirectLane& lane : path_.lanes->values) completed.needs_port |= lane.whole_bytes == 0;
+    for (const DirectLane& lane : path_.lanes->values)
+      completed.needs_port |= lane.whole_bytes == 0;
   }
   if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
     if (retired.entry.control && wc.status != IBV_WC_WR_FLUSH_ERR) {

@@ -39,15 +39,17 @@ int Device::destroy_channel(ibv_comp_channel* channel) {
   return real_verbs().destroy_comp_channel(channel);
 }
 
-ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel, int vector) {
+ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
+                          ibv_comp_channel* channel, int vector) {
   Channel* ours = find(channel);
   const auto create = [&](int size) {
     return real_verbs().create_cq(context, size, cq_context,
                                   ours != nullptr ? ours->provider_channel() : channel, vector);
   };
   const bool can_filter = channel == nullptr || ours != nullptr;
-  ibv_cq* cq = can_filter && Headroom::can_add_to(entries) ? create(entries + Headroom::added_entries)
-                                                           : nullptr;
+  ibv_cq* cq = can_filter && Headroom::can_add_to(entries)
+                   ? create(entries + Headroom::added_entries)
+                   : nullptr;
   const bool managed = cq != nullptr;
   if (!managed) cq = create(entries);
   return cq != nullptr && adopt_cq(cq, ours, managed) ? cq : nullptr;

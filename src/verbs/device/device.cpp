@@ -8,7 +8,8 @@ namespace {
 
 Device::Provider provider_of(ibv_context* context) {
   const verbs_context* extended = verbs_get_ctx(context);
-  if (extended == nullptr || extended->sz < sizeof(verbs_context) - offsetof(verbs_context, alloc_parent_domain)) {
+  if (extended == nullptr ||
+      extended->sz < sizeof(verbs_context) - offsetof(verbs_context, alloc_parent_domain)) {
     throw std::runtime_error("its provider is too old");
   }
   if (context->device->transport_type != IBV_TRANSPORT_IB) {

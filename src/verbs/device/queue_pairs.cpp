@@ -105,8 +105,9 @@ ibv_qp* Device::create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
 // Providers round each in their own way, so we ask, once per shape.
 ibv_qp_cap Device::native_caps(ibv_pd* pd, ibv_qp_init_attr attributes) {
   const ibv_qp_cap& asked = attributes.cap;
-  const std::array key{asked.max_send_wr,  asked.max_recv_wr,     asked.max_send_sge,
-                       asked.max_recv_sge, asked.max_inline_data, attributes.srq != nullptr ? 1U : 0U};
+  const std::array key{asked.max_send_wr,     asked.max_recv_wr,
+                       asked.max_send_sge,    asked.max_recv_sge,
+                       asked.max_inline_data, attributes.srq != nullptr ? 1U : 0U};
   std::unique_lock guard(supervisor_.mutex());
   if (const auto known = native_caps_.find(key); known != native_caps_.end()) return known->second;
   guard.unlock();
@@ -123,9 +124,7 @@ Backend& Device::backend() {
 
 // The kernel can reuse a number while another thread is still clearing up after its last owner.
 void Device::await_number(std::unique_lock<std::mutex>& guard, std::uint32_t qp_number) {
-  qp_departed_.wait(guard, [&] {
-    return std::ranges::count(departures_, qp_number) == 0;
-  });
+  qp_departed_.wait(guard, [&] { return std::ranges::count(departures_, qp_number) == 0; });
 }
 
 int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
@@ -164,10 +163,10 @@ void Device::start_scheduling(ManagedQp& managed) try {
   const Connection& connection = managed.connection;
   const ibv_port_attr port_attributes = query_port(context_, connection.port_number);
   if (pair.port == nullptr) {
-    const std::string guid = std::to_string(be64toh(attributes_.node_guid));
-    Port& port = supervisor_.port({.board_key = guid + '-' + std::to_string(connection.port_number),
-                                   .device = context_->device->name,
-                                   .number = connection.port_number});
+    Port& port = supervisor_.port(
+        {.board_key = board_key(be64toh(attributes_.node_guid), connection.port_number),
+         .device = context_->device->name,
+         .number = connection.port_number});
     ports_[connection.port_number] = &port;
     port.attach(pair, connection.peer);
   }

@@ -1,0 +1,99 @@
+// An ordinary verbs application's objects. It knows nothing of the shim, so that the same program
+// can run with and without it. Set-up failures throw.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace rig {
+
+struct Deleter {
+  void operator()(ibv_context* context) const { ibv_close_device(context); }
+  void operator()(ibv_pd* pd) const { ibv_dealloc_pd(pd); }
+  void operator()(ibv_mr* mr) const { ibv_dereg_mr(mr); }
+  void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
+  void operator()(ibv_cq* cq) const { ibv_destroy_cq(cq); }
+  void operator()(ibv_qp* qp) const { ibv_destroy_qp(qp); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Deleter>;
+
+void require(bool condition, const char* what);
+
+template <class T>
+Owned<T> own(T* object) {
+  require(object != nullptr, "cannot create a verbs object");
+  return Owned<T>(object);
+}
+
+// With two devices, as in the Soft-RoCE guest, each side has its own.
+enum class Side : std::uint8_t { near, far };
+
+struct Host {
+  explicit Host(Side side);
+
+  [[nodiscard]] Owned<ibv_cq> make_cq(int entries, ibv_comp_channel* channel = nullptr) const;
+  [[nodiscard]] bool is_soft_roce() const { return address.is_global != 0; }
+
+  Owned<ibv_context> context;
+  Owned<ibv_pd> pd;
+  ibv_ah_attr address{};
+};
+
+// Registered memory with an unregistered margin after it.
+struct Buffer {
+  static constexpr std::size_t margin_bytes = 4096;
+
+  Buffer(const Host& host, std::size_t size);
+
+  void fill(std::uint64_t seed);
+  [[nodiscard]] std::uint64_t address(std::size_t offset = 0) const {
+    return reinterpret_cast<std::uintptr_t>(bytes.data()) + offset;
+  }
+  [[nodiscard]] ibv_sge sge(std::size_t offset, std::size_t length) const {
+    return {address(offset), static_cast<std::uint32_t>(length), region->lkey};
+  }
+  [[nodiscard]] std::span<const std::uint8_t> part(std::size_t offset, std::size_t length) const {
+    return std::span(bytes).subspan(offset, length);
+  }
+
+  std::vector<std::uint8_t> bytes;
+  Owned<ibv_mr> region;
+};
+
+struct QpOptions {
+  std::uint32_t depth = 16;
+  std::uint32_t sges = 4;
+  std::uint32_t receives = 256;
+  bool signal_all = false;
+  std::uint8_t reads = 4;
+};
+
+// Two RC QPs that are connected to each other.
+struct Connection {
+  Connection(const Host& near_host, ibv_cq* near_cq, const Host& far_host, ibv_cq* far_cq,
+             const QpOptions& chosen = {});
+
+  void reconnect() const;
+
+  QpOptions options;
+  ibv_ah_attr near_address;
+  ibv_ah_attr far_address;
+  ibv_qp_cap caps{};  // of the near QP, as granted
+  Owned<ibv_qp> far;
+  Owned<ibv_qp> near;
+};
+
+void move_to(ibv_qp* qp, ibv_qp_state state);
+void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge);
+
+// Polls until `count` completions have come, or throws after a minute.
+std::vector<ibv_wc> collect(ibv_cq* cq, std::size_t count);
+
+}  // namespace rig

@@ -1,0 +1,124 @@
+#include "trial.hpp"
+
+#include <poll.h>
+
+#include <chrono>
+#include <list>
+#include <thread>
+
+#include "stream.hpp"
+
+namespace {
+
+class Trial {
+ public:
+  Trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed, std::ostream& transcript)
+      : dice_(seed),
+        transcript_(transcript),
+        always_has_length_(near.is_soft_roce()),
+        channel_(dice_.one_in(2) ? rig::own(ibv_create_comp_channel(near.context.get())) : nullptr),
+        near_cq_(near.make_cq(255, channel_.get())),
+        far_cq_(far.make_cq(255)) {
+    for (std::uint32_t count = dice_.pick({1, 2, 3}); count > 0; --count) {
+      streams_.emplace_back(near, near_cq_.get(), far, far_cq_.get(), dice_, transcript);
+    }
+  }
+
+  void run() {
+    for (int round = 0; round < 6; ++round) {
+      Stream* failing = nullptr;
+      for (Stream& stream : streams_) {
+        if (failing == nullptr && dice_.one_in(8)) {
+          failing = &stream;
+          stream.post_requests_with_fault();
+        } else {
+          stream.post_requests();
+        }
+      }
+      finish_round(failing);
+    }
+  }
+
+ private:
+  void finish_round(Stream* failing) {
+    std::size_t sends = 0;
+    std::size_t receives = 0;
+    for (Stream& stream : streams_) {
+      sends += stream.take_expected_sends();
+      receives += stream.take_expected_receives();
+    }
+    if (dice_.one_in(4)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    const auto sent = channel_ ? await(sends) : rig::collect(near_cq_.get(), sends);
+    if (failing != nullptr) failing->fail_both_ends();
+    const auto received = rig::collect(far_cq_.get(), receives);
+    ibv_wc extra{};
+    rig::require(
+        ibv_poll_cq(near_cq_.get(), 1, &extra) + ibv_poll_cq(far_cq_.get(), 1, &extra) == 0,
+        "an extra completion");
+    if (failing != nullptr) failing->recover();
+
+    // Only the order within each queue is defined.
+    for (Stream& stream : streams_) {
+      const rig::Connection& connection = stream.connection();
+      write(sent, connection.near.get(), false);
+      write(sent, connection.near.get(), true);
+      write(received, connection.far.get(), false);
+      stream.write_memory_digest();
+    }
+  }
+
+  std::vector<ibv_wc> await(std::size_t count) {
+    const bool sleeps_in_poll = dice_.one_in(2);
+    const int batch = static_cast<int>(dice_.pick({1, 3, 16}));
+    std::vector<ibv_wc> completions;
+    const auto drain = [&] {
+      std::array<ibv_wc, 16> polled{};
+      for (int got = 0; (got = ibv_poll_cq(near_cq_.get(), batch, polled.data())) > 0;) {
+        completions.insert(completions.end(), polled.begin(), polled.begin() + got);
+      }
+      return completions.size() >= count;
+    };
+    while (ibv_req_notify_cq(near_cq_.get(), 0) == 0 && !drain()) {
+      pollfd descriptor{channel_->fd, POLLIN, 0};
+      rig::require(!sleeps_in_poll || poll(&descriptor, 1, 60'000) == 1, "an event never came");
+      ibv_cq* cq = nullptr;
+      void* context = nullptr;
+      rig::require(ibv_get_cq_event(channel_.get(), &cq, &context) == 0, "cannot get an event");
+      ibv_ack_cq_events(cq, 1);
+    }
+    return completions;
+  }
+
+  void write(const std::vector<ibv_wc>& completions, const ibv_qp* qp, bool idle_receive) {
+    for (const ibv_wc& wc : completions) {
+      if (wc.qp_num != qp->qp_num || (wc.wr_id == Stream::idle_receive_id) != idle_receive)
+        continue;
+      transcript_ << "wc " << wc.wr_id << " status " << wc.status;
+      if (wc.status == IBV_WC_SUCCESS) {
+        transcript_ << " opcode " << wc.opcode << " flags " << wc.wc_flags;
+        const bool is_receive = (wc.opcode & IBV_WC_RECV) != 0;
+        const bool has_length = wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE;
+        if (has_length || always_has_length_) transcript_ << " length " << wc.byte_len;
+        if (is_receive && (wc.wc_flags & IBV_WC_WITH_IMM) != 0)
+          transcript_ << " imm " << wc.imm_data;
+      }
+      transcript_ << '\n';
+    }
+  }
+
+  Dice dice_;
+  std::ostream& transcript_;
+  bool always_has_length_;
+  rig::Owned<ibv_comp_channel> channel_;
+  rig::Owned<ibv_cq> near_cq_;
+  rig::Owned<ibv_cq> far_cq_;
+  std::list<Stream> streams_;
+};
+
+}  // namespace
+
+void run_trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed,
+               std::ostream& transcript) {
+  transcript << "seed " << seed << std::endl;
+  Trial(near, far, seed, transcript).run();
+}

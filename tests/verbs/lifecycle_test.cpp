@@ -1,0 +1,156 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <map>
+
+#include "support/fixture.hpp"
+
+TEST_CASE_METHOD(Fixture, "moving to ERR flushes each request once, in order") {
+  const auto connection = connect();
+  post_stuck_send(connection, 0);
+  for (std::uint64_t wr_id = 1; wr_id < 6; ++wr_id) write(connection, wr_id, large_bytes, 0);
+  rig::move_to(connection.near.get(), IBV_QPS_ERR);
+  write(connection, 6, large_bytes, 0);
+  for (std::uint64_t wr_id = 0; wr_id <= 6; ++wr_id) {
+    const ibv_wc wc = next(cq.get());
+    CHECK(wc.wr_id == wr_id);
+    CHECK(wc.status == IBV_WC_WR_FLUSH_ERR);
+  }
+  CHECK(stays_empty(cq.get()));
+}
+
+TEST_CASE_METHOD(Fixture, "a CQ that just fits the application's work survives a flush") {
+  constexpr int qp_count = 40;
+  const auto tight = near.make_cq(2 * qp_count);
+  std::vector<rig::Connection> connections;
+  connections.reserve(qp_count);
+  for (int index = 0; index < qp_count; ++index) {
+    const auto& connection = connections.emplace_back(connect({.depth = 2}, tight.get()));
+    REQUIRE(post(connection, IBV_WR_SEND, 1, 8) == 0);
+    write(connection, 2, large_bytes);
+  }
+  pause(300);  // for each stuck QP in turn to be given pieces
+  for (const auto& connection : connections) rig::move_to(connection.near.get(), IBV_QPS_ERR);
+  pause(50);
+  std::map<std::uint32_t, std::vector<std::uint64_t>> by_qp;
+  for (const ibv_wc& wc : rig::collect(tight.get(), 2UL * qp_count))
+    by_qp[wc.qp_num].push_back(wc.wr_id);
+  for (const auto& [number, wr_ids] : by_qp) CHECK(wr_ids == std::vector<std::uint64_t>{1, 2});
+  CHECK(stays_empty(tight.get()));
+}
+
+TEST_CASE_METHOD(Fixture, "a reset drops all work and leaves the QP as new") {
+  const auto connection = connect({.depth = 4});
+  post_stuck_send(connection, 1);
+  write(connection, 2, large_bytes);
+  connection.reconnect();
+  CHECK(stays_empty(cq.get()));
+  CHECK_FALSE(has_arrived(64));
+  for (std::uint64_t wr_id = 0; wr_id < 4; ++wr_id) write(connection, wr_id, large_bytes);
+  for (std::uint64_t wr_id = 0; wr_id < 4; ++wr_id) CHECK(succeeds(cq.get(), wr_id));
+}
+
+TEST_CASE_METHOD(Fixture, "a destroyed QP's completions go as the provider decides") {
+  const auto survivor = connect();
+  {
+    const auto doomed = connect();
+    write(doomed, 1, large_bytes);
+    post_stuck_send(doomed, 2);
+    write(doomed, 3, large_bytes);
+    REQUIRE(arrives(large_bytes));
+    pause(100);
+  }
+  write(survivor, 4, large_bytes);
+  if (near.is_soft_roce()) CHECK(succeeds(cq.get(), 1));
+  CHECK(succeeds(cq.get(), 4));
+  CHECK(stays_empty(cq.get()));
+}
+
+TEST_CASE_METHOD(Fixture, "SQD holds new work until the QP is ready again", "[emulated]") {
+  const auto connection = connect();
+  rig::move_to(connection.near.get(), IBV_QPS_SQD);
+  write(connection, 1, large_bytes);
+  CHECK(stays_empty(cq.get()));
+  rig::move_to(connection.near.get(), IBV_QPS_RTS);
+  write(connection, 2, large_bytes);
+  CHECK(succeeds(cq.get(), 1));
+  CHECK(succeeds(cq.get(), 2));
+}
+
+TEST_CASE_METHOD(Fixture, "work whose region was deregistered fails") {
+  const auto connection = connect();
+  rig::Buffer doomed(near, large_bytes);
+  ibv_sge sge = doomed.sge(0, large_bytes);
+  post_stuck_send(connection, 1);
+  REQUIRE(post(connection, request(IBV_WR_RDMA_WRITE, 2, sge)) == 0);
+  doomed.region.reset();
+  release_send(connection);
+  CHECK(succeeds(cq.get(), 1));
+  const ibv_wc wc = next(cq.get());
+  CHECK(wc.wr_id == 2);
+  CHECK(wc.status == IBV_WC_LOC_PROT_ERR);
+}
+
+TEST_CASE_METHOD(Fixture, "a CQ that is in use cannot be destroyed, and keeps working") {
+  const auto connection = connect();
+  CHECK(ibv_destroy_cq(cq.get()) == EBUSY);
+  write(connection, 1, large_bytes);
+  CHECK(succeeds(cq.get(), 1));
+}
+
+TEST_CASE_METHOD(Fixture, "a CQ can be resized under load", "[softroce]") {
+  const auto connection = connect();
+  write(connection, 1, large_bytes);
+  REQUIRE(ibv_resize_cq(cq.get(), 1000) == 0);
+  CHECK(cq->cqe >= 1000);
+  CHECK(succeeds(cq.get(), 1));
+}
+
+TEST_CASE_METHOD(Fixture, "QPs come and go while another thread works on their CQ") {
+  const auto steady = connect();
+  const std::jthread churn([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) write(connect(), 0, large_bytes, 0);
+  });
+  for (std::uint64_t wr_id = 1; wr_id <= 20; ++wr_id) {
+    write(steady, wr_id, large_bytes / 4);
+    REQUIRE(succeeds(cq.get(), wr_id));
+  }
+}
+
+TEST_CASE("closing the last device gives back every descriptor and thread") {
+  const auto count = [](const char* directory) {
+    return std::distance(std::filesystem::directory_iterator(directory), {});
+  };
+  const auto use_a_device = [] {
+    const Fixture fixture;
+    const auto connection = fixture.connect();
+    fixture.write(connection, 1, Fixture::large_bytes);
+  };
+  use_a_device();
+  Fixture::pause(20);  // a joined thread stays listed for a moment
+  const auto descriptors = count("/proc/self/fd");
+  const auto threads = count("/proc/self/task");
+  use_a_device();
+  Fixture::pause(20);
+  CHECK(count("/proc/self/fd") == descriptors);
+  CHECK(count("/proc/self/task") == threads);
+}
+
+TEST_CASE_METHOD(Fixture, "a child that opens its own device leaves its parent alone",
+                 "[emulated][fork]") {
+  const auto connection = connect();
+  write(connection, 1, large_bytes);
+  const pid_t child = fork();
+  if (child == 0) {
+    const Fixture own;
+    const auto own_connection = own.connect();
+    own.write(own_connection, 1, large_bytes, 0);
+    _exit(own.arrives(large_bytes) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(succeeds(cq.get(), 1));
+}
