@@ -15,3 +15,55 @@ differential = executable(
   files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp'),
   dependencies: [rig, core],
 )
+
+unit_tests = executable(
+  'unit-tests',
+  files(
+    'unit/activation_test.cpp',
+    'unit/board_test.cpp',
+    'unit/classifier_test.cpp',
+    'unit/ledger_test.cpp',
+    'unit/log_test.cpp',
+    'unit/policy_test.cpp',
+    'unit/settings_test.cpp',
+    'unit/splitter_test.cpp',
+    'unit/window_test.cpp',
+    'unit/yield_pacer_test.cpp',
+  ),
+  dependencies: [core, json, catch2],
+)
+test('unit', unit_tests, suite: 'unit')
+
+build = meson.project_build_root()
+scripts = meson.current_source_dir() / 'scripts'
+programs = [cli, shim, nic_preload, verbs_tests, differential]
+
+foreach name : ['command-line', 'perftest', 'variants']
+  test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)
+endforeach
+
+foreach name, command : {
+  'nic': [nic_tests],
+  'settings': [scripts / 'settings', build],
+  'verbs': [scripts / 'verbs', build, '~[softroce]', 'software', 'mlx5'],
+  'differential-software': [scripts / 'differential', build, 'software', '200'],
+  'differential-mlx5': [scripts / 'differential', build, 'mlx5', '200'],
+}
+  test(name, cli, args: ['emulate', '--'] + command, depends: programs, suite: 'emulated', timeout: 300)
+endforeach
+
+foreach name, command : {
+  'rxe-verbs': [scripts / 'verbs', build, '~[emulated]', 'software'],
+  'rxe-differential': [scripts / 'differential', build, 'software', '25'],
+  'rxe-clients': [scripts / 'softroce-clients', build],
+}
+  test(
+    name,
+    find_program('../scripts/rxe-vm'),
+    args: ['--timeout', '400', '--'] + command,
+    depends: programs,
+    suite: 'softroce',
+    is_parallel: false,
+    timeout: 600,
+  )
+endforeach

@@ -1,0 +1,118 @@
+#include "perf_shim/host/board.hpp"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <fstream>
+
+#include "support/catch.hpp"
+#include "support/scratch.hpp"
+
+using namespace perf_shim;
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::int64_t now_ns = 1000_s;
+
+Record sample() {
+  Record record{.presence = {.tenant_id = 5, .weight = 2.5, .tenant_class = TenantClass::bulk},
+                .written_ns = now_ns,
+                .pid = 77,
+                .tenant = "../team"};
+  record.presence.load[Direction::inbound] = {true, true, 12.5, 2_us};
+  return record;
+}
+
+struct TwoBoards {
+  [[nodiscard]] bool was_told() const {
+    pollfd changes{reader.change_descriptor(), POLLIN, 0};
+    return poll(&changes, 1, 0) == 1;
+  }
+
+  ScratchDirectory scratch;
+  fs::path directory = scratch.path / "board";
+  Board writer{directory};
+  Board reader{directory};
+};
+
+}  // namespace
+
+TEST_CASE("a record of version 1 keeps its layout and its meaning") {
+  const auto bytes = encode(sample());
+  const auto at = [&](std::size_t offset, auto value) {
+    std::memcpy(&value, &bytes.at(offset), sizeof value);
+    return value;
+  };
+  CHECK(at(4, std::uint16_t{}) == 1);
+  CHECK(at(6, std::uint8_t{}) == 3);
+  CHECK(at(8, std::int64_t{}) == now_ns);
+  CHECK(at(24, std::uint32_t{}) == 2500);
+  CHECK(at(48, std::uint64_t{}) == 12'500'000'000);
+  CHECK(at(64, char{}) == '.');
+  CHECK(encode(decode(bytes).value()) == bytes);
+}
+
+TEST_CASE("a damaged record is refused, and a wild one is tamed") {
+  const auto intact = encode(sample());
+  for (std::size_t index = 0; index < intact.size(); ++index) {
+    auto damaged = intact;
+    damaged.at(index) ^= std::byte{0x10};
+    REQUIRE_FALSE(decode(damaged));
+    REQUIRE_FALSE(decode(std::span(intact).first(index)));
+  }
+  Record wild = sample();
+  wild.presence.weight = 0;
+  wild.presence.load[Direction::outbound].bytes_per_ns = 1e9;
+  const Presence tamed = decode(encode(wild)).value().presence;
+  CHECK(tamed.weight > 0);
+  CHECK(tamed.load[Direction::outbound].bytes_per_ns <= 1000);
+}
+
+TEST_CASE_METHOD(TwoBoards, "a process sees the others on its port, while they are alive") {
+  writer.publish("1-1", sample(), true);
+  CHECK(writer.read("1-1", now_ns).empty());
+  CHECK(reader.read("1-2", now_ns).empty());
+  CHECK(reader.read("1-1", now_ns).at(0).tenant == "../team");
+  CHECK(reader.read("1-1", now_ns + 1_s).empty());
+  CHECK(reader.read("1-1", now_ns - 1_s).empty());
+  writer.withdraw("1-1");
+  CHECK(fs::is_empty(directory));
+}
+
+TEST_CASE_METHOD(TwoBoards, "only an urgent change wakes the neighbours") {
+  writer.publish("1-1", sample(), false);
+  CHECK(was_told());  // the first record always is
+  reader.acknowledge_changes();
+  writer.publish("1-1", sample(), false);
+  CHECK_FALSE(was_told());
+  writer.publish("1-1", sample(), true);
+  CHECK(was_told());
+}
+
+TEST_CASE_METHOD(TwoBoards, "what is not a record is passed over") {
+  writer.publish("1-1", sample(), true);
+  fs::create_symlink(fs::directory_iterator(directory)->path(), directory / "1-1.link");
+  REQUIRE(mkfifo((directory / "1-1.fifo").c_str(), 0600) == 0);
+  fs::create_directory(directory / "1-1.directory");
+  std::ofstream(directory / "1-1.text") << std::string(300, 'x');
+  CHECK(reader.read("1-1", now_ns).size() == 1);
+}
+
+TEST_CASE_METHOD(TwoBoards, "a deleted board comes back, open to all users") {
+  writer.publish("1-1", sample(), true);
+  fs::remove_all(directory);
+  CHECK(reader.read("1-1", now_ns).empty());
+  writer.publish("1-1", sample(), false);
+  CHECK(reader.read("1-1", now_ns).size() == 1);
+  CHECK(fs::status(directory).permissions() == (fs::perms::all | fs::perms::sticky_bit));
+}
+
+TEST_CASE_METHOD(TwoBoards, "the record of a process that died is cleared away in time") {
+  writer.publish("1-1", sample(), true);
+  reader.read("1-1", now_ns + 10_s);
+  CHECK_FALSE(fs::is_empty(directory));
+  reader.read("1-1", now_ns + 100_s);
+  CHECK(fs::is_empty(directory));
+}

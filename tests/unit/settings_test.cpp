@@ -1,0 +1,71 @@
+#include "perf_shim/config/settings.hpp"
+
+#include "support/catch.hpp"
+
+using namespace perf_shim;
+
+namespace {
+
+struct Reading {
+  explicit Reading(const std::vector<std::string_view>& environment)
+      : settings(read_settings(environment, problems)) {}
+
+  std::vector<std::string> problems;
+  Settings settings;
+};
+
+}  // namespace
+
+TEST_CASE("an empty variable is an unset one") {
+  const Reading reading({"PERF_SHIM_MODE=", "PERF_SHIM_DIR= ", "PERF_SHIM_WEIGHT", "PATH=/bin"});
+  CHECK(reading.problems.empty());
+  CHECK(reading.settings.mode == Mode::automatic);
+  CHECK(reading.settings.board_directory == "/dev/shm/perf-shim");
+}
+
+TEST_CASE("each variable sets its field, in any letter case") {
+  const Reading reading({"PERF_SHIM_MODE=Always\r", "PERF_SHIM_BACKEND=MLX5", "PERF_SHIM_CLASS=rate",
+                         "PERF_SHIM_TENANT=a=b", "PERF_SHIM_WEIGHT=2.5", "PERF_SHIM_SPLIT_IMM=yes",
+                         "PERF_SHIM_DIR=/x", "PERF_SHIM_LOG=STDERR"});
+  const Settings& settings = reading.settings;
+  CHECK(reading.problems.empty());
+  CHECK(settings.mode == Mode::always);
+  CHECK(settings.backend == BackendChoice::mlx5);
+  CHECK(settings.declared_class == TenantClass::rate);
+  CHECK(settings.tenant == "a=b");
+  CHECK(settings.weight == 2.5);
+  CHECK(settings.split_immediate);
+  CHECK(settings.board_directory == "/x");
+  CHECK(settings.log == "stderr");
+}
+
+TEST_CASE("sizes are read as people type them") {
+  const std::string entry = GENERATE("16384", "16k", "16K", "16 KiB", "16KB", " 16 kb ");
+  CHECK(Reading({"PERF_SHIM_CHUNK=" + entry}).settings.chunk_bytes == 16384);
+}
+
+TEST_CASE("a wrong value is named, and changes nothing") {
+  const std::string entry =
+      GENERATE("PERF_SHIM_MODE=fast", "PERF_SHIM_CLASS=idle", "PERF_SHIM_WEIGHT=0",
+               "PERF_SHIM_WEIGHT=nan", "PERF_SHIM_WEIGHT=1,5", "PERF_SHIM_CHUNK=-1",
+               "PERF_SHIM_CHUNK=128", "PERF_SHIM_CHUNK=99999999999G", "PERF_SHIM_CHUNK=16Q",
+               "PERF_SHIM_SPLIT_IMM=2", "PERF_SHIM_MOOD=off");
+  const Reading reading({entry});
+  REQUIRE(reading.problems.size() == 1);
+  CHECK(reading.problems[0].starts_with(entry.substr(0, entry.find('='))));
+  CHECK(reading.settings.mode == Mode::automatic);
+  CHECK(reading.settings.weight == 1);
+  CHECK(reading.settings.chunk_bytes == 0);
+}
+
+TEST_CASE("the tenant is the named one, else the Slurm job, else the pod") {
+  std::vector<std::string_view> environment{"HOSTNAME=web-0"};
+  const auto tenant_with = [&](std::string_view entry) {
+    environment.push_back(entry);
+    return Reading(environment).settings.tenant;
+  };
+  CHECK(tenant_with("USER=x").empty());
+  CHECK(tenant_with("KUBERNETES_SERVICE_HOST=api") == "pod:web-0");
+  CHECK(tenant_with("SLURM_JOB_ID=17") == "slurm:17");
+  CHECK(tenant_with("PERF_SHIM_TENANT=team") == "team");
+}
