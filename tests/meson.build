@@ -9,6 +9,7 @@ verbs_tests = executable(
   files('verbs/channel_test.cpp', 'verbs/lifecycle_test.cpp', 'verbs/send_queue_test.cpp'),
   dependencies: [rig, catch2],
 )
+last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable('nic-tests', 'nic/strictness_test.cpp', dependencies: [rig, core, catch2])
 differential = executable(
   'differential-trials',
@@ -36,7 +37,7 @@ test('unit', unit_tests, suite: 'unit')
 
 build = meson.project_build_root()
 scripts = meson.current_source_dir() / 'scripts'
-programs = [cli, shim, nic_preload, verbs_tests, differential]
+programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential]
 
 foreach name : ['command-line', 'perftest', 'variants']
   test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)

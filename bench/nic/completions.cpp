@@ -9,7 +9,7 @@ constexpr std::uint32_t index_mask = 0xffffff;
 
 std::uint32_t distance(std::uint32_t from, std::uint32_t to) { return (to - from) & index_mask; }
 
-// An arming names the first CQE that it has not seen, so older unpolled ones raise the event too.
+// An arming names the first CQE not yet polled, so one that came since the last event counts too.
 // It counts once: the library must take the event, and so a new sequence number, to arm again.
 void raise_event_if_armed(Cq& cq) {
   if (!cq.arm_record) return;
@@ -19,6 +19,8 @@ void raise_event_if_armed(Cq& cq) {
   const std::uint32_t news =
       distance(record, solicited_only ? cq.produced_at_last_solicited : cq.produced);
   if (sequence == cq.fired_sequence || news == 0 || news > distance(record, cq.produced)) return;
+  if (cq.produced == cq.produced_at_last_event) return;
+  cq.produced_at_last_event = cq.produced;
   cq.fired_sequence = sequence;
   ++cq.events;
   cq.channel->push({.cq_handle = cq.user_handle});
@@ -26,7 +28,12 @@ void raise_event_if_armed(Cq& cq) {
 
 bool is_full(Cq& cq) {
   if (distance(cq.consumed, cq.produced) < cq.slots) return false;
-  cq.consumed = be32toh(cq.context->memory.read<__be32>(cq.record_address));
+  __be32 record = 0;
+  // The memory of a process that is exiting is gone before its device file is closed.
+  if (!cq.context->memory.read_bytes(cq.record_address,
+                                     std::as_writable_bytes(std::span(&record, 1))))
+    return false;
+  cq.consumed = be32toh(record);
   return distance(cq.consumed, cq.produced) >= cq.slots;
 }
 

@@ -48,6 +48,7 @@ struct Cq {
   std::uint32_t produced = 0;
   std::uint32_t consumed = 0;  // as last read
   std::uint32_t produced_at_last_solicited = 0;
+  std::uint32_t produced_at_last_event = 0;
   std::optional<std::uint32_t> arm_record;
   std::optional<std::uint32_t> fired_sequence;
   bool overrun = false;

@@ -33,7 +33,8 @@ inline std::optional<Profile> profile_for_gbps(int link_gbps) {
   if (link_gbps != 25 && link_gbps != 100 && link_gbps != 400) return std::nullopt;
   Profile profile;
   profile.link_gbps = link_gbps;
-  profile.transmit_queue_bytes = profile.transmit_queue_bytes / 100 * static_cast<std::uint32_t>(link_gbps);
+  profile.transmit_queue_bytes =
+      profile.transmit_queue_bytes / 100 * static_cast<std::uint32_t>(link_gbps);
   return profile;
 }
 

@@ -181,6 +181,11 @@ void DecisionLog::close() {
   }
 }
 
+bool DecisionLog::has_thread() {
+  const std::lock_guard guard(mutex_);
+  return writer_ != nullptr;
+}
+
 std::uint64_t DecisionLog::dropped_events() {
   const std::lock_guard guard(mutex_);
   return dropped_events_ + (writer_ ? writer_->lost_lines() : 0);

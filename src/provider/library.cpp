@@ -28,10 +28,12 @@ const Mlx5Library& real_mlx5dv() {
 
 ProviderTraits traits_of(const ibv_device_attr& device) {
   constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+  constexpr std::uint32_t mellanox_vendor = 0x02c9;
   const bool soft_roce = device.vendor_id == soft_roce_vendor;
   return {.frees_slots_on_ack = soft_roce,
           .purges_completions = !soft_roce,
           .arming_reports_unpolled = !soft_roce,
+          .arms_again_before_event_is_read = device.vendor_id != mellanox_vendor,
           .supports_atomics = device.atomic_cap != IBV_ATOMIC_NONE};
 }
 

@@ -59,7 +59,12 @@ int Channel::get_event(ibv_cq** cq, void** cq_context) {
     absorb_locked();
     event = pop_event();
     if (event != nullptr) break;
+    if (provider_error_ != 0) {
+      errno = provider_error_;
+      return -1;
+    }
     consider_direct_route();
+    if (blocking && !route_.is_mediated() && !only_provider_can_wake()) route_.mediate();
     if (route_.begin_direct_read(blocking)) {
       if (!read_directly(guard, event)) return -1;
     } else if (!blocking) {
@@ -75,6 +80,15 @@ int Channel::get_event(ibv_cq** cq, void** cq_context) {
   *cq = event;
   *cq_context = event->cq_context;
   return 0;
+}
+
+// A thread that sleeps on the provider's descriptor does not see the mailbox.
+bool Channel::only_provider_can_wake() {
+  constexpr std::size_t most_to_ask = 16;
+  return !route_.has_direct_reader() && members_.size() <= most_to_ask &&
+         std::ranges::none_of(members_, [](const auto& member) {
+           return member.second.filter != nullptr && member.second.filter->may_raise_event_itself();
+         });
 }
 
 // Sets `event` if the provider's event is one for the application.
@@ -134,9 +148,14 @@ void Channel::absorb_events() {
 void Channel::absorb_locked() {
   ibv_cq* cq = nullptr;
   void* context = nullptr;
-  if (route_.thread_may_read() &&
-      real_verbs().get_cq_event(provider_channel_, &cq, &context) == 0) {
+  if (!route_.thread_may_read() || provider_error_ != 0) return;
+  if (real_verbs().get_cq_event(provider_channel_, &cq, &context) == 0) {
     push_events(cq, filter_event(cq));
+  } else if (errno != EAGAIN && errno != EINTR) {
+    // The device is gone. The mailbox stays raised, so that every sleeper learns of it.
+    provider_error_ = errno;
+    route_.abandon_provider();
+    route_.raise_mailbox();
   }
 }
 

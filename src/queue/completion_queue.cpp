@@ -75,7 +75,9 @@ bool CompletionQueue::translate(ibv_wc& wc, Stashed* stashed) {
       stashed->retired_requests = completed.retired_requests;
     }
   }
-  completed_since_armed_ = true;
+  // The first completion after an arming raises its event, which may have been read already.
+  newest_is_unreported_ =
+      !std::exchange(reported_one_unseen_, false) && std::exchange(completed_since_armed_, true);
   return true;
 }
 
@@ -115,12 +117,18 @@ CompletionQueue::Armed CompletionQueue::arm(int solicited_only) {
 
   const bool awaited_any = armed_ && !solicited_only_;
   const bool event_is_due = awaited_any && completed_since_armed_;
+  if (event_is_due && !traits_.arms_again_before_event_is_read) {
+    return {.error = provider_arm_(cq_, solicited_only)};
+  }
   events_owed_ += static_cast<std::uint32_t>(event_is_due);
   solicited_only_ = solicited_only != 0 && (!awaited_any || event_is_due);
-  completed_since_armed_ = false;
-  const bool raises_event =
-      traits_.arming_reports_unpolled && !stash_.empty() && !solicited_only_ && !event_is_due;
+  const bool raises_event = traits_.arming_reports_unpolled && !stash_.empty() &&
+                            newest_is_unreported_ && !solicited_only_ && !event_is_due;
   armed_ = !raises_event;
+  completed_since_armed_ = raises_event;
+  newest_is_unreported_ &= !raises_event;
+  // A thread that sleeps on the provider's descriptor can be woken only by the provider.
+  if (raises_event && !route_->has_direct_reader()) return {.raises_event = true};
   return {.error = provider_arm_(cq_, static_cast<int>(solicited_only_)),
           .raises_event = raises_event};
 }
@@ -136,6 +144,7 @@ int CompletionQueue::filter_event() {
   } else if (!mediated || solicited_only_) {
     // No completion of ours can have raised it.
     armed_ = false;
+    reported_one_unseen_ = !std::exchange(completed_since_armed_, true);
     return 1;
   }
 
@@ -161,6 +170,11 @@ int CompletionQueue::resize(int entries) {
   return error;
 }
 
+bool CompletionQueue::may_raise_event_itself() {
+  const std::lock_guard guard(lock_);
+  return traits_.arming_reports_unpolled && !senders_.empty() && (!armed_ || solicited_only_);
+}
+
 bool CompletionQueue::has_senders() {
   const std::lock_guard guard(lock_);
   return !senders_.empty();
@@ -175,7 +189,7 @@ void CompletionQueue::forget_work_of(std::uint32_t qp_number, bool destroyed) {
   const std::lock_guard guard(lock_);
   const auto sender = senders_.find(qp_number);
   // What the provider leaves in the CQ carries our tokens, and now is the last chance to read them.
-  if (sender != senders_.end() && !traits_.purges_completions) reap_locked();
+  if (sender != senders_.end()) reap_locked();
 
   stash_.erase_if([&](Stashed& stashed) {
     if (stashed.wc.qp_num != qp_number) return false;

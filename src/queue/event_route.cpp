@@ -10,7 +10,8 @@ namespace perf_shim {
 namespace {
 
 int watch(int epoll, int operation, int descriptor, bool enabled, void* key = nullptr) {
-  epoll_event event{.events = enabled ? std::uint32_t{EPOLLIN} : 0, .data = {.ptr = key}};
+  // An error is reported even to an empty mask; EPOLLONESHOT makes that once.
+  epoll_event event{.events = enabled ? EPOLLIN : EPOLLONESHOT, .data = {.ptr = key}};
   return epoll_ctl(epoll, operation, descriptor, &event);
 }
 
@@ -66,6 +67,15 @@ bool EventRoute::begin_direct_read(bool blocking) {
 void EventRoute::end_direct_read() {
   const std::lock_guard guard(mutex_);
   if (--direct_readers_ == 0 && mediated_) hand_to_thread();
+}
+
+bool EventRoute::has_direct_reader() {
+  const std::lock_guard guard(mutex_);
+  return direct_readers_ > 0;
+}
+
+void EventRoute::abandon_provider() {
+  watch(thread_epoll_, EPOLL_CTL_MOD, provider_, false, thread_key_);
 }
 
 void EventRoute::set_blocking(bool blocking) {

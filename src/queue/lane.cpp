@@ -69,7 +69,7 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   if (!has_work()) return {};
   const Limits limits = window_.limits(now_ns);
   if (limits.draining) pacer_.interrupt();
-  if (leased_bytes_ >= limits.window_bytes) {
+  if (leased_bytes_ >= limits.window_bytes || (limits.draining && !engaged_)) {
     if (engaged_) window_.note_full();
     was_hungry_ |= engaged_;
     return {};
@@ -126,8 +126,8 @@ bool Lane::hand_over(Flow& from, Flow& to, std::int64_t now_ns) const {
 }
 
 bool Lane::must_engage() const {
-  return !engaged_ && (is_paced(regime()) || wants_sample_ ||
-                       (has_work() && leased_bytes_ >= window_.window_bytes()));
+  const bool is_full = window_.is_draining() || leased_bytes_ >= window_.window_bytes();
+  return !engaged_ && (is_paced(regime()) || wants_sample_ || (has_work() && is_full));
 }
 
 void Lane::engage() {

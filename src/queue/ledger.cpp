@@ -33,6 +33,10 @@ Ledger::Retirement Ledger::retire(ibv_wc& wc) {
     entries_.pop_front();
   }
   has_signal_ = has_signal_ && entries_.holds(last_signal_);
+  // We did not expect this completion if its WR failed unsignalled, or came before an undo().
+  for (Account& account : accounts_.values) {
+    account.covered = std::max(account.covered, account.completed);
+  }
 
   wc.wr_id = completed.wr_id;
   if (wc.status == IBV_WC_SUCCESS) [[likely]] {
@@ -41,10 +45,6 @@ Ledger::Retirement Ledger::retire(ibv_wc& wc) {
     return retirement;
   }
 
-  // A failed WR completes even if it was not signalled.
-  for (Account& account : accounts_.values) {
-    account.covered = std::max(account.covered, account.completed);
-  }
   // A request fails once, with the status of its first failed piece.
   retirement.visible = !completed.control && !already_reported;
   if (retirement.visible && !completed.ends_request) {

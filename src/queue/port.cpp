@@ -107,6 +107,7 @@ void Port::update_watched(std::int64_t now_ns) {
 }
 
 void Port::dispatch(std::int64_t now_ns) {
+  if (is_abandoned_) return;
   // A QP's next request may belong to the other lane, so go on until both are at rest.
   for (bool progressed = true; progressed;) {
     progressed = false;
@@ -130,7 +131,7 @@ bool Port::dispatch_one(Lane& lane, std::int64_t now_ns) {
   const Lane::Served served = lane.serve(now_ns);
   if (served.predecessor != nullptr) update(*served.predecessor, now_ns);
   if (served.qp != nullptr) update(*served.qp, now_ns);
-  return served.qp != nullptr;
+  return served.qp != nullptr || lane.must_engage();
 }
 
 void Port::list_watched_cqs(std::vector<CompletionQueue*>& cqs) {
@@ -179,7 +180,8 @@ std::uint64_t Port::window_bytes(Direction direction) {
   return lane(direction).window_bytes();
 }
 
-void Port::stop_deferring() {
+void Port::abandon() {
+  is_abandoned_ = true;
   for (DirectLane& each : direct_.values) each.free_below_bytes = DirectLane::everything;
 }
 

@@ -56,6 +56,11 @@ Runtime& Runtime::instance() {
 Supervisor& Runtime::acquire_supervisor() {
   const std::lock_guard guard(lifecycle_mutex);
   if (!supervisor_) supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_);
+  if (settings_.log != "none") {
+    // It is the progress thread that ends the log's, if the application's all end.
+    const std::lock_guard supervisor_guard(supervisor_->mutex());
+    supervisor_->start();
+  }
   ++open_devices_;
   if (!std::exchange(has_started_, true)) {
     log_.write("start", {{"release", PERF_SHIM_RELEASE},

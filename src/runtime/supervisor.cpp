@@ -1,10 +1,13 @@
 #include "perf_shim/runtime/supervisor.hpp"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/log/warning.hpp"
@@ -18,7 +21,24 @@ constexpr std::int64_t backstop_interval_ns = 1_ms;
 // Sweeps go on this long after the last deferred request, so the next costs no system call.
 constexpr std::int64_t sweep_linger_ns = 20_ms;
 constexpr std::int64_t exit_timeout_ns = 250_ms;
-constexpr std::int64_t longest_sleep_ns = 3600_s;
+constexpr std::int64_t longest_sleep_ns = 1_s;
+
+// A process ends with its last thread, so ours must not outlive the application's.
+bool only_our_threads_remain(int our_threads) {
+  const Descriptor file(open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
+  std::array<char, 1024> text{};
+  if (read(file.get(), text.data(), text.size() - 1) <= 0) return false;
+  std::string_view fields(text.data());
+  fields.remove_prefix(std::min(fields.rfind(')'), fields.size()));
+  if (!fields.starts_with(") Z")) return false;  // the main thread, which stays listed
+  constexpr int fields_before_thread_count = 18;
+  for (int skipped = 0; skipped < fields_before_thread_count; ++skipped) {
+    fields.remove_prefix(fields.find(' ') + 1);
+  }
+  int threads = 0;
+  std::from_chars(fields.begin(), fields.end(), threads);
+  return threads == 1 + our_threads;
+}
 
 }  // namespace
 
@@ -34,14 +54,14 @@ Supervisor::~Supervisor() {
   if (!started_) return;
   phase_ = Phase::stopping;
   wakeup_.ring();
-  thread_.join();
+  // An exit handler runs on our thread if that was the last.
+  thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
   retire_ports_now();
 }
 
 void Supervisor::start() {
   if (abandoned_) throw std::runtime_error("its device was opened before a fork");
   if (started_) return;
-  if (!board_) board_.emplace(settings_.board_directory);
   const SignalsBlocked signals_blocked;
   try {
     thread_ = std::thread([this] { run(); });
@@ -53,6 +73,7 @@ void Supervisor::start() {
 
 Port& Supervisor::port(const PortName& name) {
   start();
+  if (!board_) board_.emplace(settings_.board_directory);
   auto found = coordinators_.find(name.board_key);
   if (found == coordinators_.end()) {
     auto made = std::make_unique<Coordinator>(name, settings_, tenant_, *board_, log_, wakeup_);
@@ -72,13 +93,16 @@ void Supervisor::run() {
     try {
       const std::lock_guard guard(mutex_);
       wake_ns = work(board.revents != 0, channels.revents != 0);
+      // A process that sends nothing has no use for news of its neighbours.
+      board.fd = board_ && wake_ns != Coordinator::never ? board_->change_descriptor() : -1;
     } catch (const std::exception& error) {
       warn({"the progress thread will try again: ", error.what()});
     }
-    // A process that sends nothing has no use for news of its neighbours.
-    board.fd = wake_ns != Coordinator::never ? board_->change_descriptor() : -1;
     wait_for(sources, std::min(wake_ns - monotonic_ns(), longest_sleep_ns));
     if (woken.revents != 0) wakeup_.acknowledge();
+    const bool is_idle =
+        wake_ns == Coordinator::never && woken.revents == 0 && channels.revents == 0;
+    if (is_idle && only_our_threads_remain(log_.has_thread() ? 2 : 1)) return log_.close();
   }
 }
 
@@ -151,7 +175,7 @@ void Supervisor::retire_ports() {
 
 void Supervisor::abandon() {
   abandoned_ = true;
-  for (auto& [key, coordinator] : coordinators_) coordinator->port().stop_deferring();
+  for (auto& [key, coordinator] : coordinators_) coordinator->port().abandon();
 }
 
 }  // namespace perf_shim

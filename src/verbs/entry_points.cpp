@@ -46,9 +46,11 @@ ibv_context* open_device(ibv_device* device) {
 
 int close_device(ibv_context* context) {
   const CancellationDeferred cancellation_deferred;
-  // The provider destroys objects of its own while it closes, through the exported verbs.
-  if (const Device* device = registry.find(context)) context->ops = device->provider().ops;
-  registry.remove(context);
+  std::unique_ptr<Device> device = registry.remove(context);
+  if (device) context->ops = device->provider().ops;
+  [[maybe_unused]] const Device* parents =
+      device && device->is_inherited() ? device.release() : nullptr;
+  device.reset();
   return real_verbs().close_device(context);
 }
 

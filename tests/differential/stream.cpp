@@ -30,6 +30,8 @@ Stream::Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv
                Dice& dice, std::ostream& transcript)
     : dice_(dice),
       transcript_(transcript),
+      near_(near),
+      far_(far),
       frees_slots_on_poll_(!near.is_soft_roce()),
       local_(near, buffer_bytes),
       remote_(far, buffer_bytes),
@@ -221,7 +223,14 @@ void Stream::recover() {
   std::ranges::copy(fault_before_, fault_range_.begin());
 
   has_failed_ = false;
-  connection_.reconnect();
+  if (frees_slots_on_poll_) {
+    connection_.reconnect();
+  } else {
+    // Soft-RoCE does not always come back from a reset that follows an error.
+    ibv_qp* old = connection_.near.get();
+    connection_ =
+        rig::Connection(near_, old->send_cq, far_, connection_.far->send_cq, connection_.options);
+  }
   rig::post_receive(connection_.near.get(), idle_receive_id, local_.sge(0, 8));
 }
 

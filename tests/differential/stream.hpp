@@ -64,6 +64,8 @@ class Stream {
 
   Dice& dice_;
   std::ostream& transcript_;
+  const rig::Host& near_;
+  const rig::Host& far_;
   bool frees_slots_on_poll_;
   rig::Buffer local_;
   rig::Buffer remote_;

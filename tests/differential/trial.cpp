@@ -51,11 +51,12 @@ class Trial {
     const auto sent = channel_ ? await(sends) : rig::collect(near_cq_.get(), sends);
     if (failing != nullptr) failing->fail_both_ends();
     const auto received = rig::collect(far_cq_.get(), receives);
-    ibv_wc extra{};
-    rig::require(
-        ibv_poll_cq(near_cq_.get(), 1, &extra) + ibv_poll_cq(far_cq_.get(), 1, &extra) == 0,
-        "an extra completion");
-    if (failing != nullptr) failing->recover();
+    for (ibv_cq* cq : {near_cq_.get(), far_cq_.get()}) {
+      if (ibv_wc extra{}; ibv_poll_cq(cq, 1, &extra) != 0) {
+        throw std::runtime_error("an extra completion: wr_id " + std::to_string(extra.wr_id) +
+                                 ", " + ibv_wc_status_str(extra.status));
+      }
+    }
 
     // Only the order within each queue is defined.
     for (Stream& stream : streams_) {
@@ -63,6 +64,7 @@ class Trial {
       write(sent, connection.near.get(), false);
       write(sent, connection.near.get(), true);
       write(received, connection.far.get(), false);
+      if (&stream == failing) stream.recover();
       stream.write_memory_digest();
     }
   }

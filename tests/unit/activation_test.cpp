@@ -44,7 +44,8 @@ TEST_CASE_METHOD(Rotation, "flows take whole turns in order") { CHECK(order(8, 1
 
 TEST_CASE_METHOD(Rotation, "no flow gains from a higher limit") {
   const std::string names = order(600, 2);
-  for (const Flow& flow : flows) CHECK(std::ranges::count(names, flow.name) == Approx(200).margin(2));
+  for (const Flow& flow : flows)
+    CHECK(std::ranges::count(names, flow.name) == Approx(200).margin(2));
 }
 
 TEST_CASE_METHOD(Rotation, "a flow that runs out of work goes to the back of the line") {

@@ -9,7 +9,8 @@ namespace {
 constexpr Traffic nothing{};
 constexpr Traffic ping{.small_requests = 1, .small_bytes = 16, .peak_requests = 1};
 constexpr Traffic stream{.small_requests = 1000, .small_bytes = 16000, .peak_requests = 32};
-constexpr Traffic transfer{.small_requests = 500, .large_requests = 1, .peak_large_bytes = 1_MiB, .peak_requests = 9};
+constexpr Traffic transfer{
+    .small_requests = 500, .large_requests = 1, .peak_large_bytes = 1_MiB, .peak_requests = 9};
 
 struct Job {
   // One observation every 200 ms.
@@ -50,7 +51,8 @@ TEST_CASE_METHOD(Job, "a bulk job that falls silent never counts as a latency te
 }
 
 TEST_CASE_METHOD(Job, "a request of a few KiB at a time is not bulk") {
-  CHECK(after(1, {.large_requests = 99, .peak_large_bytes = 8_KiB, .peak_requests = 1}) == TenantClass::latency);
+  CHECK(after(1, {.large_requests = 99, .peak_large_bytes = 8_KiB, .peak_requests = 1}) ==
+        TenantClass::latency);
 }
 
 TEST_CASE("a declared class wins") {

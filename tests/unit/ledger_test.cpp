@@ -12,7 +12,11 @@ struct SplitRequest {
     REQUIRE(ledger.reserve(5));
     const Ledger::Entry piece{.wr_id = 7, .charged_bytes = 10, .split_bytes = 30, .extra = true};
     tokens = {ledger.record(piece), ledger.record_control(), ledger.record(piece),
-              ledger.record({.wr_id = 7, .charged_bytes = 10, .split_bytes = 30, .ends_request = true, .visible = true}),
+              ledger.record({.wr_id = 7,
+                             .charged_bytes = 10,
+                             .split_bytes = 30,
+                             .ends_request = true,
+                             .visible = true}),
               ledger.record({.wr_id = 8, .ends_request = true})};
   }
 

@@ -27,14 +27,22 @@ struct LogFile {
 }  // namespace
 
 TEST_CASE_METHOD(LogFile, "a line is JSON with the common fields, whatever the tenant is called") {
-  DecisionLog(pattern, "a\"b\n\x1b[31m{}\xff").write("test", {{"reason", "why"}, {"count", 3U}, {"on", true}, {"rate", 0.5}});
+  DecisionLog(pattern, "a\"b\n\x1b[31m{}\xff")
+      .write("test", {{"reason", "why"}, {"count", 3U}, {"on", true}, {"rate", 0.5}});
   REQUIRE(lines().size() == 1);
   CHECK(printable(lines()[0]) == lines()[0]);
   auto line = nlohmann::json::parse(lines()[0]);
-  CHECK_THAT(line["time"].get<std::string>(), Catch::Matchers::Matches(R"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)"));
+  CHECK_THAT(line["time"].get<std::string>(),
+             Catch::Matchers::Matches(R"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z)"));
   line.erase("time");
-  CHECK(line == nlohmann::json{{"version", 1}, {"pid", getpid()}, {"tenant", "a\"b\n\x1b[31m{}\uFFFD"},
-                               {"event", "test"}, {"reason", "why"}, {"count", 3}, {"on", true}, {"rate", 0.5}});
+  CHECK(line == nlohmann::json{{"version", 1},
+                               {"pid", getpid()},
+                               {"tenant", "a\"b\n\x1b[31m{}\uFFFD"},
+                               {"event", "test"},
+                               {"reason", "why"},
+                               {"count", 3},
+                               {"on", true},
+                               {"rate", 0.5}});
 }
 
 TEST_CASE_METHOD(LogFile, "a flood of events is dropped and counted, but not the summary") {

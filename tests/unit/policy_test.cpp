@@ -8,7 +8,8 @@ namespace {
 
 Presence bulk(std::uint64_t tenant, double weight = 1, Direction direction = Direction::outbound) {
   Presence presence{.tenant_id = tenant, .weight = weight, .tenant_class = TenantClass::bulk};
-  presence.load[direction] = {.bulk = true, .hungry = true, .bytes_per_ns = 4, .base_delay_ns = 2_us};
+  presence.load[direction] = {
+      .bulk = true, .hungry = true, .bytes_per_ns = 4, .base_delay_ns = 2_us};
   return presence;
 }
 

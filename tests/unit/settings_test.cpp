@@ -24,9 +24,9 @@ TEST_CASE("an empty variable is an unset one") {
 }
 
 TEST_CASE("each variable sets its field, in any letter case") {
-  const Reading reading({"PERF_SHIM_MODE=Always\r", "PERF_SHIM_BACKEND=MLX5", "PERF_SHIM_CLASS=rate",
-                         "PERF_SHIM_TENANT=a=b", "PERF_SHIM_WEIGHT=2.5", "PERF_SHIM_SPLIT_IMM=yes",
-                         "PERF_SHIM_DIR=/x", "PERF_SHIM_LOG=STDERR"});
+  const Reading reading({"PERF_SHIM_MODE=Always\r", "PERF_SHIM_BACKEND=MLX5",
+                         "PERF_SHIM_CLASS=rate", "PERF_SHIM_TENANT=a=b", "PERF_SHIM_WEIGHT=2.5",
+                         "PERF_SHIM_SPLIT_IMM=yes", "PERF_SHIM_DIR=/x", "PERF_SHIM_LOG=STDERR"});
   const Settings& settings = reading.settings;
   CHECK(reading.problems.empty());
   CHECK(settings.mode == Mode::always);

@@ -9,9 +9,11 @@ using namespace perf_shim;
 namespace {
 
 // The key and address of every byte, in order.
-void list_bytes(const ibv_send_wr& wr, std::vector<std::pair<std::uint32_t, std::uint64_t>>& bytes) {
+void list_bytes(const ibv_send_wr& wr,
+                std::vector<std::pair<std::uint32_t, std::uint64_t>>& bytes) {
   for (const ibv_sge& sge : sges_of(wr)) {
-    for (std::uint32_t offset = 0; offset < sge.length; ++offset) bytes.emplace_back(sge.lkey, sge.addr + offset);
+    for (std::uint32_t offset = 0; offset < sge.length; ++offset)
+      bytes.emplace_back(sge.lkey, sge.addr + offset);
   }
 }
 
@@ -47,8 +49,9 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
     REQUIRE(piece.num_sge <= wr.num_sge);
     REQUIRE(piece.wr.rdma.remote_addr == wr.wr.rdma.remote_addr + carried.size());
     REQUIRE((is_first || piece.wr.rdma.remote_addr % 128 == 0));
-    REQUIRE(piece.send_flags == ((is_first ? unsigned{IBV_SEND_FENCE} : 0U) |
-                                 (is_last ? unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED} : 0U)));
+    REQUIRE(piece.send_flags ==
+            ((is_first ? unsigned{IBV_SEND_FENCE} : 0U) |
+             (is_last ? unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED} : 0U)));
     REQUIRE(piece.opcode == (is_last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE));
     list_bytes(piece, carried);
   } while (request.remaining_bytes() > 0);

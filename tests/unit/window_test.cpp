@@ -55,7 +55,8 @@ class Link {
     std::vector<Presence> all;
     for (const Tenant& tenant : tenants) {
       Presence& presence = all.emplace_back(Presence{all.size(), tenant.weight, TenantClass::bulk});
-      presence.load[Direction::outbound] = {true, true, tenant.bytes_per_ns, tenant.window.base_delay_ns()};
+      presence.load[Direction::outbound] = {true, true, tenant.bytes_per_ns,
+                                            tenant.window.base_delay_ns()};
     }
     for (std::size_t index = 0; index < tenants.size(); ++index) {
       std::swap(all[0], all[index]);
@@ -92,7 +93,9 @@ class Link {
       tenant.in_flight_bytes -= piece.bytes;
       tenant.delivered_bytes += piece.bytes;
       tenant.bytes_per_ns += static_cast<double>(piece.bytes) / static_cast<double>(round_ns);
-      tenant.window.observe({piece.posted_ns, now_ns_, tenant.delivered_bytes - piece.delivered_before}, tenant.baseline);
+      tenant.window.observe(
+          {piece.posted_ns, now_ns_, tenant.delivered_bytes - piece.delivered_before},
+          tenant.baseline);
       post(piece.tenant);
     }
     now_ns_ = end_ns;
@@ -112,8 +115,8 @@ struct Fabric {
 
 // 20 Mbit/s, and 25, 100 and 400 Gb/s.
 Fabric each_fabric() {
-  return GENERATE(Fabric{0.0025, 200_us, 2_s}, Fabric{3.125, 2_us, 20_ms}, Fabric{12.5, 2_us, 20_ms},
-                  Fabric{50, 2_us, 20_ms});
+  return GENERATE(Fabric{0.0025, 200_us, 2_s}, Fabric{3.125, 2_us, 20_ms},
+                  Fabric{12.5, 2_us, 20_ms}, Fabric{50, 2_us, 20_ms});
 }
 
 }  // namespace
@@ -121,45 +124,48 @@ Fabric each_fabric() {
 TEST_CASE("alone, a tenant fills the link and commits it for about the horizon") {
   const Fabric fabric = each_fabric();
   Link link(fabric.bytes_per_ns);
-  link.tenants = {{fabric.round_trip_ns}};
+  link.tenants.push_back({fabric.round_trip_ns});
   link.run(1, fabric.round_ns);
   link.run(1, 50 * fabric.round_ns);
   CHECK(link.utilisation() > 0.99);
   CHECK(link.longest_queue_ns > commit_horizon_ns / 2.0);
   // On the slowest link, the least window is already more than that.
-  CHECK(link.longest_queue_ns < 1.5 * std::max<double>(commit_horizon_ns, light_window_bytes / fabric.bytes_per_ns));
+  CHECK(link.longest_queue_ns <
+        1.5 * std::max<double>(commit_horizon_ns, light_window_bytes / fabric.bytes_per_ns));
 }
 
 TEST_CASE("protection keeps the queue short and the link busy, with no constant for the link") {
   const Fabric fabric = each_fabric();
   Link link(fabric.bytes_per_ns);
-  link.tenants = {{fabric.round_trip_ns}};
+  link.tenants.push_back({fabric.round_trip_ns});
   link.run(2, fabric.round_ns);
   link.protects = true;
   link.run(5, fabric.round_ns);
   const double floor_ns = 5 * min_piece_bytes / fabric.bytes_per_ns;
   CHECK(link.utilisation() > 0.95);
   // After a drain, a whole window is posted at once.
-  CHECK(link.longest_queue_ns < std::max<double>(2.0 * static_cast<double>(fabric.round_trip_ns), floor_ns));
+  CHECK(link.longest_queue_ns <
+        std::max<double>(2.0 * static_cast<double>(fabric.round_trip_ns), floor_ns));
 }
 
 TEST_CASE("a latecomer gets its share, whatever its distance and weight") {
   const Fabric fabric = each_fabric();
   const auto [distance, weight] = GENERATE(table<int, double>({{1, 1}, {3, 1}, {1, 3}}));
   Link link(fabric.bytes_per_ns);
-  link.tenants = {{fabric.round_trip_ns}};
+  link.tenants.push_back({fabric.round_trip_ns});
   link.run(2, fabric.round_ns);
   link.tenants.push_back({distance * fabric.round_trip_ns, weight});
   link.run(8, fabric.round_ns);
   CAPTURE(fabric.bytes_per_ns, distance, weight);
   CHECK(link.utilisation() > 0.95);
-  CHECK(link.tenants[1].bytes_per_ns / fabric.bytes_per_ns == Approx(weight / (1 + weight)).margin(0.05));
+  CHECK(link.tenants[1].bytes_per_ns / fabric.bytes_per_ns ==
+        Approx(weight / (1 + weight)).margin(0.05));
 }
 
 TEST_CASE("a tenant stops backing off from a queue that is not its own") {
   Link link(12.5);
   link.protects = true;
-  link.tenants = {{2_us}};
+  link.tenants.push_back({2_us});
   link.run(3, 10_ms);
   CHECK_FALSE(link.tenants[0].window.sees_foreign_queue());
   link.foreign_queue_ns = 10_us;

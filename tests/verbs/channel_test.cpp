@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -58,6 +60,19 @@ TEST_CASE_METHOD(ChannelFixture, "a large request raises one event, when it is c
   }
 }
 
+TEST_CASE_METHOD(ChannelFixture,
+                 "arming before polling, as perftest does, raises no second event") {
+  arm();
+  for (std::uint64_t round = 0; round < 12; ++round) {
+    write(connection, round, round % 4 == 3 ? large_bytes : 8);
+    REQUIRE(take_event() == watched.get());
+    arm();
+    ibv_wc wc{};
+    REQUIRE(ibv_poll_cq(watched.get(), 1, &wc) == 1);
+    REQUIRE_FALSE(is_readable(5));
+  }
+}
+
 TEST_CASE_METHOD(ChannelFixture, "unsignalled work raises no event and keeps the CQ armed") {
   arm();
   write(connection, 1, large_bytes, 0);
@@ -88,6 +103,54 @@ TEST_CASE_METHOD(ChannelFixture, "arming reports a completion that is still unpo
   REQUIRE(arrives(large_bytes));
   pause(50);
   arm();
+  CHECK(is_readable(30'000));
+}
+
+TEST_CASE_METHOD(ChannelFixture, "that report wakes a sleeper, and uses the arming up",
+                 "[emulated]") {
+  const bool sleeps_already = GENERATE(false, true);
+  std::jthread sleeper;
+  if (sleeps_already) sleeper = std::jthread([&] { std::ignore = take_event(); });
+  pause(20);
+  release_send(connection);
+  for (const std::uint64_t wr_id : {1U, 2U, 3U}) post_stuck_send(connection, wr_id);
+  pause(50);
+  arm();
+  if (sleeps_already) {
+    sleeper.join();
+  } else {
+    REQUIRE(take_event() == watched.get());
+  }
+  release_send(connection);
+  CHECK(succeeds(watched.get(), 1));
+  CHECK(succeeds(watched.get(), 2));
+  CHECK_FALSE(is_readable(50));
+}
+
+TEST_CASE_METHOD(ChannelFixture, "armings do not add up while an event is unread", "[emulated]") {
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    arm();
+    write(connection, round, 8);
+    REQUIRE(succeeds(watched.get(), round));
+  }
+  REQUIRE(take_event() == watched.get());
+  REQUIRE_FALSE(is_readable(20));
+  arm();
+  carry_hidden_completions();
+  CHECK(take_event() == watched.get());
+  CHECK_FALSE(is_readable(50));
+}
+
+TEST_CASE_METHOD(ChannelFixture, "a child that closes the device leaves its parent's events alone",
+                 "[emulated][fork]") {
+  const pid_t child = fork();
+  if (child == 0) {
+    close(near.context->cmd_fd);  // or the provider would free the parent's doorbell pages
+    _exit(ibv_close_device(near.context.get()));
+  }
+  waitpid(child, nullptr, 0);
+  arm();
+  write(connection, 1, large_bytes);
   CHECK(is_readable(30'000));
 }
 

@@ -79,7 +79,7 @@ TEST_CASE_METHOD(Fixture, "SQD holds new work until the QP is ready again", "[em
   CHECK(succeeds(cq.get(), 2));
 }
 
-TEST_CASE_METHOD(Fixture, "work whose region was deregistered fails") {
+TEST_CASE_METHOD(Fixture, "work whose region was deregistered fails", "[emulated]") {
   const auto connection = connect();
   rig::Buffer doomed(near, large_bytes);
   ibv_sge sge = doomed.sge(0, large_bytes);

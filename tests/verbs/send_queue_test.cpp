@@ -35,9 +35,11 @@ TEST_CASE_METHOD(Fixture, "a QP reports the attributes that it was created with"
   ibv_qp_attr attributes{};
   ibv_qp_init_attr initial{};
   REQUIRE(ibv_query_qp(connection.near.get(), &attributes, IBV_QP_CAP, &initial) == 0);
+  // Soft-RoCE rounds the depth up to 7, but some kernels admit that only when asked.
+  CHECK(connection.caps.max_send_wr <= initial.cap.max_send_wr);
+  CHECK(initial.cap.max_send_wr == (near.is_soft_roce() ? 7 : connection.caps.max_send_wr));
   CHECK(connection.caps.max_send_wr < 8);
-  CHECK(initial.cap.max_send_wr == connection.caps.max_send_wr);
-  CHECK(attributes.cap.max_send_wr == connection.caps.max_send_wr);
+  CHECK(attributes.cap.max_send_wr == initial.cap.max_send_wr);
   CHECK((initial.sq_sig_all != 0) == signal_all);
   CHECK(ibv_qp_to_qp_ex(connection.near.get()) == nullptr);
 }
@@ -86,6 +88,27 @@ TEST_CASE_METHOD(Fixture, "a wrong request is refused alike behind other work an
   CHECK(succeeds(cq.get(), 1));
   CHECK(succeeds(cq.get(), 3));
   CHECK(has_arrived(large_bytes));
+}
+
+TEST_CASE_METHOD(Fixture, "a refused request does not strand the work after it") {
+  const auto connection = connect({.sges = 1});
+  std::vector<ibv_sge> sges(40, source.sge(0, 8));
+  ibv_send_wr wrong = request(IBV_WR_RDMA_WRITE, 2, sges[0]);
+  wrong.num_sge = static_cast<int>(sges.size());
+  write(connection, 1, 2048);
+  REQUIRE(post(connection, wrong) != 0);
+  REQUIRE(succeeds(cq.get(), 1));
+  write(connection, 3, large_bytes);
+  CHECK(succeeds(cq.get(), 3));
+}
+
+TEST_CASE_METHOD(Fixture, "an application that polls late keeps moving", "[emulated][late]") {
+  const auto connection = connect();
+  for (std::uint64_t round = 0; round < 40; ++round) {
+    write(connection, round, round == 0 ? large_bytes : 4096 + 128 * round);
+    pause(round == 0 ? 0 : 60);
+    REQUIRE(succeeds(cq.get(), round));
+  }
 }
 
 TEST_CASE_METHOD(Fixture, "a QP that is not ready refuses requests") {

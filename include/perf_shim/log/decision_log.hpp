@@ -47,6 +47,7 @@ class DecisionLog : Pinned {
   // In the child of a fork, which does not have the thread: no more is written.
   void abandon() { enabled_ = false; }
 
+  [[nodiscard]] bool has_thread();
   [[nodiscard]] std::uint64_t dropped_events();
 
  private:

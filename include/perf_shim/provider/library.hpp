@@ -62,7 +62,8 @@ const Mlx5Library& real_mlx5dv();
 struct ProviderTraits {
   bool frees_slots_on_ack = false;      // else only when the completion is polled
   bool purges_completions = true;       // of a QP that is reset or destroyed
-  bool arming_reports_unpolled = true;  // completions that are already in the CQ raise the event
+  bool arming_reports_unpolled = true;  // if they came after the last event
+  bool arms_again_before_event_is_read = true;
   bool supports_atomics = false;
 };
 

@@ -43,6 +43,7 @@ class Channel : Pinned {
   void absorb_events();
 
  private:
+  bool only_provider_can_wake();
   bool read_directly(std::unique_lock<std::mutex>& guard, ibv_cq*& event);
   bool await_mailbox(std::unique_lock<std::mutex>& guard);
   ibv_cq* pop_event();
@@ -59,6 +60,7 @@ class Channel : Pinned {
   Members members_;
   Ring<Member*> unread_;  // each member at most once, so raising an event never allocates
   int sleepers_ = 0;
+  int provider_error_ = 0;
   std::int64_t next_route_check_ns_ = 0;
 };
 

@@ -37,6 +37,9 @@ class CompletionQueue : Pinned {
   // The provider has raised an event. Returns how many the application is to get for it.
   int filter_event();
 
+  // Whether arm() could raise an event before the provider raises one.
+  bool may_raise_event_itself();
+
   int resize(int entries);
 
   void add(QueuePair& qp);
@@ -72,7 +75,9 @@ class CompletionQueue : Pinned {
   // The application's view of notification.
   bool armed_ = false;
   bool solicited_only_ = false;
-  bool completed_since_armed_ = false;
+  bool completed_since_armed_ = true;
+  bool reported_one_unseen_ = false;  // an event was passed on before we polled its completion
+  bool newest_is_unreported_ = false;
   std::uint32_t events_owed_ = 0;  // for earlier armings
 
   Headroom headroom_;

@@ -36,9 +36,13 @@ class EventRoute : Pinned {
   // Brackets a read by the application. False if the route is mediated.
   bool begin_direct_read(bool blocking);
   void end_direct_read();
+  bool has_direct_reader();
 
   // Whether the provider's descriptor is non-blocking and has no reader but us.
   [[nodiscard]] bool thread_may_read() const { return thread_reads_.load(); }
+
+  // The provider's descriptor has failed, and would wake the thread for ever.
+  void abandon_provider();
 
   // The mailbox is readable while events of our own making wait.
   void raise_mailbox();

@@ -47,8 +47,8 @@ class Port : Pinned {
   Report report();  // of the time since the last one
   std::uint64_t window_bytes(Direction direction);
 
-  // Takes no lock, so the child of a fork can call it.
-  void stop_deferring();
+  // In the child of a fork: defers nothing more, and leaves the backlog to the parent. No lock.
+  void abandon();
 
  private:
   Lane& lane(Direction direction) { return lanes_[direction]; }
@@ -67,6 +67,7 @@ class Port : Pinned {
   std::atomic<std::size_t> pending_qps_{0};
   std::vector<QueuePair*> watched_;  // hold a lease or have work pending
   std::vector<QueuePair*> active_;   // have posted since the last report
+  bool is_abandoned_ = false;
   bool is_dormant_ = true;
   bool asked_for_review_ = false;
 };

@@ -38,7 +38,7 @@ class SendQueue : Pinned {
   static constexpr double max_waits_in_a_row = 64;
 
   struct Shape {
-    ibv_qp_cap caps;            // as reported to the application
+    ibv_qp_cap caps;            // as the application would have them without us
     std::uint32_t extra_slots;  // that the provider's queue has beyond those
     bool signal_all;
     bool split_immediate;

@@ -36,6 +36,7 @@ class Supervisor : Pinned {
 
   // In the child of a fork, which has no thread to wait for. Needs the mutex.
   void abandon();
+  [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
  private:
   enum class Phase : std::uint8_t { running, retiring, retired, stopping };

@@ -63,6 +63,7 @@ class Window {
   [[nodiscard]] std::uint64_t piece_bytes() const;
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
+  [[nodiscard]] bool is_draining() const { return drain_.active; }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
 
  private:

@@ -3,7 +3,6 @@
 #include <infiniband/verbs.h>
 
 #include <array>
-#include <condition_variable>
 #include <functional>
 #include <list>
 #include <map>
@@ -35,6 +34,9 @@ class Device : Pinned {
   ~Device();
 
   [[nodiscard]] const Provider& provider() const { return provider_; }
+
+  // Opened before a fork: our descriptors and kernel objects are still the parent's.
+  [[nodiscard]] bool is_inherited() const { return supervisor_.is_abandoned(); }
 
   // Null for an object that we pass through. Lock-free.
   [[nodiscard]] QueuePair* find(const ibv_qp* qp) const { return qp_table_.find(qp->handle); }
@@ -71,18 +73,34 @@ class Device : Pinned {
     std::uint32_t max_reads = 1;
   };
 
+  // What a QP would have without us. Soft-RoCE reports less at creation than it gives.
+  struct NativeCaps {
+    ibv_qp_cap at_creation;
+    std::uint32_t depth;
+  };
+
   struct ManagedQp {
     std::unique_ptr<QueuePair> pair;
     Connection connection;
+  };
+
+  // A QP that is being destroyed.
+  struct Departure {
+    std::uint32_t qp_number;
+    QueuePair* pair;
+    CompletionQueue* send_cq;
+    CompletionQueue* receive_cq;
+    bool finished = false;
   };
 
   bool adopt_cq(ibv_cq* cq, Channel* channel, bool managed);
 
   std::string_view obstacle_to_managing(ibv_pd* pd, const ibv_qp_init_attr& attributes);
   ibv_qp* create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes);
-  ibv_qp_cap native_caps(ibv_pd* pd, ibv_qp_init_attr attributes);
+  NativeCaps native_caps(ibv_pd* pd, ibv_qp_init_attr attributes);
   Backend& backend();
-  void await_number(std::unique_lock<std::mutex>& guard, std::uint32_t qp_number);
+  void finish_departure_of(std::uint32_t qp_number);
+  void finish(Departure& departure);
   void start_scheduling(ManagedQp& managed);
   void forget_work(CompletionQueue* send_cq, CompletionQueue* receive_cq, std::uint32_t qp_number,
                    bool destroyed);
@@ -105,10 +123,9 @@ class Device : Pinned {
   std::unordered_map<Channel*, std::unique_ptr<Channel>> channels_;
   std::unordered_map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
   std::unordered_map<QueuePair*, ManagedQp> qps_;
-  std::map<std::array<std::uint32_t, 6>, ibv_qp_cap> native_caps_;
+  std::map<std::array<std::uint32_t, 6>, NativeCaps> native_caps_;
   std::set<ibv_pd*> thread_domain_pds_;
-  std::list<std::uint32_t> departures_;  // the numbers of QPs that are being destroyed
-  std::condition_variable qp_departed_;
+  std::list<Departure> departures_;
 
   std::array<std::atomic<Port*>, 256> ports_{};  // by number
 };

@@ -34,7 +34,7 @@ int Device::destroy_channel(ibv_comp_channel* channel) {
     if (ours->has_cqs()) return EBUSY;
     channel_table_.set(static_cast<std::uint32_t>(channel->fd), nullptr);
     channel = ours->provider_channel();
-    channels_.erase(ours);
+    if (!is_inherited()) channels_.erase(ours);
   }
   return real_verbs().destroy_comp_channel(channel);
 }

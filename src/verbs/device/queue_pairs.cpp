@@ -54,8 +54,8 @@ std::string_view Device::obstacle_to_managing(ibv_pd* pd, const ibv_qp_init_attr
 
 ibv_qp* Device::pass_through(ibv_qp* qp, std::string_view reason) {
   if (qp == nullptr) return nullptr;
-  std::unique_lock guard(supervisor_.mutex());
-  await_number(guard, qp->qp_num);
+  const std::lock_guard guard(supervisor_.mutex());
+  finish_departure_of(qp->qp_num);
   runtime_.tally().count_unmanaged_qp(context_->device->name, reason,
                                       qp->qp_type == IBV_QPT_RC && reason != cannot_send);
   return qp;
@@ -66,7 +66,9 @@ ibv_qp* Device::create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
     const std::lock_guard guard(supervisor_.mutex());
     supervisor_.start();
   }
-  const ibv_qp_cap caps = native_caps(pd, attributes);
+  const NativeCaps native = native_caps(pd, attributes);
+  ibv_qp_cap caps = native.at_creation;
+  caps.max_send_wr = native.depth;
   ibv_qp_init_attr enlarged = attributes;
   // One more for the last piece of a failed request, which flushes after its slot was freed.
   const std::uint32_t own_slots = caps.max_send_wr + 1;
@@ -86,8 +88,8 @@ ibv_qp* Device::create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
       send_cq.headroom(), send_cq, backend());
   QueuePair* pair = owned.get();
 
-  std::unique_lock guard(supervisor_.mutex());
-  await_number(guard, qp->qp_num);
+  const std::lock_guard guard(supervisor_.mutex());
+  finish_departure_of(qp->qp_num);
   qp_table_.set(qp->handle, nullptr);
   qps_[pair].pair = std::move(owned);
   try {
@@ -98,12 +100,12 @@ ibv_qp* Device::create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
   }
   qp_table_.set(qp->handle, pair);
   runtime_.tally().count_managed_qp(backend().name());
-  attributes.cap = caps;
+  attributes.cap = native.at_creation;
   return qp.release();
 }
 
 // Providers round each in their own way, so we ask, once per shape.
-ibv_qp_cap Device::native_caps(ibv_pd* pd, ibv_qp_init_attr attributes) {
+Device::NativeCaps Device::native_caps(ibv_pd* pd, ibv_qp_init_attr attributes) {
   const ibv_qp_cap& asked = attributes.cap;
   const std::array key{asked.max_send_wr,     asked.max_recv_wr,
                        asked.max_send_sge,    asked.max_recv_sge,
@@ -111,9 +113,13 @@ ibv_qp_cap Device::native_caps(ibv_pd* pd, ibv_qp_init_attr attributes) {
   std::unique_lock guard(supervisor_.mutex());
   if (const auto known = native_caps_.find(key); known != native_caps_.end()) return known->second;
   guard.unlock();
-  own(real_verbs().create_qp(pd, &attributes), "cannot create it");
+  ibv_qp_attr current{};
+  ibv_qp_init_attr queried{};
+  real_verbs().query_qp(own(real_verbs().create_qp(pd, &attributes), "cannot create it").get(),
+                        &current, IBV_QP_CAP, &queried);
   guard.lock();
-  return native_caps_[key] = attributes.cap;
+  return native_caps_[key] = {attributes.cap,
+                              std::max(attributes.cap.max_send_wr, queried.cap.max_send_wr)};
 }
 
 Backend& Device::backend() {
@@ -123,8 +129,16 @@ Backend& Device::backend() {
 }
 
 // The kernel can reuse a number while another thread is still clearing up after its last owner.
-void Device::await_number(std::unique_lock<std::mutex>& guard, std::uint32_t qp_number) {
-  qp_departed_.wait(guard, [&] { return std::ranges::count(departures_, qp_number) == 0; });
+void Device::finish_departure_of(std::uint32_t qp_number) {
+  for (Departure& departure : departures_) {
+    if (departure.qp_number == qp_number) finish(departure);
+  }
+}
+
+void Device::finish(Departure& departure) {
+  if (std::exchange(departure.finished, true)) return;
+  forget_work(departure.send_cq, departure.receive_cq, departure.qp_number, true);
+  qps_.erase(departure.pair);
 }
 
 int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
@@ -180,12 +194,9 @@ void Device::start_scheduling(ManagedQp& managed) try {
 // The kernel may give the handle to another thread before our call returns, so we forget it first.
 int Device::destroy_qp(ibv_qp* qp) {
   QueuePair* pair = find(qp);
-  CompletionQueue* send_cq = find(qp->send_cq);
-  CompletionQueue* receive_cq = find(qp->recv_cq);
-  const std::uint32_t number = qp->qp_num;
   std::unique_lock guard(supervisor_.mutex());
   try {
-    departures_.push_front(number);
+    departures_.push_front({qp->qp_num, pair, find(qp->send_cq), find(qp->recv_cq)});
   } catch (const std::bad_alloc&) {
     return errno = ENOMEM;
   }
@@ -202,14 +213,12 @@ int Device::destroy_qp(ibv_qp* qp) {
   guard.lock();
 
   if (error == 0) {
-    forget_work(send_cq, receive_cq, number, true);
-    qps_.erase(pair);
+    finish(*departure);
   } else if (pair != nullptr) {
     qp_table_.set(qp->handle, pair);
     pair->queue.stop();
   }
   departures_.erase(departure);
-  qp_departed_.notify_all();
   return error == 0 ? 0 : errno = error;
 }
 
