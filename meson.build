@@ -34,8 +34,13 @@ subdir('preload')
 subdir('bench')
 subdir('src/cli')
 
-# Here, so that it lands at the top of the build tree.
+# Here, so that they land at the top of the build tree, from where they find the libraries.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)
+modelled_figures = executable(
+  'modelled-figures',
+  files('bench/model/calibration.cpp', 'bench/model/main.cpp', 'bench/model/targets.cpp'),
+  dependencies: [ab_runner, spdlog],
+)
 
 if get_option('tests')
   subdir('tests')

@@ -7,3 +7,5 @@ rig = declare_dependency(
 )
 
 executable('large-write', 'memory/main.cpp', dependencies: rig)
+
+subdir('ab')

@@ -94,7 +94,7 @@ bool Engine::run_round(std::int64_t now_ns) {
 }
 
 bool Engine::take_turn(Qp& qp) {
-  if (!qp.progress.wqe) fetch(qp);
+  if (!qp.progress.wqe) qp.progress.wqe = fetch(qp);
   if (qp.state() == IBV_QPS_ERR) {
     finish_send(qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
     return true;
@@ -108,7 +108,7 @@ bool Engine::take_turn(Qp& qp) {
   return outcome.kind != Outcome::Kind::blocked;
 }
 
-void Engine::fetch(Qp& qp) {
+Wqe Engine::fetch(Qp& qp) {
   QpProgress& progress = qp.progress;
   constexpr std::size_t max_wqe_bytes = 1024;
   std::array<std::byte, max_wqe_bytes> bytes{};
@@ -130,7 +130,7 @@ void Engine::fetch(Qp& qp) {
   }
   ++counters_.wqes;
   counters_.fences += wqe.fenced ? 1U : 0U;
-  progress.wqe = std::move(wqe);
+  return wqe;
 }
 
 Engine::Outcome Engine::execute(Qp& qp, const Wqe& wqe) {
@@ -186,7 +186,6 @@ Engine::Outcome Engine::enable(Qp& qp, const Wqe& wqe) {
   return {Outcome::Kind::finished};
 }
 
-// A failed WQE completes even if it was not signalled.
 void Engine::finish_send(Qp& qp, std::uint8_t syndrome) {
   QpProgress& progress = qp.progress;
   const Wqe wqe = std::move(progress.wqe.value());
@@ -195,6 +194,11 @@ void Engine::finish_send(Qp& qp, std::uint8_t syndrome) {
               .send_limit = progress.send_limit,
               .send_position = static_cast<std::uint16_t>(position + wqe.blocks),
               .receive_position = progress.receive_position};
+  report_send(qp, wqe, position, syndrome);
+}
+
+// A failed WQE completes even if it was not signalled.
+void Engine::report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::uint8_t syndrome) {
   const bool failed = syndrome != 0;
   if (!failed && !wqe.signalled) return;
 

@@ -15,12 +15,13 @@ namespace perf_shim::nic {
 
 // The device: one arbiter for the QPs of all processes, on whatever clock its caller keeps. Each
 // turn moves one packet of one QP. Both ends of every connection are on its one port.
-class Engine {
+class Engine : Pinned {
  public:
   explicit Engine(Variant variant) : variant_(variant) {}
+  virtual ~Engine() = default;
 
   void add(Qp& qp);
-  void remove(Qp& qp);
+  virtual void remove(Qp& qp);
   void change_state(Qp& qp, ibv_qp_state state);
 
   void read_doorbells(Context& context);
@@ -33,7 +34,7 @@ class Engine {
 
   [[nodiscard]] const Counters& counters() const { return counters_; }
 
- private:
+ protected:
   struct Outcome {
     enum class Kind : std::uint8_t { blocked, unfinished, finished, failed };
     Kind kind;
@@ -41,11 +42,17 @@ class Engine {
   };
   static Outcome failure(std::uint8_t syndrome) { return {Outcome::Kind::failed, syndrome}; }
 
-  // engine.cpp
-  void enqueue(Qp& qp);
-  bool take_turn(Qp& qp);
-  void fetch(Qp& qp);
+  // The QP has new WQEs or a new state.
+  virtual void enqueue(Qp& qp);
+  Wqe fetch(Qp& qp);
   Outcome execute(Qp& qp, const Wqe& wqe);
+  // What a message's first packet would meet, if it cannot go.
+  std::optional<Outcome> check(Qp& qp, const Wqe& wqe);
+  void report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::uint8_t syndrome);
+
+ private:
+  // engine.cpp
+  bool take_turn(Qp& qp);
   Outcome wait(Qp& qp, const Wqe& wqe);
   Outcome enable(Qp& qp, const Wqe& wqe);
   [[nodiscard]] bool refuses_control(const Qp& qp) const;

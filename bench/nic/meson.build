@@ -7,7 +7,10 @@ nic_library = static_library(
     'driver_qp.cpp',
     'engine.cpp',
     'server.cpp',
+    'simulator.cpp',
     'sysfs.cpp',
+    'timed_engine.cpp',
+    'timed_link.cpp',
     'transport.cpp',
     'wqe.cpp',
   ),
@@ -17,7 +20,7 @@ nic_model = declare_dependency(link_with: nic_library, include_directories: '..'
 
 nic_preload = shared_library(
   'perf_shim_nic',
-  'preload.cpp',
+  files('preload.cpp', 'virtual_clock.cpp'),
   dependencies: core,
   gnu_symbol_visibility: 'inlineshidden',
   link_args: preload_link_args + ['-Wl,--version-script=' + meson.current_source_dir() / 'preload.map'],

@@ -51,6 +51,7 @@ struct Cq {
   std::uint32_t produced_at_last_event = 0;
   std::optional<std::uint32_t> arm_record;
   std::optional<std::uint32_t> fired_sequence;
+  bool last_was_small = true;  // for the cost of polling it
   bool overrun = false;
   std::uint32_t events = 0;
   std::uint32_t async_events = 0;
@@ -111,6 +112,7 @@ struct Context {
     return granted ? std::optional(region.address + offset) : std::nullopt;
   }
 
+  pid_t process = 0;
   Memory memory;
   Doorbells doorbells;
   EventQueue<ib_uverbs_async_event_desc> async_events;

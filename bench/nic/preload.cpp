@@ -18,14 +18,7 @@
 #include <mutex>
 #include <string>
 
-#include "protocol.hpp"
-
-#define EXPORT extern "C" [[gnu::visibility("default")]]
-#define NEXT(name)                                                                         \
-  ([] {                                                                                    \
-    static const auto next = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
-    return next;                                                                           \
-  }())
+#include "interpose.hpp"
 
 namespace perf_shim::nic {
 namespace {
@@ -75,16 +68,10 @@ int call(int device, Call request, int attachment, Descriptor& received) {
 
 // Lending our own /proc entry spares the NIC any need for ptrace rights.
 int open_device() {
-  const char* root = std::getenv("SYSFS_PATH");
-  if (root == nullptr) return fail_with(ENOENT);
-  sockaddr_un address{.sun_family = AF_UNIX};
-  (root + std::string(socket_name)).copy(&address.sun_path[0], sizeof address.sun_path - 1);
-  Descriptor device(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  Descriptor device = connect_to_nic();
   const Descriptor memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   Descriptor unused;
-  if (!memory ||
-      connect(device.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-      call(device.get(), {Call::Kind::open, 0}, memory.get(), unused) != 0) {
+  if (!memory || !device || call(device.get(), {Call::Kind::open, 0}, memory.get(), unused) != 0) {
     return -1;
   }
   return device.release();

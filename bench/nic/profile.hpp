@@ -14,7 +14,8 @@ struct Profile {
   std::uint32_t transmit_queue_bytes = 130'000;
   double extra_small_turns = 0.23;  // per round of the arbiter
 
-  double wqe_ns = 72;  // between two WQEs of one QP
+  double wqe_ns = 72;           // between two WQEs of one QP
+  double contention_ns = 0.85;  // added to that by each other QP that has WQEs
   double read_wqe_ns = 145;
   double wait_ns = 72;
   double enable_ns = 350;

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <string_view>
 
 #include "perf_shim/base/posix.hpp"
@@ -23,6 +24,7 @@ struct Call {
   enum class Kind : std::uint64_t {
     open,       // with a descriptor for the process's memory
     ioctl,      // `value` is the address of the command
+    thread,     // joins a simulation; Pauses and Resumptions follow
     map,        // answered with the descriptor behind the doorbell pages
     installed,  // `value` is the number that the last descriptor got; not answered
   };
@@ -34,6 +36,29 @@ struct Answer {
   std::int64_t error;
   std::uint64_t descriptor_address;  // where the number of an attached descriptor belongs
 };
+
+struct Pause {
+  enum class Kind : std::uint8_t {
+    work,   // only for as long as its work took
+    spin,   // until a CQE comes, on the CPU
+    sleep,  // until the attached epoll instance, or the last one attached, is readable
+  };
+  Kind kind;
+  bool has_shim;
+  std::int64_t until_ns;
+};
+
+struct Resumption {
+  std::int64_t now_ns;
+  std::int64_t cpu_ns;  // of the whole process
+  std::uint64_t wakeups;
+};
+
+inline sockaddr_un address_under(std::string root) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (root += socket_name).copy(&address.sun_path[0], sizeof address.sun_path - 1);
+  return address;
+}
 
 template <class Message>
 bool send_message(int socket, Message message, int attachment = -1) {

@@ -16,42 +16,52 @@ constexpr std::int64_t max_idle_sleep_ns = 1_ms;
 
 }  // namespace
 
-Server::Server(Variant variant)
+Server::Server(Engine& engine)
     : listener_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")),
-      engine_(variant) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  (root().string() += socket_name).copy(&address.sun_path[0], sizeof address.sun_path - 1);
-  checked(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind");
+      engine_(engine) {
+  const sockaddr_un address = address_under(root());
+  checked(bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+          "bind");
   checked(listen(listener_.get(), SOMAXCONN), "listen");
+}
+
+bool Server::serve_commands(int descriptor, std::int64_t timeout_ns) {
+  sources_.assign({{descriptor, POLLIN, 0}, {listener_.get(), POLLIN, 0}});
+  for (const Client& client : clients_) sources_.push_back({client.socket.get(), POLLIN, 0});
+  wait_for(sources_, timeout_ns);
+
+  bool served = sources_[1].revents != 0;
+  auto source = sources_.begin() + 2;
+  clients_.remove_if([&](Client& client) {
+    if (source++->revents == 0) return false;
+    served = true;
+    if (answer(client)) return false;
+    for (auto& [handle, qp] : client.context.qps) engine_.remove(qp);
+    return true;
+  });
+  if (sources_[1].revents != 0) accept_client();
+  if (served) last_busy_ns_ = monotonic_ns();
+  return sources_[0].revents != 0 && !served;
+}
+
+void Server::accept_client() {
+  Descriptor accepted(checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(accepted.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  Client& client = clients_.emplace_back();
+  client.socket = std::move(accepted);
+  client.context.process = peer.pid;
 }
 
 void Server::run_until_readable(int descriptor) {
   prctl(PR_SET_TIMERSLACK, 1_us);
-  std::int64_t last_busy_ns = monotonic_ns();
-  std::vector<pollfd> sources;
-  for (;;) {
+  for (std::int64_t sleep_ns = 0; !serve_commands(descriptor, sleep_ns);) {
     const bool busy = run_device();
-    if (busy) last_busy_ns = monotonic_ns();
-    const std::int64_t idle_ns = monotonic_ns() - last_busy_ns;
-
-    sources.assign({{descriptor, POLLIN, 0}, {listener_.get(), POLLIN, 0}});
-    for (const Client& client : clients_) sources.push_back({client.socket.get(), POLLIN, 0});
-    wait_for(sources, busy ? 0 : std::clamp(idle_ns / 8, min_idle_sleep_ns, max_idle_sleep_ns));
-    if (sources[0].revents != 0) return;
-
-    auto source = sources.begin() + 2;
-    clients_.remove_if([&](Client& client) {
-      if (source++->revents == 0) return false;
-      last_busy_ns = monotonic_ns();
-      if (answer(client)) return false;
-      for (auto& [handle, qp] : client.context.qps) engine_.remove(qp);
-      return true;
-    });
-    if (sources[1].revents != 0) {
-      Descriptor accepted(
-          checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
-      clients_.emplace_back().socket = std::move(accepted);
-    }
+    if (busy) last_busy_ns_ = monotonic_ns();
+    sleep_ns = busy ? 0
+                    : std::clamp((monotonic_ns() - last_busy_ns_) / 8, min_idle_sleep_ns,
+                                 max_idle_sleep_ns);
   }
 }
 
@@ -82,6 +92,9 @@ bool Server::answer(Client& client) {
   Driver::Gift gift;
   switch (call.kind) {
     case Call::Kind::open: context.memory = Memory(std::move(attachment)); break;
+    case Call::Kind::thread:
+      if (on_thread) on_thread(std::move(client.socket), context.process);
+      return false;
     case Call::Kind::map: gift.descriptor = context.doorbells.descriptor(); break;
     case Call::Kind::installed:
       if (context.new_channel) {

@@ -74,24 +74,25 @@ std::vector<Segment> next_receive_of(const Qp& qp) {
 
 Engine::Outcome Engine::transmit(Qp& qp, const Wqe& wqe) {
   if (now_ns_ < qp.progress.retry_ns) return {Outcome::Kind::blocked};
-  const bool is_first_packet = qp.progress.done_bytes == 0;
-  if (is_first_packet) {
-    if (wqe.length > max_message_bytes) return failure(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
-    if (!grants_all(qp, wqe.segments, fetches_data(wqe) ? IBV_ACCESS_LOCAL_WRITE : 0)) {
-      return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
-    }
+  if (qp.progress.done_bytes == 0) {
+    if (const auto refusal = check(qp, wqe)) return *refusal;
   }
   Qp* responder = responder_of(qp);
-  if (responder == nullptr) return retry_later(qp, nullptr);
-  if (is_first_packet) {
-    if (const auto refusal = admit(qp, *responder, wqe)) return *refusal;
+  return responder != nullptr ? move_packet(qp, *responder, wqe) : retry_later(qp, nullptr);
+}
+
+std::optional<Engine::Outcome> Engine::check(Qp& qp, const Wqe& wqe) {
+  if (wqe.length > max_message_bytes) return failure(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+  if (!grants_all(qp, wqe.segments, fetches_data(wqe) ? IBV_ACCESS_LOCAL_WRITE : 0)) {
+    return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
   }
-  return move_packet(qp, *responder, wqe);
+  Qp* responder = responder_of(qp);
+  return responder != nullptr ? admit(qp, *responder, wqe) : retry_later(qp, nullptr);
 }
 
 Qp* Engine::responder_of(const Qp& qp) {
   const auto found = qps_.find(qp.attributes.dest_qp_num);
-  if (found == qps_.end() || qp.attributes.ah_attr.dlid != port_lid) return nullptr;
+  if (found == qps_.end() || qp.attributes.ah_attr.dlid < port_lid) return nullptr;
   Qp& responder = *found->second;
   const bool listens = responder.state() >= IBV_QPS_RTR && responder.state() != IBV_QPS_ERR;
   return listens && responder.attributes.dest_qp_num == qp.number ? &responder : nullptr;

@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <array>
+#include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -13,7 +15,6 @@ namespace {
 
 constexpr unsigned remote_access =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-constexpr std::uint8_t ipv4_gid_index = 1;
 
 Owned<ibv_qp> make_qp(const Host& host, ibv_cq* cq, const QpOptions& options, ibv_qp_cap& caps) {
   ibv_qp_init_attr attributes{.send_cq = cq,
@@ -26,16 +27,50 @@ Owned<ibv_qp> make_qp(const Host& host, ibv_cq* cq, const QpOptions& options, ib
   return qp;
 }
 
-void connect(ibv_qp* qp, const ibv_qp* peer, const ibv_ah_attr& address, std::uint8_t reads) {
-  ibv_qp_attr attributes{.path_mtu = IBV_MTU_4096,
-                         .dest_qp_num = peer->qp_num,
+using DeviceList = std::unique_ptr<ibv_device*, void (*)(ibv_device**)>;
+
+std::string last_device_name() {
+  int count = 0;
+  const DeviceList list(ibv_get_device_list(&count), ibv_free_device_list);
+  return count > 0 ? ibv_get_device_name(list.get()[count - 1]) : "";
+}
+
+Owned<ibv_context> open_device(const std::string& name) {
+  int count = 0;
+  const DeviceList list(ibv_get_device_list(&count), ibv_free_device_list);
+  std::string others;
+  for (ibv_device* device : std::span(list.get(), static_cast<std::size_t>(count))) {
+    if (name.empty() || name == ibv_get_device_name(device)) return own(ibv_open_device(device));
+    others += std::string(others.empty() ? "; there is " : ", ") + ibv_get_device_name(device);
+  }
+  throw std::runtime_error("there is no RDMA device " + name + others);
+}
+
+// RoCEv2 over IPv4 if there is one: it is the one that routers carry.
+int best_gid_index(ibv_context* context, int count) {
+  for (int index = 0; index < count; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, 1, static_cast<std::uint32_t>(index), &entry, 0) == 0 &&
+        entry.gid_type == IBV_GID_TYPE_ROCE_V2 && entry.gid.global.subnet_prefix == 0) {
+      return index;
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, std::uint8_t reads,
+             ibv_mtu mtu) {
+  ibv_qp_attr attributes{.path_mtu = mtu,
+                         .dest_qp_num = peer_number,
                          .qp_access_flags = remote_access,
                          .ah_attr = address,
                          .max_rd_atomic = reads,
                          .max_dest_rd_atomic = reads,
                          .min_rnr_timer = 12,
                          .port_num = 1,
-                         .timeout = 18,
+                         .timeout = 20,
                          .retry_cnt = 7,
                          .rnr_retry = 7};
   const auto step = [&](ibv_qp_state state, int mask) {
@@ -49,27 +84,30 @@ void connect(ibv_qp* qp, const ibv_qp* peer, const ibv_ah_attr& address, std::ui
                         IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-}  // namespace
-
 void require(bool condition, const char* what) {
   if (!condition) throw std::system_error(errno, std::generic_category(), what);
 }
 
-Host::Host(Side side) {
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count),
-                                                                  ibv_free_device_list);
-  require(count > 0, "there is no RDMA device");
-  context = own(ibv_open_device(list.get()[side == Side::near ? 0 : count - 1]));
-  pd = own(ibv_alloc_pd(context.get()));
-  ibv_port_attr port{};
+Host::Host(Side side) : Host(side == Side::near ? "" : last_device_name(), -1) {}
+
+Host::Host(const std::string& device, int gid_index)
+    : context(open_device(device)), pd(own(ibv_alloc_pd(context.get()))) {
   require(ibv_query_port(context.get(), 1, &port) == 0, "cannot query the port");
   address = {.dlid = port.lid, .port_num = 1};
-  if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
-    address.is_global = 1;
-    address.grh = {.sgid_index = ipv4_gid_index, .hop_limit = 1};
-    require(ibv_query_gid(context.get(), 1, ipv4_gid_index, &address.grh.dgid) == 0, "no GID");
-  }
+  if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return;
+  if (gid_index < 0) gid_index = best_gid_index(context.get(), port.gid_tbl_len);
+  address.is_global = 1;
+  address.grh = {.sgid_index = static_cast<std::uint8_t>(gid_index), .hop_limit = 64};
+  require(ibv_query_gid(context.get(), 1, gid_index, &address.grh.dgid) == 0,
+          "there is no such GID");
+}
+
+// Both are given as one bit.
+double Host::link_gbps() const {
+  constexpr std::array lanes{1, 4, 8, 12, 2};
+  constexpr std::array lane_gbps{2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0};
+  return lanes.at(static_cast<std::size_t>(std::countr_zero(port.active_width))) *
+         lane_gbps.at(static_cast<std::size_t>(std::countr_zero(port.active_speed)));
 }
 
 Owned<ibv_cq> Host::make_cq(int entries, ibv_comp_channel* channel) const {
@@ -102,8 +140,8 @@ Connection::Connection(const Host& near_host, ibv_cq* near_cq, const Host& far_h
 void Connection::reconnect() const {
   move_to(near.get(), IBV_QPS_RESET);
   move_to(far.get(), IBV_QPS_RESET);
-  connect(far.get(), near.get(), near_address, options.reads);
-  connect(near.get(), far.get(), far_address, options.reads);
+  connect(far.get(), near->qp_num, near_address, options.reads);
+  connect(near.get(), far->qp_num, far_address, options.reads);
 }
 
 void move_to(ibv_qp* qp, ibv_qp_state state) {

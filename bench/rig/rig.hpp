@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace rig {
@@ -37,12 +38,16 @@ enum class Side : std::uint8_t { near, far };
 
 struct Host {
   explicit Host(Side side);
+  // No name means the first device, and a negative index the best GID.
+  Host(const std::string& device, int gid_index);
 
   [[nodiscard]] Owned<ibv_cq> make_cq(int entries, ibv_comp_channel* channel = nullptr) const;
   [[nodiscard]] bool is_soft_roce() const { return address.is_global != 0; }
+  [[nodiscard]] double link_gbps() const;
 
   Owned<ibv_context> context;
   Owned<ibv_pd> pd;
+  ibv_port_attr port{};
   ibv_ah_attr address{};
 };
 
@@ -90,6 +95,8 @@ struct Connection {
   Owned<ibv_qp> near;
 };
 
+void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, std::uint8_t reads,
+             ibv_mtu mtu = IBV_MTU_4096);
 void move_to(ibv_qp* qp, ibv_qp_state state);
 void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge);
 

@@ -81,14 +81,15 @@ int emulate(const EmulateOptions& options, const std::vector<std::string>& comma
   if (wants_counters && !std::ofstream(options.counters_path, std::ios::app)) {
     checked(-1, cannot_write.c_str());
   }
-  nic::Server server(variant_named(options.variant));
+  nic::Engine engine(variant_named(options.variant));
+  nic::Server server(engine);
   preload(Library::emulated_nic);
   checked(setenv("SYSFS_PATH", server.root().c_str(), 1), "setenv");
   const int status = serve(server, command);
 
-  if (server.counters().cq_overruns > 0) std::cerr << "perf-shim: a CQ was overrun\n";
+  if (engine.counters().cq_overruns > 0) std::cerr << "perf-shim: a CQ was overrun\n";
   if (wants_counters &&
-      !(std::ofstream(options.counters_path) << to_json(server.counters()) << std::endl)) {
+      !(std::ofstream(options.counters_path) << to_json(engine.counters()) << std::endl)) {
     checked(-1, cannot_write.c_str());
   }
   return status;

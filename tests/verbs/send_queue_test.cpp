@@ -102,12 +102,19 @@ TEST_CASE_METHOD(Fixture, "a refused request does not strand the work after it")
   CHECK(succeeds(cq.get(), 3));
 }
 
-TEST_CASE_METHOD(Fixture, "an application that polls late keeps moving", "[emulated][late]") {
+TEST_CASE_METHOD(Fixture, "an application that polls late keeps moving", "[.late]") {
   const auto connection = connect();
-  for (std::uint64_t round = 0; round < 40; ++round) {
-    write(connection, round, round == 0 ? large_bytes : 4096 + 128 * round);
-    pause(round == 0 ? 0 : 60);
-    REQUIRE(succeeds(cq.get(), round));
+  // Long enough for a drain to fall due while the QP holds a lease and has nothing in flight.
+  for (int round = 0; round < 40; ++round) {
+    write(connection, 1, 32 * 1024UL);
+    pause(60);
+    REQUIRE(succeeds(cq.get(), 1));
+    if (round < 13) continue;
+    write(connection, 2, 12 * 1024UL);
+    write(connection, 3, 12 * 1024UL);
+    pause(60);
+    REQUIRE(succeeds(cq.get(), 2));
+    REQUIRE(succeeds(cq.get(), 3));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -11,24 +12,24 @@
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::cli {
-namespace {
 
 // Relative to this program, so that an installation can be moved.
 std::string find_library(Library library) {
-  const bool is_shim = library == Library::shim;
-  const std::string name = is_shim ? "libperf_shim.so" : "libperf_shim_nic.so";
+  constexpr std::array<std::array<const char*, 3>, 3> places{{
+      // name, in the build tree, under the library directory
+      {"libperf_shim.so", "preload", ""},
+      {"libperf_shim_nic.so", "bench/nic", "perf-shim"},
+      {"perf-shim-tenant", "bench/ab", "perf-shim"},
+  }};
+  const auto [name, built_in, installed_in] = places.at(static_cast<std::size_t>(library));
   const auto own_directory = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const auto built = own_directory / (is_shim ? "preload" : "bench/nic") / name;
   const auto installed =
-      (own_directory / PERF_SHIM_LIBDIR_FROM_BINDIR / (is_shim ? "" : "perf-shim") / name)
-          .lexically_normal();
-  for (const auto& path : {built, installed}) {
+      (own_directory / PERF_SHIM_LIBDIR_FROM_BINDIR / installed_in / name).lexically_normal();
+  for (const auto& path : {own_directory / built_in / name, installed}) {
     if (access(path.c_str(), R_OK) == 0) return path;
   }
   throw std::runtime_error("cannot find " + installed.string());
 }
-
-}  // namespace
 
 void preload(Library library) {
   std::string list = find_library(library);

@@ -11,9 +11,12 @@ namespace perf_shim::cli {
 inline constexpr int own_failure_status = 125;
 
 // The shim must come before the emulated NIC, whose ioctl() it calls.
-enum class Library : std::uint8_t { shim, emulated_nic };
+enum class Library : std::uint8_t { shim, emulated_nic, tenant };
 
-// Finds the library, installed or in the build tree, and adds it to LD_PRELOAD. Throws.
+// Installed or in the build tree. Throws.
+std::string find_library(Library library);
+
+// Adds it to LD_PRELOAD. Throws.
 void preload(Library library);
 
 // Ends with status 126 or 127, as a shell does, if it cannot.

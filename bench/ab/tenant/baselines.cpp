@@ -1,0 +1,188 @@
+// Our reimplementations of two published policies, from their descriptions. They show what the
+// policies do on this device, not what their authors' systems achieve.
+#include <deque>
+
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
+#include "perf_shim/base/clock.hpp"
+#include "transport.hpp"
+
+namespace perf_shim::ab {
+namespace {
+
+// Sends messages one after another in pieces, so the tenant has one QP at work at a time.
+class Splitting : public Transport {
+ public:
+  void post(std::uint32_t qp) override {
+    for (std::uint32_t left = tenant_.list; left > 0; --left) messages_.push_back({qp, left == 1});
+  }
+
+  bool poll(std::vector<std::uint32_t>& completed) override {
+    std::array<ibv_wc, poll_batch> storage;
+    const auto completions = poll_some(endpoint_.cq.get(), storage);
+    for (const ibv_wc& wc : completions) {
+      const auto receipt = std::bit_cast<Receipt>(wc.wr_id);
+      outstanding_pieces_ -= receipt.pieces;
+      if (receipt.ends_list != 0) completed.push_back(receipt.qp);
+      if (receipt.pieces == 0) probe_completed();
+    }
+    // The caller's posts come between two polls, so a transfer must be taken up here.
+    while (has_piece() && may_send()) send_piece();
+    return completions.size() == storage.size();
+  }
+
+ protected:
+  static constexpr std::uint32_t max_outstanding_pieces = 48;
+
+  Splitting(Endpoint& endpoint, Tenant tenant, std::uint64_t piece_bytes)
+      : endpoint_(endpoint), tenant_(std::move(tenant)), piece_bytes_(piece_bytes) {}
+
+  [[nodiscard]] bool has_piece() const {
+    return !messages_.empty() && outstanding_pieces_ < max_outstanding_pieces;
+  }
+
+  virtual bool may_send() = 0;
+  virtual void piece_sent(ibv_qp* qp, std::uint64_t bytes) = 0;
+  virtual void probe_completed() {}
+
+ private:
+  struct Message {
+    std::uint32_t qp;
+    bool ends_list;
+  };
+  struct Receipt {
+    std::uint32_t qp;
+    std::uint16_t pieces;
+    std::uint16_t ends_list;
+  };
+
+  void send_piece() {
+    const Message message = messages_.front();
+    ibv_sge sge =
+        endpoint_.buffer.sge(offset_, std::min(piece_bytes_, tenant_.message_bytes - offset_));
+    ibv_send_wr wr = make_request(endpoint_, tenant_.reads, sge);
+    offset_ = (offset_ + sge.length) % tenant_.message_bytes;
+    if (offset_ == 0) messages_.pop_front();
+    ++outstanding_pieces_;
+    if (++unsignalled_pieces_ == 8 || offset_ == 0) {
+      wr.send_flags = IBV_SEND_SIGNALED;
+      wr.wr_id = std::bit_cast<std::uint64_t>(
+          Receipt{message.qp, std::exchange(unsignalled_pieces_, 0),
+                  static_cast<std::uint16_t>(offset_ == 0 && message.ends_list)});
+    }
+    post_or_throw(endpoint_.qps[message.qp].get(), wr);
+    piece_sent(endpoint_.qps[message.qp].get(), sge.length);
+  }
+
+  Endpoint& endpoint_;
+  Tenant tenant_;
+  std::uint64_t piece_bytes_;
+  std::deque<Message> messages_;
+  std::uint64_t offset_ = 0;
+  std::uint32_t outstanding_pieces_ = 0;
+  std::uint16_t unsignalled_pieces_ = 0;
+};
+
+// PeRF as published: 16 KiB pieces, and 16 0_WAITs after each while a small tenant is there.
+class Paper final : public Splitting {
+ public:
+  Paper(Endpoint& endpoint, const Ticket& ticket)
+      : Splitting(endpoint, ticket.tenant, 16_KiB), waits_(ticket.has_small_tenants ? 16 : 0) {
+    while (endpoint.qps.size() < ticket.tenant.qps)
+      endpoint.add_raw_qp((max_outstanding_pieces + 1) * 17);
+    silent_cq_.emplace(endpoint.host.context.get());
+  }
+
+  [[nodiscard]] std::int64_t due_ns() const override {
+    return has_piece() ? 0 : Transport::due_ns();
+  }
+
+ private:
+  bool may_send() override { return true; }
+
+  void piece_sent(ibv_qp* qp, std::uint64_t /*bytes*/) override {
+    if (waits_ == 0 || !silent_cq_) return;
+    mlx5::post_raw(qp, mlx5::wait_wqe(qp->qp_num, silent_cq_->number(), mlx5::already_arrived, 0),
+                   0, waits_);
+  }
+
+  std::uint32_t waits_;
+  std::optional<mlx5::PrivateCq> silent_cq_;
+};
+
+// Justitia's pacer: tokens for 5 KB pieces, at a rate that rises additively and halves when a
+// reference flow misses its target, but never falls below the bulk tenants' equal share.
+class Justitia final : public Splitting {
+ public:
+  Justitia(Endpoint& endpoint, const Ticket& ticket)
+      : Splitting(endpoint, ticket.tenant, 5000),
+        endpoint_(endpoint),
+        target_ns_(ticket.treatment == Treatment::justitia_strict ? 2_us : 10_us),
+        protects_(ticket.has_small_tenants),
+        max_bytes_per_ns_(link_gbps(ticket) / 8 / ticket.bulk_tenants),
+        min_bytes_per_ns_(link_gbps(ticket) / 8 / (ticket.bulk_tenants + 1)),
+        bytes_per_ns_(max_bytes_per_ns_) {
+    while (endpoint.qps.size() < ticket.tenant.qps) endpoint.add_qp(max_outstanding_pieces);
+    endpoint.add_qp(1);
+  }
+
+  [[nodiscard]] std::int64_t due_ns() const override {
+    return has_piece() ? epoch_ns_ + std::llround(next_token_ns_) + 1 : Transport::due_ns();
+  }
+
+ private:
+  static constexpr std::int64_t probe_interval_ns = 20_us;
+
+  [[nodiscard]] double link_gbps(const Ticket& ticket) const {
+    return ticket.link_gbps > 0 ? ticket.link_gbps : endpoint_.host.link_gbps();
+  }
+
+  bool may_send() override {
+    const std::int64_t now_ns = monotonic_ns();
+    if (protects_ && !is_probing_ && now_ns >= probe_sent_ns_ + probe_interval_ns) {
+      ibv_sge sge = endpoint_.buffer.sge(0, 16);
+      ibv_send_wr probe = make_request(endpoint_, false, sge);
+      probe.send_flags = IBV_SEND_SIGNALED;
+      post_or_throw(endpoint_.qps.back().get(), probe);
+      is_probing_ = true;
+      probe_sent_ns_ = now_ns;
+    }
+    // Tokens do not pile up beyond the next one.
+    const auto elapsed_ns = static_cast<double>(now_ns - epoch_ns_);
+    next_token_ns_ = std::max(next_token_ns_, elapsed_ns - 5000 / bytes_per_ns_);
+    return next_token_ns_ <= elapsed_ns;
+  }
+
+  void piece_sent(ibv_qp* /*qp*/, std::uint64_t bytes) override {
+    next_token_ns_ += static_cast<double>(bytes) / bytes_per_ns_;
+  }
+
+  void probe_completed() override {
+    is_probing_ = false;
+    const bool missed = monotonic_ns() - probe_sent_ns_ > target_ns_;
+    bytes_per_ns_ = std::clamp(missed ? bytes_per_ns_ / 2 : bytes_per_ns_ + max_bytes_per_ns_ / 100,
+                               min_bytes_per_ns_, max_bytes_per_ns_);
+  }
+
+  Endpoint& endpoint_;
+  std::int64_t target_ns_;
+  bool protects_;
+  double max_bytes_per_ns_;
+  double min_bytes_per_ns_;
+  double bytes_per_ns_;
+  std::int64_t epoch_ns_ = monotonic_ns();
+  double next_token_ns_ = 0;
+  std::int64_t probe_sent_ns_ = 0;
+  bool is_probing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_paper_transport(Endpoint& endpoint, const Ticket& ticket) {
+  return std::make_unique<Paper>(endpoint, ticket);
+}
+
+std::unique_ptr<Transport> make_justitia_transport(Endpoint& endpoint, const Ticket& ticket) {
+  return std::make_unique<Justitia>(endpoint, ticket);
+}
+
+}  // namespace perf_shim::ab

@@ -1,0 +1,162 @@
+// One tenant of `perf-shim ab`: an ordinary verbs program, which also keeps the virtual clock.
+// usage: perf-shim-tenant TICKET [serve]
+#include <unistd.h>
+
+#include <deque>
+#include <iostream>
+
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/log/warning.hpp"
+#include "recorder.hpp"
+#include "transport.hpp"
+
+namespace perf_shim::ab {
+namespace {
+
+class Workload {
+ public:
+  Workload(const Ticket& ticket, Endpoint& endpoint, Transport& transport, std::int64_t start_ns)
+      : tenant_(ticket.tenant),
+        is_modelled_(ticket.device.empty()),
+        endpoint_(endpoint),
+        transport_(transport),
+        recorder_(ticket, start_ns),
+        next_transfer_ns_(start_ns +
+                          std::llround(tenant_.start * static_cast<double>(ticket.duration_ns))),
+        stop_ns_(start_ns + std::llround(tenant_.stop * static_cast<double>(ticket.duration_ns))),
+        posted_ns_(tenant_.qps) {
+    for (std::uint32_t slot = 0; slot < tenant_.depth / tenant_.list * tenant_.qps; ++slot) {
+      free_slots_.push_back(slot % tenant_.qps);
+    }
+    slots_ = free_slots_.size();
+  }
+
+  Figures run() {
+    while (monotonic_ns() < next_transfer_ns_) sleep_for(next_transfer_ns_ - monotonic_ns());
+    if (tenant_.sleeps) ibv_req_notify_cq(endpoint_.cq.get(), 0);
+    std::vector<std::uint32_t> completed;
+    while (monotonic_ns() < stop_ns_) {
+      completed.clear();
+      const bool may_have_more = transport_.poll(completed);
+      const std::int64_t now_ns = monotonic_ns();
+      recorder_.note_time(now_ns);
+      for (const std::uint32_t qp : completed) retire(qp, now_ns);
+      post(now_ns);
+      const bool is_resting = free_slots_.size() == slots_;
+      wait(may_have_more ? 0
+                         : std::min({stop_ns_, transport_.due_ns(),
+                                     is_resting ? next_transfer_ns_ : stop_ns_}));
+    }
+    return recorder_.finish(monotonic_ns());
+  }
+
+ private:
+  void retire(std::uint32_t qp, std::int64_t now_ns) {
+    recorder_.record(posted_ns_[qp].front(), now_ns);
+    posted_ns_[qp].pop_front();
+    free_slots_.push_back(qp);
+    if (free_slots_.size() == slots_ && bytes_to_post_ == 0)
+      next_transfer_ns_ = now_ns + tenant_.gap_ns;
+  }
+
+  void post(std::int64_t now_ns) {
+    const std::uint64_t list_bytes = tenant_.message_bytes * tenant_.list;
+    if (free_slots_.size() == slots_ && bytes_to_post_ == 0 && now_ns >= next_transfer_ns_) {
+      // With a gap and no size, a transfer is what fills the queues once.
+      const std::uint64_t by_default = tenant_.gap_ns > 0 ? slots_ * list_bytes : ~std::uint64_t{0};
+      bytes_to_post_ = tenant_.transfer_bytes > 0 ? tenant_.transfer_bytes : by_default;
+    }
+    for (; bytes_to_post_ > 0 && !free_slots_.empty(); free_slots_.pop_front()) {
+      posted_ns_[free_slots_.front()].push_back(now_ns);
+      transport_.post(free_slots_.front());
+      bytes_to_post_ -= std::min(bytes_to_post_, list_bytes);
+    }
+  }
+
+  // For a completion, or until the time.
+  void wait(std::int64_t until_ns) {
+    if (tenant_.sleeps && until_ns > monotonic_ns()) {
+      std::array channel{pollfd{endpoint_.channel->fd, POLLIN, 0}};
+      wait_for(channel, until_ns - monotonic_ns());
+      ibv_cq* cq = nullptr;
+      void* context = nullptr;
+      if (channel[0].revents != 0 &&
+          ibv_get_cq_event(endpoint_.channel.get(), &cq, &context) == 0) {
+        ibv_ack_cq_events(cq, 1);
+        ibv_req_notify_cq(cq, 0);
+      }
+    } else if (is_modelled_) {
+      // The simulator skips a loop's empty polls. A few stand for them, for whoever counts.
+      for (int polls = 0; polls < 8; ++polls) ibv_poll_cq(endpoint_.cq.get(), 0, nullptr);
+      perf_shim_nic_spin(std::max(until_ns, nic::virtual_epoch_ns));
+    }
+  }
+
+  const Tenant& tenant_;
+  const bool is_modelled_;
+  Endpoint& endpoint_;
+  Transport& transport_;
+  Recorder recorder_;
+  std::int64_t next_transfer_ns_;
+  const std::int64_t stop_ns_;
+  std::vector<std::deque<std::int64_t>> posted_ns_;  // by QP
+  std::deque<std::uint32_t> free_slots_;             // the QP of each
+  std::size_t slots_ = 0;
+  std::uint64_t bytes_to_post_ = 0;
+};
+
+std::unique_ptr<Transport> make_transport(Endpoint& endpoint, const Ticket& ticket) {
+  if (ticket.treatment < Treatment::paper || !is_bulk(ticket.tenant) || !ticket.tenant.managed) {
+    return make_plain_transport(endpoint, ticket.tenant);
+  }
+  return ticket.treatment == Treatment::paper ? make_paper_transport(endpoint, ticket)
+                                              : make_justitia_transport(endpoint, ticket);
+}
+
+// Tells the runner that we are ready, and hears when to begin.
+std::int64_t await_start() {
+  std::int64_t start_ns = 0;
+  rig::require(write(STDIN_FILENO, "", 1) == 1 &&
+                   read(STDIN_FILENO, &start_ns, sizeof start_ns) == sizeof start_ns,
+               "the runner has gone");
+  return start_ns;
+}
+
+void run_tenant(const Ticket& ticket) {
+  const Tenant& tenant = ticket.tenant;
+  const bool is_modelled = ticket.device.empty();
+  if (is_modelled) {
+    rig::require(perf_shim_nic_join != nullptr, "the emulated NIC is not preloaded");
+    perf_shim_nic_join(ticket.wall_epoch_ns);
+  }
+  // Closing a device joins threads, which would wait for ever for a clock that stands still.
+  const auto leave = [&] {
+    if (is_modelled) perf_shim_nic_leave();
+  };
+  Endpoint endpoint(ticket.device, ticket.gid_index, tenant.message_bytes, tenant.sleeps,
+                    static_cast<int>(tenant.qps * tenant.depth / tenant.list + 64));
+  const ScopeExit leave_before_closing(leave);
+  if (is_modelled) perf_shim_nic_settle();
+  const auto transport = make_transport(endpoint, ticket);
+  const Peer peer(endpoint, ticket);
+  if (is_modelled) perf_shim_nic_settle();
+  Workload workload(ticket, endpoint, *transport, is_modelled ? ticket.start_ns : await_start());
+  std::cout << nlohmann::json(workload.run()) << std::endl;
+  // Before the far end goes, or the requests in flight would fail.
+  endpoint.qps.clear();
+}
+
+}  // namespace
+}  // namespace perf_shim::ab
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const auto ticket = nlohmann::json::parse(arguments.at(0)).get<perf_shim::ab::Ticket>();
+  if (arguments.size() > 1) perf_shim::ab::serve_far_ends(ticket);
+  perf_shim::ab::run_tenant(ticket);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << perf_shim::printable(error.what()) << '\n';
+  return 1;
+}

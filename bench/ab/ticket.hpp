@@ -1,0 +1,49 @@
+// What the runner tells a tenant's process, as JSON on its command line.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "run.hpp"
+
+namespace perf_shim::ab {
+
+inline constexpr std::size_t timeline_steps = 200;
+
+struct Ticket {
+  Tenant tenant;
+  Treatment treatment = Treatment::none;
+  std::string device;  // empty: the emulated NIC
+  std::string peer;
+  int gid_index = -1;
+
+  std::int64_t wall_epoch_ns = 0;  // for the virtual clock
+  std::int64_t start_ns = 0;       // on that clock; a real run is started through stdin
+  std::int64_t duration_ns = 0;
+  double warm_up = 0;
+
+  // What the baselines would learn from their daemons.
+  double link_gbps = 0;
+  std::uint32_t bulk_tenants = 0;
+  bool has_small_tenants = false;
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, reads, message_bytes, qps, depth, list, gap_ns,
+                                   transfer_bytes, sleeps, managed, distance, start, stop)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
+                                   wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
+                                   bulk_tenants, has_small_tenants)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, p50_us, p99_us, p999_us, gbps, mops, cpu_cores,
+                                   wakeups_per_second, latency_quantiles, timeline_gbps,
+                                   timeline_worst_us)
+
+// A tenant that leaves within the warm-up is measured over its own run.
+inline double measured_from(const Tenant& tenant, double warm_up) {
+  return warm_up < tenant.stop ? std::max(warm_up, tenant.start) : tenant.start;
+}
+
+// As the published policies class it.
+inline bool is_bulk(const Tenant& tenant) {
+  return tenant.message_bytes >= 1_KiB && !is_latency_probe(tenant);
+}
+
+}  // namespace perf_shim::ab

@@ -1,0 +1,272 @@
+// The shim on the model, with default settings, against its targets.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "cases.hpp"
+
+namespace perf_shim::ab {
+namespace {
+
+class Targets {
+ public:
+  explicit Targets(std::string backend) : backend_(std::move(backend)) {}
+
+  int run(const std::string& only) {
+    fmt::print("\nModelled, back end {}\n", backend_);
+    using Case = void (Targets::*)();
+    for (const auto& [name, method] : std::initializer_list<std::pair<std::string_view, Case>>{
+             {"latency", &Targets::beside_latency},
+             {"baselines", &Targets::baselines},
+             {"rate", &Targets::beside_rate},
+             {"hog", &Targets::qp_hog},
+             {"many", &Targets::many_tenants},
+             {"alone", &Targets::alone},
+             {"distant", &Targets::distant_peer},
+             {"reader", &Targets::reader_and_writer},
+             {"unshimmed", &Targets::unshimmed_neighbour},
+             {"inference", &Targets::inference},
+             {"arrivals", &Targets::arrivals},
+             {"sleeping", &Targets::sleeping},
+             {"hardware", &Targets::unknown_hardware}}) {
+      if (only.empty() || only.find(name) != std::string::npos) (this->*method)();
+    }
+    return missed_;
+  }
+
+ private:
+  using Tenants = std::vector<Figures>;
+
+  [[nodiscard]] Tenants measure(Treatment treatment, const Scenario& scenario,
+                                const nic::Profile& profile = {}) const {
+    return ab::run(scenario, {.treatment = treatment, .backend = backend_, .profile = profile})
+        .tenants;
+  }
+  [[nodiscard]] Tenants shimmed(std::vector<Tenant> tenants,
+                                const nic::Profile& profile = {}) const {
+    return measure(Treatment::shim, {.tenants = std::move(tenants)}, profile);
+  }
+  [[nodiscard]] Figures solo(const Tenant& tenant, const nic::Profile& profile = {}) const {
+    return measure(Treatment::none, {.modelled_duration_ns = 10_ms, .tenants = {tenant}},
+                   profile)[0];
+  }
+
+  void row(const std::string& name, const std::string& figures, std::optional<bool> met) {
+    missed_ += met == false ? 1 : 0;
+    fmt::print("  {:<30} {}{}\n", name, figures, met == false ? "  MISSED" : "");
+    std::fflush(stdout);
+  }
+
+  // The latency tenant is the last.
+  struct Protection {
+    double p99_ratio;
+    double bulk_percent;
+    [[nodiscard]] std::string text() const {
+      return fmt::format("p99 {:.2f}x idle, bulk {:.1f}%", p99_ratio, bulk_percent);
+    }
+    [[nodiscard]] bool meets(double ratio, double percent) const {
+      return p99_ratio <= ratio && bulk_percent >= percent;
+    }
+  };
+  [[nodiscard]] Protection protection(const Tenants& tenants, const nic::Profile& profile = {},
+                                      const Tenant& probe = latency()) const {
+    return {tenants.back().p99_us / solo(probe, profile).p99_us,
+            percent_of_link(std::span(tenants).first(tenants.size() - 1), profile)};
+  }
+  [[nodiscard]] double percent_of_link(std::span<const Figures> tenants,
+                                       const nic::Profile& profile = {}) const {
+    double gbps = 0;
+    for (const Figures& tenant : tenants) gbps += tenant.gbps;
+    return 100 * gbps / solo(bulk(), profile).gbps;
+  }
+
+  void beside_latency() {
+    const Protection result = protection(shimmed({bulk(), latency()}));
+    row("bulk beside latency", result.text(), result.meets(1.5, 95));
+  }
+
+  void baselines() {
+    const Protection ours = protection(shimmed({bulk(), latency()}));
+    for (const auto& [name, treatment] :
+         {std::pair{"  no shim", Treatment::none},
+          {"  the paper's policy (ours)", Treatment::paper},
+          {"  Justitia strict (ours)", Treatment::justitia_strict},
+          {"  Justitia relaxed (ours)", Treatment::justitia_relaxed}}) {
+      const Protection theirs = protection(measure(treatment, {.tenants = {bulk(), latency()}}));
+      row(name, theirs.text(), !theirs.meets(ours.p99_ratio, ours.bulk_percent));
+    }
+  }
+
+  void beside_rate() {
+    const Tenants tenants = shimmed({bulk(), rate()});
+    row("bulk beside message rate",
+        fmt::format("{:.1f} M/s, bulk {:.1f} Gb/s", tenants[1].mops, tenants[0].gbps),
+        tenants[1].mops >= 9.7 && tenants[0].gbps >= 85);
+  }
+
+  void share_row(const std::string& name, const Tenant& other, double margin) {
+    const Tenants tenants = shimmed({bulk(), other});
+    const double share = 100 * tenants[0].gbps / (tenants[0].gbps + tenants[1].gbps);
+    const double total = percent_of_link(tenants);
+    row(name, fmt::format("share {:.1f}%, total {:.1f}%", share, total),
+        std::abs(share - 50) <= margin && total >= 95);
+  }
+
+  void qp_hog() {
+    for (const std::uint32_t qps : {8U, 64U})
+      share_row(fmt::format("1 QP against {}", qps), bulk("hog", qps), 3);
+  }
+
+  void distant_peer() {
+    Tenant far = bulk("far");
+    far.distance = 3;
+    share_row("a peer three times as distant", far, 5);
+  }
+
+  void many_tenants() {
+    Scenario scenario{.modelled_duration_ns = 60_ms, .warm_up = 0.75};
+    for (int index = 0; index < 16; ++index) {
+      scenario.tenants.emplace_back(bulk("bulk" + std::to_string(index))).start = 0.03 * index;
+    }
+    scenario.tenants.push_back(latency());
+    const Tenants tenants = measure(Treatment::shim, scenario);
+    double sum = 0;
+    double squares = 0;
+    for (const Figures& tenant : std::span(tenants).first(16)) {
+      sum += tenant.gbps;
+      squares += tenant.gbps * tenant.gbps;
+    }
+    const double jain = sum * sum / (16 * squares);
+    const Protection result = protection(tenants);
+    row("16 bulk tenants and latency", fmt::format("{}, Jain's index {:.3f}", result.text(), jain),
+        result.meets(2, 90) && jain >= 0.98);
+  }
+
+  void alone() {
+    const auto splits_in = [&](std::int64_t duration_ns) {
+      return measure(Treatment::shim, {.modelled_duration_ns = duration_ns, .tenants = {bulk()}})[0]
+          .events.back()
+          .value("split_requests", 0);
+    };
+    const double percent = percent_of_link(shimmed({bulk()}));
+    const int warm_splits = splits_in(500_ms) - splits_in(10_ms);
+    row("alone", fmt::format("{:.2f}% of unshimmed, {} split once warm", percent, warm_splits),
+        percent >= 99.5 && warm_splits == 0);
+  }
+
+  void reader_and_writer() {
+    Tenant reader = bulk("reader");
+    reader.reads = true;
+    const Tenants tenants = shimmed({reader, bulk()});
+    const double reading = 100 * tenants[0].gbps / solo(reader).gbps;
+    const double writing = 100 * tenants[1].gbps / solo(bulk()).gbps;
+    row("a reader beside a writer", fmt::format("{:.1f}% and {:.1f}% of alone", reading, writing),
+        std::min(reading, writing) >= 90);
+  }
+
+  void unshimmed_neighbour() {
+    Tenant neighbour = bulk("neighbour");
+    neighbour.managed = false;
+    neighbour.start = 0.1;
+    for (const bool protects : {false, true}) {
+      Scenario scenario{.tenants = {bulk(), neighbour}};
+      if (protects) scenario.tenants.push_back(latency());
+      const double percent = 100 * measure(Treatment::shim, scenario)[0].gbps /
+                             measure(Treatment::none, scenario)[0].gbps;
+      row(protects ? "  and a latency tenant" : "beside an unshimmed neighbour",
+          fmt::format("{:.1f}% of its unshimmed rate", percent), percent >= 80);
+    }
+  }
+
+  void inference() {
+    const Tenant decode{.name = "decode", .message_bytes = 4_KiB, .depth = 1, .gap_ns = 20_us};
+    const Tenant cache{
+        .name = "kv", .message_bytes = 64_KiB, .qps = 2, .depth = 256, .transfer_bytes = 2_GiB};
+    const Tenant training{.name = "training", .message_bytes = 512_KiB, .qps = 4, .depth = 8};
+    const Tenants tenants = measure(
+        Treatment::shim, {.modelled_duration_ns = 40_ms, .tenants = {cache, training, decode}});
+    const Protection result = protection(tenants, {}, decode);
+    row("inference", result.text(), result.meets(2, 90));
+  }
+
+  void arrivals() {
+    Tenant probe = latency();
+    probe.start = 0.2;
+    probe.stop = 0.5;
+    Tenant visitor = bulk("visitor");
+    visitor.start = 0.6;
+    visitor.stop = 0.75;
+    const Tenants tenants = measure(
+        Treatment::shim,
+        {.modelled_duration_ns = 120_ms, .warm_up = 0, .tenants = {bulk(), probe, visitor}});
+    // From `from` until the last step before `to` in which the timeline is bad.
+    const auto settling_ms = [](const std::vector<double>& timeline, double from, double to,
+                                auto is_bad) {
+      const auto steps = static_cast<double>(timeline.size());
+      double last = from * steps;
+      for (auto step = static_cast<std::size_t>(last); static_cast<double>(step) < to * steps;
+           ++step) {
+        if (is_bad(timeline[step])) last = static_cast<double>(step + 1);
+      }
+      return (last / steps - from) * 120;
+    };
+    const double idle_us = solo(latency()).p99_us;
+    const double link_gbps = solo(bulk()).gbps;
+    const double protected_ms = settling_ms(tenants[1].timeline_worst_us, probe.start, probe.stop,
+                                            [&](double us) { return us > 2.5 * idle_us; });
+    const double reused_ms = settling_ms(tenants[0].timeline_gbps, visitor.stop, 1,
+                                         [&](double gbps) { return gbps < 0.95 * link_gbps; });
+    row("arrivals",
+        fmt::format("protected in {:.1f} ms, a share reused in {:.1f} ms", protected_ms, reused_ms),
+        protected_ms <= 20 && reused_ms < 30);
+  }
+
+  void sleeping() {
+    Tenant sleeper = bulk();
+    sleeper.sleeps = true;
+    const Tenants tenants =
+        measure(Treatment::shim, {.modelled_duration_ns = 60_ms, .tenants = {sleeper, latency()}});
+    const Protection result = protection(tenants);
+    row("a bulk job that sleeps",
+        fmt::format("{}, {:.2f} cores", result.text(), tenants[0].cpu_cores),
+        backend_ == "mlx5" ? std::optional(result.meets(2, 90) && tenants[0].cpu_cores <= 0.3)
+                           : std::nullopt);
+    if (backend_ != "mlx5") return;
+
+    Tenant hog = bulk("hog", 8);
+    hog.sleeps = true;
+    for (const nic::Variant variant : {nic::Variant::works, nic::Variant::no_enable}) {
+      const Tenants pair = shimmed({sleeper, hog}, {.variant = variant});
+      row(variant == nic::Variant::works ? "1 QP against 8, both asleep" : "  without ENABLE",
+          fmt::format("share {:.1f}%, total {:.1f}%, the hog wakes {:.0f} times a ms",
+                      100 * pair[0].gbps / (pair[0].gbps + pair[1].gbps), percent_of_link(pair),
+                      pair[1].wakeups_per_second / 1000),
+          std::nullopt);
+    }
+  }
+
+  void unknown_hardware() {
+    const nic::Profile usual;
+    for (const auto& [name, profile] : std::initializer_list<std::pair<const char*, nic::Profile>>{
+             {"a WAIT of 20 ns", {.wait_ns = 20}},
+             {"a WAIT of 170 ns", {.wait_ns = 170}},
+             {"25 Gb/s", nic::profile_for_gbps(25).value_or(usual)},
+             {"400 Gb/s", nic::profile_for_gbps(400).value_or(usual)},
+             {"twice the round trip", {.network_ns = usual.network_ns + 2000}}}) {
+      const Protection result = protection(shimmed({bulk(), latency()}, profile), profile);
+      row(name, result.text(), result.meets(2, 90));
+    }
+  }
+
+  std::string backend_;
+  int missed_ = 0;
+};
+
+}  // namespace
+
+int report_targets(const std::string& backend, const std::string& only) {
+  return Targets(backend).run(only);
+}
+
+}  // namespace perf_shim::ab

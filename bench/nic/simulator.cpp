@@ -1,0 +1,140 @@
+#include "simulator.hpp"
+
+#include <sys/epoll.h>
+
+#include <cmath>
+
+#include "perf_shim/base/units.hpp"
+
+namespace perf_shim::nic {
+
+Simulator::Simulator(const Profile& profile, std::uint64_t seed)
+    : engine_(profile, seed),
+      random_(~seed),
+      sleepers_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {
+  engine_.on_cqe = [this](const Context& context) {
+    wake_spinners(context.process);
+    may_have_woken_ |= !context.channels.empty();
+  };
+  engine_.on_packet = [this](const Context& context, double time_ns, std::uint64_t bytes) {
+    on_packet(context.process, time_ns, bytes);
+  };
+  server_.on_thread = [this](Descriptor socket, pid_t process) {
+    Thread& thread = threads_.emplace_back(Thread{std::move(socket), process});
+    Pause pause{};
+    Descriptor watched;
+    receive_message(thread.socket.get(), pause, watched);
+    suspend(thread, pause, std::move(watched));
+  };
+}
+
+bool Simulator::admit(pid_t process, const std::function<bool()>& has_failed) {
+  while (!processes_.contains(process)) {
+    server_.serve_commands(-1, 10_ms);
+    if (!processes_.contains(process) && has_failed()) return false;
+  }
+  return true;
+}
+
+void Simulator::run(double limit_ns) {
+  while (!threads_.empty()) {
+    if (std::exchange(may_have_woken_, false)) wake_sleepers();
+    const double thread_ns = due_.empty() ? TimedEngine::never : due_.begin()->first.first;
+    time_ns_ = std::min(thread_ns, engine_.next_event_ns());
+    if (time_ns_ > limit_ns) throw std::runtime_error("the run used up its budget of virtual time");
+    if (time_ns_ < thread_ns) {
+      engine_.run_next_event();
+    } else {
+      resume(*due_.begin()->second);
+    }
+  }
+}
+
+void Simulator::resume(Thread& thread) {
+  set_due(thread, TimedEngine::never);
+  Process& process = processes_[thread.process];
+  if (thread.pause == Pause::Kind::spin) process.cpu_ns += time_ns_ - thread.idle_since_ns;
+  if (thread.pause == Pause::Kind::sleep) {
+    process.cpu_ns += sleep_cpu_ns;
+    ++process.wakeups;
+  }
+  thread.pause = Pause::Kind::work;
+  may_have_woken_ = true;
+
+  const Resumption resumption{std::llround(time_ns_), std::llround(process.cpu_ns),
+                              process.wakeups};
+  Pause pause{};
+  Descriptor watched;
+  if (send_message(thread.socket.get(), resumption)) {
+    while (!server_.serve_commands(thread.socket.get(), 1_s)) {
+    }
+    if (receive_message(thread.socket.get(), pause, watched)) {
+      return suspend(thread, pause, std::move(watched));
+    }
+  }
+  // The process has exited, and all its threads with it.
+  threads_.remove_if([&, gone = thread.process](Thread& other) {
+    if (other.process == gone) set_due(other, TimedEngine::never);
+    return other.process == gone;
+  });
+}
+
+void Simulator::suspend(Thread& thread, const Pause& pause, Descriptor watched) {
+  double done_ns = time_ns_;
+  server_.for_each_context(thread.process, [&](Context& context) {
+    done_ns = std::max(done_ns, engine_.charge_host_work(context, time_ns_, pause.has_shim));
+  });
+  processes_[thread.process].cpu_ns += done_ns - time_ns_;
+  thread.idle_since_ns = done_ns;
+  thread.pause = pause.kind;
+  const double until_ns = std::max(static_cast<double>(pause.until_ns), done_ns);
+  if (pause.kind != Pause::Kind::sleep) return set_due(thread, until_ns);
+
+  set_due(thread, until_ns + wake_delay_ns());
+  epoll_event readable{.events = EPOLLIN | EPOLLONESHOT, .data = {.ptr = &thread}};
+  if (watched) {
+    epoll_ctl(sleepers_.get(), EPOLL_CTL_DEL, thread.watched.get(), nullptr);
+    thread.watched = std::move(watched);
+    epoll_ctl(sleepers_.get(), EPOLL_CTL_ADD, thread.watched.get(), &readable);
+  } else {
+    epoll_ctl(sleepers_.get(), EPOLL_CTL_MOD, thread.watched.get(), &readable);
+  }
+}
+
+void Simulator::set_due(Thread& thread, double time_ns) {
+  due_.erase({thread.due_ns, thread.order});
+  thread.due_ns = time_ns;
+  thread.order = ++scheduled_;
+  if (time_ns != TimedEngine::never) due_.emplace(std::pair(time_ns, thread.order), &thread);
+}
+
+void Simulator::wake_sleepers() {
+  std::array<epoll_event, 256> ready;
+  const int count = epoll_wait(sleepers_.get(), ready.data(), ready.size(), 0);
+  if (count <= 0) return;
+  const auto events = std::span(ready).first(static_cast<std::size_t>(count));
+  // In our order, not the kernel's, so that each draws the same jitter every time.
+  for (Thread& thread : threads_) {
+    const bool is_ready = std::ranges::any_of(
+        events, [&](const epoll_event& event) { return event.data.ptr == &thread; });
+    if (!is_ready || thread.pause != Pause::Kind::sleep) continue;
+    set_due(thread,
+            std::min(thread.due_ns, std::max(time_ns_, thread.idle_since_ns) + wake_delay_ns()));
+  }
+}
+
+void Simulator::wake_spinners(pid_t process) {
+  for (Thread& thread : threads_) {
+    if (thread.process != process || thread.pause != Pause::Kind::spin) continue;
+    // On average it is halfway through an empty poll.
+    const double noticed_ns = std::max(time_ns_ + stock_costs.poll_ns / 2, thread.idle_since_ns);
+    if (noticed_ns < thread.due_ns) set_due(thread, noticed_ns);
+  }
+}
+
+double Simulator::wake_delay_ns() {
+  const double uniform = std::ldexp(static_cast<double>(random_() >> 11U), -53);
+  return nic::wake_delay_ns + wake_jitter_ns * (2 * uniform - 1);
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,190 @@
+// A WQE's way from the host to its completion.
+#include "timed_engine.hpp"
+
+#include <endian.h>
+
+#include <cmath>
+
+#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/schedule/terms.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+bool is_control(const Wqe& wqe) {
+  return wqe.opcode == opcode_wait || wqe.opcode == opcode_enable || wqe.opcode == MLX5_OPCODE_NOP;
+}
+
+const HostCosts& costs_of(bool has_shim, bool is_small) {
+  if (!has_shim) return stock_costs;
+  return is_small ? direct_lane_costs : scheduled_costs;
+}
+
+}  // namespace
+
+TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
+    : Engine(profile.variant), profile_(profile), random_(seed) {}
+
+double TimedEngine::charge_host_work(Context& context, double time_ns, bool has_shim) {
+  time_ns_ = time_ns;
+  double done_ns = time_ns + costs_of(has_shim, true).poll_ns;
+  for (auto& [handle, cq] : context.cqs) {
+    if (cq.consumed == (cq.produced & 0xffffffU)) continue;
+    const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
+    const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
+    done_ns += polled * costs_of(has_shim, cq.last_was_small).cqe_ns;
+  }
+  host_ns_ = done_ns;
+  host_has_shim_ = has_shim;
+  read_doorbells(context);
+  return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
+}
+
+// Fetches the QP's new WQEs. A doorbell is taken to follow each signalled WQE, each change between
+// data and WAITs, and the last WQE.
+void TimedEngine::enqueue(Qp& qp) {
+  if (qp.state() == IBV_QPS_RESET) return remove_stream(qp);
+  Stream& stream = streams_.try_emplace(qp.number, Stream{.qp = &qp}).first->second;
+  std::size_t unrung = stream.jobs.size();
+  const auto ring = [&](const HostCosts& costs) {
+    if (unrung == stream.jobs.size()) return;
+    const double ready_ns = host_ns_ ? (*host_ns_ += costs.post_ns) + profile_.doorbell_ns
+                                     : time_ns_ + profile_.enable_ns;
+    for (; unrung < stream.jobs.size(); ++unrung) stream.jobs[unrung].ready_ns = ready_ns;
+  };
+
+  QpProgress& progress = qp.progress;
+  const HostCosts* costs = &stock_costs;
+  while (progress.send_position != progress.send_limit) {
+    Job job{fetch(qp), progress.send_position};
+    progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
+    const bool control = is_control(job.wqe);
+    if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
+    costs = &costs_of(host_has_shim_, control || job.wqe.length < small_request_bytes);
+    if (host_ns_) *host_ns_ += control ? costs->wait_ns : costs->wqe_ns;
+    if (stream.jobs.emplace_back(std::move(job)).wqe.signalled) ring(*costs);
+  }
+  ring(*costs);
+  schedule(time_ns_, Step::look, qp.number);
+}
+
+void TimedEngine::remove(Qp& qp) {
+  remove_stream(qp);
+  Engine::remove(qp);
+}
+
+void TimedEngine::remove_stream(const Qp& qp) {
+  const auto found = streams_.find(qp.number);
+  if (found == streams_.end()) return;
+  for (Link& each : links_) std::erase(each.rotation, &found->second);
+  streams_with_wqes_ -= static_cast<int>(found->second.has_wqes);
+  streams_.erase(found);
+}
+
+void TimedEngine::schedule(double time_ns, Step step, std::uint32_t qp_number) {
+  events_.push({time_ns, scheduled_events_++, step, qp_number});
+}
+
+void TimedEngine::run_next_event() {
+  const Event event = events_.top();
+  events_.pop();
+  time_ns_ = event.time_ns;
+  if (event.step >= Step::serve_outbound) {
+    link(event.step).is_due = false;
+    return serve(event.step);
+  }
+  const auto found = streams_.find(event.qp_number);
+  if (found == streams_.end()) return;
+  Stream& stream = found->second;
+  if (event.step == Step::complete) return complete(stream);
+  if (event.step == Step::respond) return respond(stream);
+  if (event.step == Step::resume) stream.is_busy = false;
+  if (event.step == Step::free_read_slot && stream.busy_read_slots > 0) --stream.busy_read_slots;
+  advance(stream);
+}
+
+void TimedEngine::advance(Stream& stream) {
+  const ScopeExit recount([&] {
+    streams_with_wqes_ -=
+        static_cast<int>(std::exchange(stream.has_wqes, stream.started < stream.jobs.size()));
+    streams_with_wqes_ += static_cast<int>(stream.has_wqes);
+  });
+  while (!stream.is_busy && stream.started < stream.jobs.size()) {
+    Job& job = stream.jobs[stream.started];
+    const double start_ns = std::max({job.ready_ns, stream.next_wqe_ns, time_ns_});
+    // A WAIT that is satisfied stays so, which spares it an event of its own.
+    if (start_ns > time_ns_ && job.wqe.opcode != opcode_wait) {
+      stream.is_busy = true;
+      return schedule(start_ns, Step::resume, stream.qp->number);
+    }
+    if (!start(stream, job, start_ns)) return;
+  }
+}
+
+// Returns whether the QP may go on to its next WQE.
+bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
+  Qp& qp = *stream.qp;
+  const Wqe& wqe = job.wqe;
+  const bool reads = wqe.opcode == MLX5_OPCODE_RDMA_READ;
+  Outcome outcome = failure(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+  if (qp.state() == IBV_QPS_ERR) {
+    // It is flushed.
+  } else if (wqe.malformed || is_control(wqe)) {
+    outcome = execute(qp, wqe);
+  } else if (!reads && wqe.opcode != MLX5_OPCODE_RDMA_WRITE) {
+    outcome = failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+  } else if (const auto refusal = check(qp, wqe)) {
+    outcome = *refusal;
+  } else {
+    const std::size_t most_reads =
+        wqe.fenced ? 1 : std::max<std::size_t>(qp.attributes.max_rd_atomic, 1);
+    if ((reads || wqe.fenced) && stream.busy_read_slots >= most_reads) return false;
+    stream.is_busy = true;
+    link(Step::serve_outbound).rotation.push_back(&stream);
+    serve_soon(Step::serve_outbound, time_ns_);
+    return false;
+  }
+
+  if (outcome.kind == Outcome::Kind::blocked) {
+    parked_.insert(qp.number);
+    return false;
+  }
+  qp.progress.was_parked = false;
+  if (outcome.kind == Outcome::Kind::failed) qp.attributes.qp_state = IBV_QPS_ERR;
+  job.syndrome = outcome.syndrome;
+  stream.next_wqe_ns = start_ns + (wqe.opcode == opcode_wait ? profile_.wait_ns : profile_.wqe_ns);
+  ++stream.started;
+  finish(stream, job, stream.next_wqe_ns);
+  return true;
+}
+
+// Completions keep their order.
+void TimedEngine::finish(Stream& stream, Job& job, double done_ns) {
+  job.done_ns = done_ns;
+  for (; stream.started > 0 && stream.jobs.front().done_ns != never; --stream.started) {
+    Job& oldest = stream.jobs.front();
+    stream.last_done_ns = std::max(stream.last_done_ns, oldest.done_ns);
+    if (oldest.wqe.signalled || oldest.syndrome != 0) {
+      const double uniform = std::ldexp(static_cast<double>(random_() >> 11U), -53);
+      const double jitter_ns = -profile_.mean_jitter_ns * std::log1p(-uniform);
+      stream.last_cqe_ns =
+          std::max(stream.last_cqe_ns, stream.last_done_ns + profile_.completion_ns + jitter_ns);
+      schedule(stream.last_cqe_ns, Step::complete, stream.qp->number);
+      stream.completed.push_back(std::move(oldest));
+    }
+    stream.jobs.pop_front();
+  }
+}
+
+void TimedEngine::complete(Stream& stream) {
+  if (stream.completed.empty()) return;  // the QP has been reset
+  const Job& job = stream.completed.front();
+  stream.qp->send_cq->last_was_small = job.wqe.length < small_request_bytes && !is_control(job.wqe);
+  report_send(*stream.qp, job.wqe, job.position, job.syndrome);
+  stream.completed.pop_front();
+  for (const std::uint32_t number : std::exchange(parked_, {}))
+    schedule(time_ns_, Step::look, number);
+  on_cqe(*stream.qp->context);
+}
+
+}  // namespace perf_shim::nic

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <map>
+#include <queue>
+#include <random>
+
+#include "engine.hpp"
+#include "host_costs.hpp"
+#include "profile.hpp"
+
+namespace perf_shim::nic {
+
+// The device with a timing model, driven from event to event. It checks keys but copies no
+// payload, and moves only WRITEs and READs. Times are nanoseconds of virtual time.
+//
+// An arbiter takes one packet from each ready QP in turn and feeds a FIFO in front of the wire.
+// READ data comes back through the same arrangement at the far end.
+class TimedEngine final : public Engine {
+ public:
+  static constexpr double never = 1e300;
+
+  TimedEngine(const Profile& profile, std::uint64_t seed);
+
+  std::function<void(const Context&)> on_cqe;
+  std::function<void(const Context&, double time_ns, std::uint64_t payload_bytes)> on_packet;
+
+  // Takes what a thread posted and polled while it ran at `time_ns`. Returns when it is done.
+  double charge_host_work(Context& context, double time_ns, bool has_shim);
+
+  [[nodiscard]] double next_event_ns() const {
+    return events_.empty() ? never : events_.top().time_ns;
+  }
+  void run_next_event();
+
+  void remove(Qp& qp) override;
+
+ private:
+  struct Job {
+    Wqe wqe;
+    std::uint16_t position;
+    double ready_ns;
+    double done_ns = never;
+    std::uint8_t syndrome = 0;
+  };
+
+  // One QP's WQEs, from their doorbell to their completion.
+  struct Stream {
+    Qp* qp;
+    std::deque<Job> jobs;
+    std::size_t started = 0;  // jobs that have left the send queue
+    std::uint64_t sent_bytes = 0;
+    double next_wqe_ns = 0;
+    bool has_wqes = false;
+    bool is_busy = false;  // at the arbiter, or due to be woken
+    std::size_t busy_read_slots = 0;
+    std::deque<Job*> reads;  // whose data has not all been sent
+    std::size_t reads_at_responder = 0;
+    std::uint64_t read_bytes = 0;
+    std::deque<Job> completed;
+    double last_done_ns = 0;
+    double last_cqe_ns = 0;
+  };
+
+  struct Link {
+    std::deque<Stream*> rotation;
+    double wire_free_ns = 0;
+    double extra_turns = 0;
+    bool is_due = false;
+  };
+
+  enum class Step : std::uint8_t {
+    look,
+    resume,
+    complete,
+    respond,
+    free_read_slot,
+    serve_outbound,
+    serve_inbound
+  };
+  struct Event {
+    double time_ns;
+    std::uint64_t order;
+    Step step;
+    std::uint32_t qp_number;
+    bool operator<(const Event& other) const {
+      return std::tie(other.time_ns, other.order) < std::tie(time_ns, order);
+    }
+  };
+
+  // timed_engine.cpp
+  void enqueue(Qp& qp) override;
+  void remove_stream(const Qp& qp);
+  void schedule(double time_ns, Step step, std::uint32_t qp_number = 0);
+  void advance(Stream& stream);
+  bool start(Stream& stream, Job& job, double start_ns);
+  void finish(Stream& stream, Job& job, double done_ns);
+  void complete(Stream& stream);
+
+  // timed_link.cpp
+  void serve(Step side);
+  void serve_soon(Step side, double time_ns);
+  void respond(Stream& stream);
+  void send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
+  void receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
+  Link& link(Step side) { return links_[side == Step::serve_outbound ? 0 : 1]; }
+  [[nodiscard]] double round_trip_ns(const Stream& stream) const;
+
+  const Profile profile_;
+  std::mt19937_64 random_;
+  double time_ns_ = 0;
+  std::uint64_t scheduled_events_ = 0;
+  std::priority_queue<Event> events_;
+  std::map<std::uint32_t, Stream> streams_;  // by QP number
+  std::set<std::uint32_t> parked_;
+  int streams_with_wqes_ = 0;
+  std::array<Link, 2> links_;
+
+  // While charge_host_work() runs.
+  std::optional<double> host_ns_;
+  bool host_has_shim_ = false;
+};
+
+}  // namespace perf_shim::nic

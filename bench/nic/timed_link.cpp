@@ -1,0 +1,110 @@
+// The arbiters, the FIFOs and the wires.
+#include "timed_engine.hpp"
+
+namespace perf_shim::nic {
+namespace {
+
+constexpr std::uint64_t remote_address_header_bytes = 16;
+
+std::uint64_t mtu_bytes_of(const Qp& qp) { return std::uint64_t{128} << qp.attributes.path_mtu; }
+
+}  // namespace
+
+// The destination's LID says how distant it is.
+double TimedEngine::round_trip_ns(const Stream& stream) const {
+  const double idle_ns =
+      profile_.doorbell_ns + profile_.network_ns + profile_.completion_ns + profile_.mean_jitter_ns;
+  return profile_.network_ns + idle_ns * (stream.qp->attributes.ah_attr.dlid - port_lid);
+}
+
+void TimedEngine::serve_soon(Step side, double time_ns) {
+  if (!std::exchange(link(side).is_due, true)) schedule(time_ns, side);
+}
+
+void TimedEngine::serve(Step side) {
+  Link& path = link(side);
+  const bool outbound = side == Step::serve_outbound;
+  const double bytes_per_ns = profile_.link_gbps / 8;
+  while (!path.rotation.empty()) {
+    Stream& stream = *path.rotation.front();
+    const Wqe& wqe = outbound ? stream.jobs[stream.started].wqe : stream.reads.front()->wqe;
+    const std::uint64_t done_bytes = outbound ? stream.sent_bytes : stream.read_bytes;
+    const bool is_request = outbound && wqe.opcode == MLX5_OPCODE_RDMA_READ;
+    const std::uint64_t payload_bytes =
+        is_request ? 0 : std::min(wqe.length - done_bytes, mtu_bytes_of(*stream.qp));
+    const std::uint64_t header_bytes =
+        profile_.packet_overhead_bytes +
+        (outbound && done_bytes == 0 ? remote_address_header_bytes : 0);
+
+    const double sent_ns = std::max(path.wire_free_ns, time_ns_) +
+                           static_cast<double>(payload_bytes + header_bytes) / bytes_per_ns;
+    const double room_ns = sent_ns - profile_.transmit_queue_bytes / bytes_per_ns;
+    if (room_ns > time_ns_ + 0.001) return serve_soon(side, room_ns);
+
+    path.wire_free_ns = sent_ns;
+    path.rotation.pop_front();
+    if (payload_bytes == mtu_bytes_of(*stream.qp)) {
+      path.extra_turns = std::min(path.extra_turns + profile_.extra_small_turns, 2.0);
+    }
+    on_packet(*stream.qp->context, sent_ns, payload_bytes);
+    outbound ? send_packet(stream, payload_bytes, sent_ns)
+             : receive_packet(stream, payload_bytes, sent_ns);
+  }
+}
+
+void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
+  Link& path = link(Step::serve_outbound);
+  Job& job = stream.jobs[stream.started];
+  const bool reads = job.wqe.opcode == MLX5_OPCODE_RDMA_READ;
+  if (stream.sent_bytes == 0) {
+    stream.next_wqe_ns = time_ns_ + (reads ? profile_.read_wqe_ns : profile_.wqe_ns) +
+                         profile_.contention_ns * (streams_with_wqes_ - 1);
+  }
+  stream.sent_bytes += payload_bytes;
+  if (!reads && stream.sent_bytes < job.wqe.length) return path.rotation.push_back(&stream);
+
+  const bool was_short = job.wqe.length < mtu_bytes_of(*stream.qp) / 16;
+  stream.sent_bytes = 0;
+  ++stream.started;
+  if (reads) {
+    ++stream.busy_read_slots;
+    stream.reads.push_back(&job);
+    schedule(sent_ns + round_trip_ns(stream) / 2, Step::respond, stream.qp->number);
+  } else {
+    finish(stream, job, sent_ns + round_trip_ns(stream));
+  }
+
+  // Measured NICs fit a little more than one short packet into a busy round.
+  const bool gets_extra_turn = was_short && path.extra_turns >= 1 && !path.rotation.empty();
+  if (gets_extra_turn) stream.next_wqe_ns = time_ns_;
+  stream.is_busy = false;
+  advance(stream);
+  if (gets_extra_turn && path.rotation.back() == &stream) {
+    path.extra_turns -= 1;
+    path.rotation.pop_back();
+    path.rotation.push_front(&stream);
+  }
+}
+
+// A READ request has reached the far end.
+void TimedEngine::respond(Stream& stream) {
+  if (stream.reads_at_responder == stream.reads.size() || stream.reads_at_responder++ > 0) return;
+  link(Step::serve_inbound).rotation.push_back(&stream);
+  serve_soon(Step::serve_inbound, time_ns_);
+}
+
+void TimedEngine::receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
+  Job& job = *stream.reads.front();
+  stream.read_bytes += payload_bytes;
+  if (stream.read_bytes == job.wqe.length) {
+    stream.read_bytes = 0;
+    stream.reads.pop_front();
+    --stream.reads_at_responder;
+    const double arrival_ns = sent_ns + round_trip_ns(stream) / 2;
+    finish(stream, job, arrival_ns);
+    schedule(arrival_ns, Step::free_read_slot, stream.qp->number);
+  }
+  if (stream.reads_at_responder > 0) link(Step::serve_inbound).rotation.push_back(&stream);
+}
+
+}  // namespace perf_shim::nic
