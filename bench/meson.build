@@ -7,5 +7,6 @@ rig = declare_dependency(
 )
 
 executable('large-write', 'memory/main.cpp', dependencies: rig)
+executable('cpu-costs', 'cpu/main.cpp', dependencies: [rig, core])
 
 subdir('ab')

@@ -51,7 +51,6 @@ core_library = static_library(
     'schedule/classifier.cpp',
     'schedule/policy.cpp',
     'schedule/window.cpp',
-    'schedule/yield_pacer.cpp',
     'verbs/data_path.cpp',
     'verbs/device/completions.cpp',
     'verbs/device/device.cpp',

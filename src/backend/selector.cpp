@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <vector>
 
@@ -104,6 +105,7 @@ std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context) {
                          {"reason", verdict.reason},
                          {"wait", verdict.capabilities.wait},
                          {"enable", verdict.capabilities.enable},
+                         {"wait_ns", std::round(verdict.capabilities.times.wait_ns)},
                          {"cross_channel", verdict.capabilities.create_flags != 0},
                          {"shared_doorbell", verdict.shares_doorbell}});
   if (settings_.backend == BackendChoice::mlx5 && !verdict.capabilities.wait) {

@@ -57,6 +57,7 @@ int CompletionQueue::filter(ibv_wc* completions, int count) {
     if (kept != index) completions[kept] = completions[index];
     ++kept;
   }
+  if (untold_qp_ != nullptr) tell_port(false);
   return kept;
 }
 
@@ -66,8 +67,10 @@ bool CompletionQueue::translate(ibv_wc& wc, Stashed* stashed) {
       found != senders_.end()) {
     QueuePair& qp = *found->second;
     const SendQueue::Completed completed = qp.queue.complete(wc, stashed == nullptr);
-    if (Port* port = completed.needs_port ? qp.port.load() : nullptr) {
-      port->attend(qp, completed.entry);
+    if (completed.needs_port) {
+      if (untold_qp_ != &qp) tell_port(stashed != nullptr);
+      untold_qp_ = &qp;
+      if (completed.timing.posted_ns != 0) untold_timing_ = completed.timing;
     }
     if (!completed.visible) return false;
     if (stashed != nullptr && completed.is_send) {
@@ -79,6 +82,12 @@ bool CompletionQueue::translate(ibv_wc& wc, Stashed* stashed) {
   newest_is_unreported_ =
       !std::exchange(reported_one_unseen_, false) && std::exchange(completed_since_armed_, true);
   return true;
+}
+
+void CompletionQueue::tell_port(bool is_late) {
+  QueuePair* qp = std::exchange(untold_qp_, nullptr);
+  const SendQueue::Timing timing = std::exchange(untold_timing_, {});
+  if (Port* port = qp != nullptr ? qp->port.load() : nullptr) port->attend(*qp, timing, is_late);
 }
 
 void CompletionQueue::reap() {
@@ -96,7 +105,7 @@ bool CompletionQueue::reap_if_neglected() {
 
 void CompletionQueue::reap_locked() {
   constexpr int batch_size = 16;
-  // Each completion can post more work, so stop after what the CQ can have held when we began.
+  // More can always come, so stop after what the CQ can have held when we began.
   for (int left = cq_->cqe; left >= 0 && stash_.reserve(batch_size); left -= batch_size) {
     std::array<ibv_wc, batch_size> completions{};
     const int polled = provider_poll_(cq_, batch_size, completions.data());
@@ -107,6 +116,7 @@ void CompletionQueue::reap_locked() {
     }
     if (polled < batch_size) break;
   }
+  tell_port(true);
 }
 
 // While the application is armed, so is the provider, or else an event of its is on the way.

@@ -47,28 +47,19 @@ void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_
   activation_.set_has_work(flow.place, status.ready == direction_ && !flow.stalled);
 }
 
-void Lane::observe(Flow& flow, const Ledger::Entry& entry, std::int64_t now_ns) {
+void Lane::observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now_ns,
+                   std::int64_t unwatched_ns) {
   const std::uint32_t delivered =
-      static_cast<std::uint32_t>(delivered_bytes_) - entry.delivered_bytes;
-  window_.observe({entry.posted_ns, now_ns, delivered}, *flow.baseline);
+      static_cast<std::uint32_t>(delivered_bytes_) - timing.delivered_bytes;
+  window_.observe({timing.posted_ns, now_ns, delivered, timing.retired_bytes, timing.held_ns,
+                   unwatched_ns, leased_bytes_ == 0},
+                  *flow.baseline);
   wants_sample_ = false;
-
-  const auto piece_bytes = static_cast<double>(window_.piece_bytes());
-  const auto new_bytes = delivered_bytes_ - std::exchange(paced_bytes_, delivered_bytes_);
-  if (regime() != Regime::protect || !flow.owner->queue.can_yield() || !has_work()) {
-    return pacer_.interrupt();
-  }
-  // A whole window of pieces and their WAITs has to fit the send queue.
-  const double pieces_in_window = static_cast<double>(window_.window_bytes()) / piece_bytes + 2;
-  const double slots_per_piece = flow.owner->queue.shape().extra_slots / pieces_in_window;
-  pacer_.observe(static_cast<double>(new_bytes) / piece_bytes, now_ns,
-                 std::clamp(slots_per_piece - 1, 0.0, SendQueue::max_waits_in_a_row));
 }
 
 Lane::Served Lane::serve(std::int64_t now_ns) {
   if (!has_work()) return {};
   const Limits limits = window_.limits(now_ns);
-  if (limits.draining) pacer_.interrupt();
   if (leased_bytes_ >= limits.window_bytes || (limits.draining && !engaged_)) {
     if (engaged_) window_.note_full();
     was_hungry_ |= engaged_;
@@ -92,18 +83,15 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   const bool rotates = activation_.running() > 1 || (!paced && activation_.waiting() > 0);
   std::uint64_t room_bytes = rotates ? 1 : limits.window_bytes - leased_bytes_;
   if (paced) room_bytes = std::min(room_bytes, std::max<std::uint64_t>(turn_left_bytes, 1));
-  const bool yields =
-      regime() == Regime::protect && !limits.draining && flow.owner->queue.can_yield();
-  has_yielded_ |= yields;
 
   const std::uint64_t bytes = flow.owner->queue.issue({
       .direction = direction_,
       .room_bytes = room_bytes,
-      .turn_left_bytes = turn_left_bytes,
       .window_bytes = limits.window_bytes,
       .whole_bytes = limits.whole_bytes,
       .piece_bytes = limits.piece_bytes,
-      .waits_per_piece = yields ? pacer_.waits_per_piece() : 0,
+      .signal_bytes = limits.signal_bytes,
+      .pace_bytes_per_ns = limits.pace_bytes_per_ns / static_cast<double>(activation_.running()),
       .now_ns = engaged_ ? now_ns : 0,
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
@@ -172,7 +160,6 @@ Lane::Report Lane::report() {
           .piece_bytes = window_.piece_bytes(),
           .delay_ns = window_.delay_ns(),
           .base_delay_ns = window_.base_delay_ns(),
-          .waits_per_piece = std::exchange(has_yielded_, false) ? pacer_.waits_per_piece() : 0,
           .sees_foreign_queue = window_.sees_foreign_queue(),
           .was_hungry = std::exchange(was_hungry_, false),
           .running_qps = activation_.running(),

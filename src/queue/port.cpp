@@ -65,13 +65,15 @@ void Port::attend(QueuePair& qp) {
   if (std::exchange(is_dormant_, false)) wakeup_.request(wakeup_.review_wanted);
 }
 
-void Port::attend(QueuePair& qp, const Ledger::Entry& completed) {
+void Port::attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
   update(qp, now_ns);
-  if (completed.posted_ns != 0) {
-    lane(completed.direction).observe(qp.flows[completed.direction], completed, now_ns);
+  const std::int64_t unwatched_ns = now_ns - std::exchange(last_look_ns_, now_ns);
+  if (timing.posted_ns != 0) {
+    lane(timing.direction)
+        .observe(qp.flows[timing.direction], timing, now_ns, is_late ? unwatched_ns : 0);
   }
   dispatch(now_ns);
 }

@@ -12,6 +12,8 @@ namespace {
 
 // After a change, reviews start this close together and slow down to the heartbeat.
 constexpr std::int64_t first_interval_ns = 500_us;
+// They keep their pace this many times, for as long as our rate is still moving.
+constexpr int settling_reviews = 8;
 // We spend at most one part in this many reading the board, however often it changes.
 constexpr std::int64_t read_cost_ratio = 50;
 
@@ -84,8 +86,14 @@ Counters Coordinator::review(std::int64_t now_ns) {
     }
   }
 
-  interval_ns_ = changed ? first_interval_ns
-                         : std::clamp(2 * interval_ns_, first_interval_ns, Board::heartbeat_ns);
+  if (changed) {
+    interval_ns_ = first_interval_ns;
+    patience_ = settling_reviews;
+  } else if (rate_moved && patience_ > 0) {
+    --patience_;
+  } else {
+    interval_ns_ = std::clamp(2 * interval_ns_, first_interval_ns, Board::heartbeat_ns);
+  }
   next_review_ns_ = is_idle && !report.has_active_qps ? never : now_ns + interval_ns_;
   return report.counters;
 }

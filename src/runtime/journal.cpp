@@ -62,7 +62,6 @@ void Journal::note_lane(Direction direction, const Decision& decision, const Lan
                           {"reason", decision.reason},
                           {"window_bytes", lane.window_bytes},
                           {"piece_bytes", lane.piece_bytes},
-                          {"waits_per_piece", rounded(lane.waits_per_piece, 100)},
                           {"share", rounded(decision.directive.share, 1e4)},
                           {"bulk_tenants", decision.bulk_tenants},
                           {"running_qps", lane.running_qps},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
 namespace perf_shim {
@@ -9,13 +10,16 @@ namespace {
 
 // The queue that all bulk tenants together keep on a port.
 struct QueueTarget {
-  double round_trips;  // its delay, in idle round trips
-  double min_bytes;    // for links so slow that a round trip holds less than a packet
-  double pieces_per_queue;
+  double round_trips;        // its delay, in idle round trips
+  double min_bytes;          // for links so slow that a round trip holds less than a packet
+  double piece_round_trips;  // the time to send a piece, likewise
 };
-constexpr QueueTarget protect_target{.round_trips = 0.4, .min_bytes = 2_KiB, .pieces_per_queue = 1};
+constexpr QueueTarget latency_target{
+    .round_trips = 0.15, .min_bytes = 256, .piece_round_trips = 0.3};
+// A stream of small messages has many outstanding, and does not mind a short wait.
+constexpr QueueTarget rate_target{.round_trips = 1, .min_bytes = 2_KiB, .piece_round_trips = 1};
 // With nobody to protect, a longer queue makes shares less sensitive to errors in the baseline.
-constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .pieces_per_queue = 2};
+constexpr QueueTarget share_target{.round_trips = 3, .min_bytes = 16_KiB, .piece_round_trips = 2};
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
@@ -60,13 +64,13 @@ std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
 
 // Every tenant derives the port's queue from the same published figures and keeps its own share of
 // those bytes in it. All bytes wait equally long there, so rates follow shares at any distance.
-Directive pace(Regime regime, const Census& census, double share) {
-  const QueueTarget& target = regime == Regime::protect ? protect_target : share_target;
+Directive pace(Regime regime, const QueueTarget& target, const Census& census, double share) {
   const auto base_ns = static_cast<double>(census.base_delay_ns);
   const double delay_ns = std::min<double>(target.round_trips * base_ns, commit_horizon_ns);
   const double queue_bytes = std::max(delay_ns * census.bytes_per_ns, target.min_bytes);
-  const double piece_bytes = std::clamp<double>(queue_bytes * share / target.pieces_per_queue,
-                                                min_piece_bytes, max_piece_bytes);
+  const double piece_bytes = std::clamp<double>(
+      target.piece_round_trips * base_ns * census.bytes_per_ns * std::sqrt(share), min_piece_bytes,
+      max_piece_bytes);
   const double queue_ns = census.bytes_per_ns > 0
                               ? std::max(queue_bytes, min_port_window_bytes) / census.bytes_per_ns
                               : 0;
@@ -77,6 +81,7 @@ Directive pace(Regime regime, const Census& census, double share) {
       .queue_bytes = static_cast<std::uint64_t>(queue_bytes * share),
       .min_window_bytes =
           std::max(static_cast<std::uint64_t>(min_port_window_bytes * share), min_piece_bytes),
+      .port_bytes_per_ns = census.bytes_per_ns,
       .round_trip_ns = static_cast<std::int64_t>(std::min<double>(base_ns + queue_ns, 1_s)),
   };
 }
@@ -88,10 +93,12 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   Decision decision;
   Load own_load = self.load[direction];
   own_load.bulk |= circumstances.always_protect;
+  bool protects_latency = circumstances.always_protect;
   Census census;
   census.count(self, own_load);
   for (const Presence& neighbour : neighbours) {
     census.count(neighbour, neighbour.load[direction]);
+    protects_latency |= neighbour.tenant_class == TenantClass::latency;
     // Requests and replies cross the port both ways, so protection has no direction.
     if (neighbour.tenant_class == TenantClass::latency ||
         neighbour.tenant_class == TenantClass::rate) {
@@ -108,12 +115,13 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   } else if (!own_load.bulk) {
     decision.reason = "no bulk traffic";
   } else if (circumstances.always_protect || decision.protected_processes > 0) {
-    directive = pace(Regime::protect, census, census.share_of(self));
+    directive = pace(Regime::protect, protects_latency ? latency_target : rate_target, census,
+                     census.share_of(self));
     decision.reason = circumstances.always_protect
                           ? "PERF_SHIM_MODE is always"
                           : "a latency or message-rate process uses the port";
   } else if (decision.bulk_tenants > 1) {
-    directive = pace(Regime::share, census, census.share_of(self));
+    directive = pace(Regime::share, share_target, census, census.share_of(self));
     decision.reason = "another bulk tenant uses the port";
   } else {
     directive.regime = Regime::open;

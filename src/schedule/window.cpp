@@ -10,7 +10,13 @@ constexpr double open_growth_per_round_trip = 8;
 constexpr std::int64_t peak_rate_memory_ns = 50_ms;
 constexpr int min_samples_per_round = 4;
 constexpr double queue_gain = 0.5;
+// Above one, or a rate that has dropped could never rise again.
+constexpr double pace_gain = 1.03;
+constexpr double best_rate_fading = 0.999;  // per round
 constexpr std::uint64_t windows_per_turn = 8;
+// Drains cost the link a few round trips each, so they thin out while nothing changes.
+constexpr std::int64_t fewest_round_trips_per_drain = 64;
+constexpr std::int64_t most_round_trips_per_drain = 1024;
 // Small enough that the probes of many tenants hardly queue behind each other.
 constexpr std::uint64_t probe_bytes = 256;
 
@@ -36,11 +42,16 @@ void Baseline::observe_drained(std::int64_t delay_ns, std::int64_t drain_start_n
 
 void Window::steer(const Directive& directive) {
   const Regime previous = directive_.regime;
+  if (directive.regime != previous || directive.share != directive_.share) {
+    round_trips_per_drain_ = fewest_round_trips_per_drain;
+    cruise_.stop();
+  }
   directive_ = directive;
   if (directive.regime != previous) {
     round_ = {};
     drain_ = {};
     if (is_paced(directive.regime)) {
+      best_bytes_per_ns_ = bytes_per_ns_;
       // Go straight to the answer: the loop would need many long round trips to come down.
       bytes_ = std::min(bytes_, bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
                                     static_cast<double>(directive.queue_bytes));
@@ -61,7 +72,8 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
     baseline.observe_drained(delay_ns, drain_.start_ns);
     drain_.measured = true;
   } else {
-    baseline.observe(delay_ns);
+    // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
+    baseline.observe(std::max(delay_ns - sample.held_ns, delay_ns / 8));
   }
   base_delay_ns_ = baseline.delay_ns();
   foreign_queue_ = baseline.includes_foreign_queue();
@@ -107,19 +119,47 @@ void Window::follow_rate(const DelaySample& sample) {
 void Window::follow_queue(const DelaySample& sample) {
   const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
   if (sample.posted_ns < round_.start_ns) return;  // sent under the previous window
-  round_.least_queueing_ns = std::min(round_.least_queueing_ns, delay_ns - base_delay_ns_);
+  // Only what is surely queueing counts: not the time to send the piece, nor a host that sleeps.
+  const double port_bytes_per_ns = std::max(directive_.port_bytes_per_ns, bytes_per_ns_);
+  const auto sending_ns = static_cast<std::int64_t>(
+      port_bytes_per_ns > 0
+          ? std::min<double>(static_cast<double>(sample.own_bytes) / port_bytes_per_ns, 1_s)
+          : 0);
+  // Had it come much earlier, the next completion would be here too.
+  const std::int64_t late_ns =
+      sample.ran_dry ? sample.unwatched_ns : std::min(sample.unwatched_ns, sending_ns);
+  const auto queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - sending_ns - late_ns;
+  round_.least_queueing_ns =
+      std::min(round_.least_queueing_ns, std::max<std::int64_t>(queueing_ns, 0));
   round_.bytes += static_cast<double>(sample.delivered_bytes);
   round_.delay_ns += static_cast<double>(delay_ns);
+  round_.held_while_late |= sample.held_ns > 0 && sample.unwatched_ns > 0;
   if (++round_.samples < min_samples_per_round) return;
 
   bytes_per_ns_ = round_.bytes / round_.delay_ns;
+  cruise_.observe(bytes_per_ns_, round_.held_while_late, sample.completed_ns);
+  if (cruise_.pace_bytes_per_ns() == 0) resize_for_queue();
+  was_full_ = false;
+  round_ = {.start_ns = sample.completed_ns};
+}
+
+void Window::resize_for_queue() {
+  best_bytes_per_ns_ = std::max(best_bytes_per_ns_ * best_rate_fading, bytes_per_ns_);
   const double queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
-  const double step = queue_gain * (static_cast<double>(directive_.queue_bytes) - queued_bytes);
+  empty_rounds_ = round_.least_queueing_ns == 0 && was_full_ ? empty_rounds_ + 1 : 0;
+  const double step = queue_gain * (static_cast<double>(directive_.queue_bytes) - queued_bytes) *
+                      (1 + std::max(empty_rounds_ - 4, 0));
+  // A queue that stays however far we back off may not be ours. A drain will tell.
+  if (round_.least_queueing_ns > 2 * base_delay_ns_ + directive_.round_trip_ns)
+    round_trips_per_drain_ = fewest_round_trips_per_drain;
   if (step < 0 || was_full_) bytes_ = std::max(bytes_ + step, bytes_ / 2);
   bytes_ = std::max(std::min(bytes_, paced_ceiling_bytes()),
                     static_cast<double>(directive_.min_window_bytes));
-  was_full_ = false;
-  round_ = {.start_ns = sample.completed_ns};
+}
+
+double Window::pace_bytes_per_ns() const {
+  if (cruise_.pace_bytes_per_ns() > 0) return cruise_.pace_bytes_per_ns();
+  return pace_gain * std::max(best_bytes_per_ns_, directive_.share * directive_.port_bytes_per_ns);
 }
 
 double Window::paced_ceiling_bytes() const {
@@ -144,6 +184,7 @@ void Window::schedule_drain(std::int64_t now_ns) {
   // Whoever was idle at the appointed time has missed the others.
   if (drain_.next_ns <= now_ns && now_ns - drain_.next_ns < period_ns / 8) {
     drain_ = {.active = true, .start_ns = now_ns, .end_ns = end_ns};
+    round_trips_per_drain_ = std::min(2 * round_trips_per_drain_, most_round_trips_per_drain);
   }
   drain_.next_ns = (now_ns | (period_ns - 1)) + 1;
 }
@@ -152,7 +193,7 @@ void Window::schedule_drain(std::int64_t now_ns) {
 std::int64_t Window::drain_period_ns() const {
   if (is_paced(directive_.regime)) {
     if (directive_.round_trip_ns == 0) return 0;
-    return power_of_two_above(std::min(256 * directive_.round_trip_ns, 2_s));
+    return power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
   }
   // Alone, the baseline matters only if the delay is more than our own window explains.
   const bool unexplained = smoothed_delay_ns_ > base_delay_ns_ + 4 * commit_horizon_ns;
@@ -172,6 +213,7 @@ Limits Window::limits(std::int64_t now_ns) {
   Limits limits{.window_bytes = window,
                 .whole_bytes = window,
                 .piece_bytes = piece,
+                .signal_bytes = window / 4,
                 .turn_bytes = 0,
                 .running_limit = std::numeric_limits<std::uint32_t>::max(),
                 .draining = drain_.active};
@@ -181,6 +223,11 @@ Limits Window::limits(std::int64_t now_ns) {
     limits.turn_bytes = std::max(window, std::min(windows_per_turn * window, horizon_bytes));
     limits.running_limit = directive_.running_limit;
     limits.whole_bytes = piece;
+    if (directive_.regime == Regime::protect) {
+      // Room that comes back in small steps is refilled in small bursts.
+      limits.signal_bytes = window / (cruise_.pace_bytes_per_ns() > 0 ? 3 : 16);
+      limits.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
+    }
     if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;
   }
   if (drain_.active) limits.window_bytes = 1;

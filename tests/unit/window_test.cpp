@@ -94,7 +94,7 @@ class Link {
       tenant.delivered_bytes += piece.bytes;
       tenant.bytes_per_ns += static_cast<double>(piece.bytes) / static_cast<double>(round_ns);
       tenant.window.observe(
-          {piece.posted_ns, now_ns_, tenant.delivered_bytes - piece.delivered_before},
+          {piece.posted_ns, now_ns_, tenant.delivered_bytes - piece.delivered_before, piece.bytes},
           tenant.baseline);
       post(piece.tenant);
     }

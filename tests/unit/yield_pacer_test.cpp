@@ -1,25 +1,32 @@
 #include "perf_shim/schedule/yield_pacer.hpp"
 
-#include <algorithm>
-
 #include "support/catch.hpp"
 
 using namespace perf_shim;
 
-TEST_CASE("the number of WAITs settles where they just fill the time of a piece") {
-  constexpr double piece_ns = 1337;  // 16 KiB at 100 Gb/s
-  const double wqe_ns = GENERATE(40.0, 72.0, 170.0);
+namespace {
+
+constexpr std::uint64_t piece_bytes = 16384;
+constexpr double bytes_per_ns = 12.5;
+constexpr double piece_ns = piece_bytes / bytes_per_ns;
+
+}  // namespace
+
+TEST_CASE("WAITs stretch a burst to the pace, whatever they cost") {
+  const WqeTimes times{.plain_ns = 72, .wait_ns = GENERATE(20.0, 72.0, 170.0)};
   YieldPacer pacer;
-  double now_ns = 1;
-  const auto run = [&](int pieces) {
-    const double start_ns = now_ns;
-    for (int piece = 0; piece < pieces; ++piece) {
-      now_ns += std::max(piece_ns, (1 + pacer.waits_per_piece()) * wqe_ns);
-      pacer.observe(1, static_cast<std::int64_t>(now_ns), 64);
-    }
-    return pieces * piece_ns / (now_ns - start_ns);
-  };
-  run(20'000);
-  CHECK(run(100'000) > 0.97);
-  CHECK((1 + pacer.waits_per_piece()) * wqe_ns == Approx(piece_ns).epsilon(0.1));
+  double start_ns = 0;
+  for (int piece = 0; piece < 100; ++piece) {
+    start_ns += pacer.admit(1000, piece_bytes, bytes_per_ns, times) * times.wait_ns;
+    REQUIRE(start_ns <= piece * piece_ns + 0.001);
+    REQUIRE(start_ns > piece * piece_ns - times.wait_ns - 0.001);
+    start_ns += times.plain_ns;
+  }
+}
+
+TEST_CASE("pieces that are posted on time get no WAITs") {
+  YieldPacer pacer;
+  for (std::int64_t now_ns = 1000; now_ns < 100'000; now_ns += 1400) {
+    CHECK(pacer.admit(now_ns, piece_bytes, bytes_per_ns, {72, 72}) == 0);
+  }
 }

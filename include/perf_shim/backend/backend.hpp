@@ -11,18 +11,19 @@
 #include <string_view>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/schedule/yield_pacer.hpp"
 
 namespace perf_shim {
 
 using PostSend = decltype(ibv_context_ops::post_send);
 
-// Provider WRs on their way to one QP. The 0_WAITs after a WR take the wr_ids that follow its own.
+// Provider WRs on their way to one QP. The 0_WAITs before a WR take the wr_ids below its own.
 struct Batch {
   static constexpr std::size_t capacity = 16;
   static constexpr std::size_t sge_capacity = 128;
 
   std::array<ibv_send_wr, capacity> wrs;
-  std::array<std::uint32_t, capacity> waits_after;
+  std::array<std::uint32_t, capacity> waits_before;
   std::array<ibv_sge, sge_capacity> sges;
   std::size_t size = 0;
   std::size_t sges_used = 0;
@@ -48,7 +49,7 @@ class Sender : Pinned {
   // For requests that we have already accepted: each will complete, if only as an error.
   virtual void post(Batch& batch) { post_accepted(batch, 0, batch.size); }
 
-  [[nodiscard]] virtual bool can_yield() const { return false; }
+  [[nodiscard]] virtual WqeTimes wqe_times() const { return {}; }
   [[nodiscard]] virtual bool can_hand_over() const { return false; }
 
   // Takes a gate and posts a signalled ENABLE that opens it. One at a time.

@@ -23,13 +23,13 @@ inline void sleep_for(std::int64_t duration_ns) { wait_for({}, duration_ns); }
 
 // Returns whether `condition` became true in time.
 template <class Condition>
-bool wait_until(Condition condition, std::int64_t timeout_ns) {
+bool wait_until(Condition condition, std::int64_t timeout_ns, std::int64_t interval_ns = 50_us) {
   const std::int64_t deadline_ns = monotonic_ns() + timeout_ns;
   for (;;) {
     const bool late = monotonic_ns() >= deadline_ns;
     if (condition()) return true;
     if (late) return false;
-    sleep_for(50_us);
+    sleep_for(interval_ns);
   }
 }
 

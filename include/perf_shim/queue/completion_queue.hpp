@@ -58,6 +58,7 @@ class CompletionQueue : Pinned {
   int poll_stash(int capacity, ibv_wc* completions);
   int filter(ibv_wc* completions, int count);
   bool translate(ibv_wc& wc, Stashed* stashed);
+  void tell_port(bool is_late);
   void reap_locked();
 
   Lock lock_;
@@ -66,6 +67,9 @@ class CompletionQueue : Pinned {
   const decltype(ibv_context_ops::req_notify_cq) provider_arm_;
   const ProviderTraits traits_;
   EventRoute* const route_;
+  // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
+  QueuePair* untold_qp_ = nullptr;
+  SendQueue::Timing untold_timing_;
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
   std::atomic<std::uint32_t> polls_{0};

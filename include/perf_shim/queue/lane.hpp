@@ -4,7 +4,6 @@
 #include <map>
 
 #include "perf_shim/queue/queue_pair.hpp"
-#include "perf_shim/schedule/yield_pacer.hpp"
 
 namespace perf_shim {
 
@@ -21,7 +20,6 @@ class Lane : Pinned {
     std::uint64_t piece_bytes = 0;
     std::int64_t delay_ns = 0;
     std::int64_t base_delay_ns = 0;
-    double waits_per_piece = 0;
     bool sees_foreign_queue = false;
     bool was_hungry = false;
     std::size_t running_qps = 0;
@@ -34,7 +32,8 @@ class Lane : Pinned {
   void add(Flow& flow, std::uint64_t peer);
   void remove(Flow& flow);
   void update(Flow& flow, const SendQueue::Status& status, std::int64_t now_ns);
-  void observe(Flow& flow, const Ledger::Entry& entry, std::int64_t now_ns);
+  void observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now_ns,
+               std::int64_t unwatched_ns);
 
   // Lets one flow post, if any has work and there is room. The caller must update() both QPs.
   struct Served {
@@ -70,17 +69,14 @@ class Lane : Pinned {
   DirectLane& direct_;
   Counters& counters_;
   Window window_;
-  YieldPacer pacer_;
   Activation<Flow> activation_;
   std::map<std::uint64_t, Baseline> baselines_;  // by peer, so that one probe serves all its QPs
   Flow* last_served_ = nullptr;
   std::uint64_t leased_bytes_ = 0;
   std::uint64_t delivered_bytes_ = 0;
-  std::uint64_t paced_bytes_ = 0;  // the part of those that the pacer has been told of
   bool engaged_ = false;
   bool wants_sample_ = false;
   bool was_hungry_ = false;
-  bool has_yielded_ = false;
 };
 
 }  // namespace perf_shim

@@ -27,6 +27,7 @@ class Ledger {
     std::uint64_t wr_id = 0;            // the application's
     std::int64_t posted_ns = 0;         // zero: not timed
     std::uint32_t delivered_bytes = 0;  // the port's count at that time; wraps
+    std::uint32_t held_ns = 0;          // by WAITs
     std::uint32_t charged_bytes = 0;    // against the window
     std::uint32_t split_bytes = 0;      // the whole request's length, if this is a piece of it
     Direction direction = Direction::outbound;
@@ -60,7 +61,9 @@ class Ledger {
     return token;
   }
 
-  [[nodiscard]] std::uint64_t next_token() const { return tag_ | entries_.end_position(); }
+  [[nodiscard]] std::uint64_t next_token() const {
+    return tag_ | borrow_bit | entries_.end_position();
+  }
 
   // For a WAIT or an ENABLE.
   std::uint64_t record_control() { return record({.extra = true, .control = true}); }
@@ -97,8 +100,9 @@ class Ledger {
   }
 
  private:
-  // Leaves room above the position for a run of WAITs to count past its wrap.
-  static constexpr std::uint64_t tag_mask = ~std::uint64_t{0} << 33U;
+  // A run of WAITs may count across the position's wrap, into the two bits above it.
+  static constexpr std::uint64_t tag_mask = ~std::uint64_t{0} << 34U;
+  static constexpr std::uint64_t borrow_bit = std::uint64_t{1} << 32U;
 
   Ring<Entry> entries_;
   PerDirection<Account> accounts_;

@@ -34,7 +34,8 @@ class Port : Pinned {
 
   // The QP's send queue has changed, by a post or a change of state.
   void attend(QueuePair& qp);
-  void attend(QueuePair& qp, const Ledger::Entry& completed);
+  // Or by completions. They are late if no polling loop was waiting for them.
+  void attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late);
 
   // Before a memory region goes: work that uses it must not meet a recycled key.
   void release_backlogs_using(std::uint32_t lkey);
@@ -67,6 +68,7 @@ class Port : Pinned {
   std::atomic<std::size_t> pending_qps_{0};
   std::vector<QueuePair*> watched_;  // hold a lease or have work pending
   std::vector<QueuePair*> active_;   // have posted since the last report
+  std::int64_t last_look_ns_ = 0;
   bool is_abandoned_ = false;
   bool is_dormant_ = true;
   bool asked_for_review_ = false;

@@ -35,8 +35,6 @@ struct DirectLane {
 // until the port grants it room. Thread-safe.
 class SendQueue : Pinned {
  public:
-  static constexpr double max_waits_in_a_row = 64;
-
   struct Shape {
     ibv_qp_cap caps;            // as the application would have them without us
     std::uint32_t extra_slots;  // that the provider's queue has beyond those
@@ -66,12 +64,19 @@ class SendQueue : Pinned {
 
   // For the CQ. A visible completion frees slots when the application gets it: at once if
   // `delivering`, or else by a later call to free_slots().
+  struct Timing {
+    std::int64_t posted_ns = 0;  // zero: not timed
+    std::uint32_t delivered_bytes = 0;
+    std::uint32_t held_ns = 0;
+    std::uint64_t retired_bytes = 0;
+    Direction direction = Direction::outbound;
+  };
   struct Completed {
     bool visible = true;
     bool is_send = false;
     bool needs_port = false;
     std::uint32_t retired_requests = 0;
-    Ledger::Entry entry;
+    Timing timing;
   };
   Completed complete(ibv_wc& wc, bool delivering);
   void free_slots(std::uint32_t retired_requests);
@@ -80,12 +85,12 @@ class SendQueue : Pinned {
   struct Grant {
     Direction direction;
     std::uint64_t room_bytes;  // stop once this much is posted
-    std::uint64_t turn_left_bytes;
     std::uint64_t window_bytes;
     std::uint64_t whole_bytes;
     std::uint64_t piece_bytes;
-    double waits_per_piece;
-    std::int64_t now_ns;  // zero: take no delay samples
+    std::uint64_t signal_bytes;  // between two completions
+    double pace_bytes_per_ns;    // zero: no WAITs
+    std::int64_t now_ns;         // zero: take no delay samples
     std::uint32_t delivered_bytes;
   };
   std::uint64_t issue(const Grant& grant);
@@ -100,7 +105,6 @@ class SendQueue : Pinned {
   void set_lease(Direction direction, std::uint64_t bytes) {
     lease_bytes_[direction].store(bytes, std::memory_order_relaxed);
   }
-  [[nodiscard]] bool can_yield() const { return sender_->can_yield(); }
 
   // The two halves of a hand-over inside the NIC.
   std::optional<GateTicket> enable_successor();
@@ -138,7 +142,7 @@ class SendQueue : Pinned {
   bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes,
                      ibv_send_wr*& unheard);
   std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
-  void yield_after(Batch& batch, double waits);
+  std::uint32_t yield(const Grant& grant, std::uint64_t bytes);
   void release_backlog_locked();
 
   // send_queue/state.cpp
@@ -178,7 +182,8 @@ class SendQueue : Pinned {
   Ledger ledger_;
   Ring<Request> backlog_;
   std::optional<std::uint64_t> enable_token_;
-  double waits_owed_ = 0;
+  const WqeTimes wqe_times_ = sender_->wqe_times();
+  YieldPacer pacer_;
   PerDirection<Traffic> traffic_;
   Counters counters_;
 };

@@ -69,6 +69,7 @@ class Coordinator : Pinned {
   std::int64_t interval_ns_ = 0;
   std::int64_t next_review_ns_ = never;
   std::int64_t next_read_ns_ = 0;
+  int patience_ = 0;
   bool retired_ = false;
 };
 

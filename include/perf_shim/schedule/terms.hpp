@@ -71,8 +71,9 @@ struct Directive {
   std::uint64_t queue_bytes = 0;       // to keep waiting in the port's shared queue
   std::uint64_t min_window_bytes = 0;  // never back off below this
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
-  std::int64_t round_trip_ns = 0;      // with the intended queue; the same for all tenants
-  bool charge_small = false;           // schedule small requests too
+  double port_bytes_per_ns = 0;
+  std::int64_t round_trip_ns = 0;  // with the intended queue; the same for all tenants
+  bool charge_small = false;       // schedule small requests too
 };
 
 }  // namespace perf_shim

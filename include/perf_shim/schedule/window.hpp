@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "perf_shim/schedule/cruise.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
@@ -32,6 +33,10 @@ struct DelaySample {
   std::int64_t posted_ns;
   std::int64_t completed_ns;
   std::uint64_t delivered_bytes;  // by all of the process's QPs between the two times
+  std::uint64_t own_bytes;        // that this completion covers
+  std::int64_t held_ns = 0;       // by WAITs in its own send queue
+  std::int64_t unwatched_ns = 0;  // how long the CQ had not been looked at
+  bool ran_dry = false;           // nothing else was still in flight
 };
 
 // What may be posted now.
@@ -39,6 +44,8 @@ struct Limits {
   std::uint64_t window_bytes;  // post while less than this is in flight
   std::uint64_t whole_bytes;   // split only a request above this size
   std::uint64_t piece_bytes;
+  std::uint64_t signal_bytes;
+  double pace_bytes_per_ns;  // zero: post in bursts
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
@@ -74,6 +81,7 @@ class Window {
     double bytes = 0;
     double delay_ns = 0;
     int samples = 0;
+    bool held_while_late = false;
   };
 
   // A pause in which all tenants let the port's queue run empty and measure the delay.
@@ -87,6 +95,8 @@ class Window {
 
   void follow_rate(const DelaySample& sample);
   void follow_queue(const DelaySample& sample);
+  void resize_for_queue();
+  [[nodiscard]] double pace_bytes_per_ns() const;
   void schedule_drain(std::int64_t now_ns);
   [[nodiscard]] std::int64_t drain_period_ns() const;
   [[nodiscard]] double paced_ceiling_bytes() const;
@@ -96,12 +106,16 @@ class Window {
   bool was_full_ = false;
 
   double bytes_per_ns_ = 0;
+  double best_bytes_per_ns_ = 0;  // while paced
   double recent_peak_bytes_per_ns_ = 0;
   std::int64_t peak_expiry_ns_ = 0;
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
   bool foreign_queue_ = false;
 
+  int empty_rounds_ = 0;  // in a row, without any queue
+  std::int64_t round_trips_per_drain_ = 0;
+  Cruise cruise_;
   Round round_;
   Drain drain_;
 };

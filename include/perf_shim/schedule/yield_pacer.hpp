@@ -1,30 +1,51 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 namespace perf_shim {
 
-// Finds how many 0_WAITs to put after each piece, without knowing what one costs.
-//
-// They should stretch a burst to just the rate that the link can take. A QP executes WQEs at some
-// fixed top speed: while we stay below the best speed seen, more WAITs are free; once we run at
-// it, they are the bottleneck. So the count climbs to that knee and hovers there.
+// How long a QP takes over one WQE, as the self-test measured it. Never too low.
+struct WqeTimes {
+  double plain_ns = 0;
+  double wait_ns = 0;  // zero: the QP cannot yield
+};
+
+// Spaces one QP's pieces with 0_WAITs, so that a burst from a host that woke late reaches the
+// shared queue no faster than the pace. A piece that is posted on time needs none.
 class YieldPacer {
  public:
-  // `pieces` completed just now.
-  void observe(double pieces, std::int64_t now_ns, double most_waits_per_piece);
+  static constexpr double max_waits_in_a_row = 64;
 
-  // The link was not kept busy, so the present measurement says nothing.
-  void interrupt() { start_ns_ = 0; }
+  // Returns the number of WAITs to put before the piece. Fractions carry over to the next one.
+  std::uint32_t admit(std::int64_t now_ns, std::uint64_t bytes, double bytes_per_ns,
+                      const WqeTimes& times) {
+    const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
+    busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
+    due_in_ns_ = std::max(due_in_ns_ - elapsed_ns, busy_for_ns_);
+    const double waits = std::min((due_in_ns_ - busy_for_ns_) / times.wait_ns, max_waits_in_a_row);
+    due_in_ns_ = busy_for_ns_ + waits * times.wait_ns + static_cast<double>(bytes) / bytes_per_ns;
+    const auto whole_waits = static_cast<std::uint32_t>(waits);
+    busy_for_ns_ += whole_waits * times.wait_ns + times.plain_ns;
+    return whole_waits;
+  }
 
-  [[nodiscard]] double waits_per_piece() const { return wqes_per_piece_ - 1; }
+  // For a piece that must go without its WAITs.
+  void admit_at_once(std::int64_t now_ns, const WqeTimes& times) {
+    due_in_ns_ = 0;
+    admit(now_ns, 0, 1, times);
+  }
+
+  // How long the piece just admitted will wait in its own send queue.
+  [[nodiscard]] double held_ns(const WqeTimes& times) const {
+    return busy_for_ns_ - times.plain_ns;
+  }
 
  private:
-  double wqes_per_piece_ = 2;
-  double best_wqes_per_ns_ = 0;
-  double pieces_ = 0;
-  std::int64_t start_ns_ = 0;
-  bool found_knee_ = false;
+  std::int64_t last_ns_ = 0;
+  double busy_for_ns_ = 0;  // until the QP has worked through what it was given
+  double due_in_ns_ = 0;    // until the pace allows the next piece
 };
 
 }  // namespace perf_shim

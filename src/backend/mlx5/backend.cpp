@@ -49,23 +49,27 @@ class GatePool {
 
 class Mlx5Sender final : public Sender {
  public:
-  Mlx5Sender(ibv_qp* qp, PostSend post_send, std::uint32_t silent_cq_number, GatePool* gates)
+  Mlx5Sender(ibv_qp* qp, PostSend post_send, std::uint32_t silent_cq_number, const WqeTimes& times,
+             GatePool* gates)
       : Sender(qp, post_send),
         yield_(wait_wqe(qp->qp_num, silent_cq_number, already_arrived, 0)),
+        times_(times),
         gates_(gates) {}
 
   void post(Batch& batch) override {
     std::size_t begin = 0;
     for (std::size_t index = 0; index < batch.size; ++index) {
-      if (batch.waits_after[index] == 0) continue;
-      const std::uint64_t wr_id = batch.wrs[index].wr_id;
-      post_accepted(batch, std::exchange(begin, index + 1), index + 1);
-      post_raw(qp(), yield_, wr_id + 1, batch.waits_after[index]);
+      const std::uint32_t waits = batch.waits_before[index];
+      if (waits == 0) continue;
+      post_accepted(batch, std::exchange(begin, index), index);
+      // Only the first of a batch can follow a memory window operation.
+      yield_.control.fm_ce_se = index == 0 ? small_fence : 0;
+      post_raw(qp(), yield_, batch.wrs[index].wr_id - waits, waits);
     }
     post_accepted(batch, begin, batch.size);
   }
 
-  [[nodiscard]] bool can_yield() const override { return true; }
+  [[nodiscard]] WqeTimes wqe_times() const override { return times_; }
   [[nodiscard]] bool can_hand_over() const override { return gates_ != nullptr && !gate_; }
 
   std::optional<GateTicket> post_enable(std::uint64_t wr_id) override {
@@ -92,6 +96,7 @@ class Mlx5Sender final : public Sender {
 
  private:
   ControlWqe yield_;
+  WqeTimes times_;
   GatePool* gates_;
   std::unique_ptr<Gate> gate_;
 };
@@ -109,7 +114,7 @@ class Mlx5Backend final : public Backend {
   }
 
   std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send) override {
-    return std::make_unique<Mlx5Sender>(qp, post_send, silent_cq_.number(),
+    return std::make_unique<Mlx5Sender>(qp, post_send, silent_cq_.number(), capabilities_.times,
                                         capabilities_.enable ? &gates_ : nullptr);
   }
 

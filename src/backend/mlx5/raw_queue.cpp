@@ -10,7 +10,7 @@
 namespace perf_shim::mlx5 {
 namespace {
 
-constexpr int private_queue_depth = 15;
+constexpr int private_cq_entries = 15;
 
 constinit thread_local bool posting_raw = false;
 
@@ -101,7 +101,7 @@ int post_raw(ibv_qp* qp, const ControlWqe& wqe, std::uint64_t first_wr_id, std::
 bool is_posting_raw() { return posting_raw; }
 
 PrivateCq::PrivateCq(ibv_context* context)
-    : cq_(own(real_verbs().create_cq(context, private_queue_depth, nullptr, nullptr, 0),
+    : cq_(own(real_verbs().create_cq(context, private_cq_entries, nullptr, nullptr, 0),
               "cannot create a private CQ")) {
   mlx5dv_obj objects{.cq = {.in = cq_.get(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_CQ) != 0) {
@@ -124,10 +124,9 @@ std::optional<PrivateCq::Entry> PrivateCq::pop() {
   return entry;
 }
 
-Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags) : cq_(pd->context) {
-  ibv_qp_init_attr attributes{.send_cq = cq_.get(),
-                              .recv_cq = cq_.get(),
-                              .cap = {.max_send_wr = private_queue_depth, .max_send_sge = 1}};
+Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth) : cq_(pd->context) {
+  ibv_qp_init_attr attributes{
+      .send_cq = cq_.get(), .recv_cq = cq_.get(), .cap = {.max_send_wr = depth, .max_send_sge = 1}};
   qp_ = own(create_raw_qp(pd, attributes, create_flags), "cannot create a private QP");
   connect_to_itself(qp_.get());
 }

@@ -75,6 +75,26 @@ class Trial {
             "a parked WAIT was not flushed");
   }
 
+  // A long run is let go at once, so every error makes the result too high, which is the safe side.
+  double time_wqe_ns(bool waits) {
+    constexpr std::uint32_t count = 4000;
+    Loopback feeder(pd_, create_flags_);
+    Loopback runner(pd_, create_flags_, count + 2);
+    ControlWqe timed =
+        waits ? wait_wqe(runner.number(), feeder.cq().number(), 0, 0) : nop_wqe(runner.number());
+    timed.control.fm_ce_se = 0;
+    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
+    post_raw(runner.qp(), timed, 0, count);
+    post(runner, nop_wqe(runner.number()));
+    run_nop(witness_);
+
+    const std::int64_t start_ns = monotonic_ns();
+    post(feeder, nop_wqe(feeder.number()));
+    require(wait_until([&] { return runner.cq().pop().has_value(); }, completion_timeout_ns, 1_us),
+            "a long run of WQEs did not complete");
+    return static_cast<double>(monotonic_ns() - start_ns) / count;
+  }
+
   void test_enable() {
     Gate gate(pd_, create_flags_);
     Loopback running(pd_, create_flags_);
@@ -129,6 +149,7 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
   try {
     Trial trial(pd, create_flags);
     trial.test_wait();
+    result.times = {.plain_ns = trial.time_wqe_ns(false), .wait_ns = trial.time_wqe_ns(true)};
     result.wait = true;
     trial.test_enable();
     result.enable = true;

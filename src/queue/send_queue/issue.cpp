@@ -57,8 +57,8 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
 
   const Ledger::Account& account = ledger_.account(grant.direction);
   const std::uint64_t next_bytes = cuts ? piece_bytes : head.remaining_bytes();
-  const bool signal_due = needs_slot_signal() ||
-                          account.posted - account.covered + next_bytes >= grant.window_bytes / 4;
+  const bool signal_due =
+      needs_slot_signal() || account.posted - account.covered + next_bytes >= grant.signal_bytes;
   // Whatever could end the batch needs an extra slot, so that it can be signalled.
   const bool may_end_batch =
       signal_due || head.is_started() || unheard != nullptr || grant.now_ns != 0;
@@ -71,20 +71,19 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
     cuts = extra = false;
   }
 
-  const std::uint64_t bytes =
-      append(batch, cuts ? piece_bytes : all_the_rest, true,
-             {.posted_ns = grant.now_ns, .delivered_bytes = grant.delivered_bytes, .extra = extra});
+  const bool yields = grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0;
+  const std::uint32_t waits = yields ? yield(grant, next_bytes) : 0;
+  const double held_ns = yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
+  const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
+                                     {.posted_ns = grant.now_ns,
+                                      .delivered_bytes = grant.delivered_bytes,
+                                      .held_ns = static_cast<std::uint32_t>(held_ns),
+                                      .extra = extra});
+  batch.waits_before[batch.size - 1] = waits;
   issued_bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   if (extra && signal_due) signal(wr);
   unheard = extra && !signal_due ? &wr : nullptr;
-
-  // WAITs are never signalled, so they need a successor to reclaim their slots.
-  if (grant.waits_per_piece > 0 && issued_bytes < grant.turn_left_bytes && !backlog_.empty() &&
-      direction_of(backlog_.front().wr()) == grant.direction) {
-    const double pieces = static_cast<double>(bytes) / static_cast<double>(grant.piece_bytes);
-    yield_after(batch, grant.waits_per_piece * std::min(pieces, 1.0));
-  }
   return true;
 }
 
@@ -94,7 +93,7 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   Request& head = backlog_.front();
   const bool was_started = head.is_started();
   ibv_send_wr& wr = batch.wrs[batch.size];
-  batch.waits_after[batch.size++] = 0;
+  batch.waits_before[batch.size++] = 0;
   const std::uint64_t bytes = head.cut(limit_bytes, wr, &batch.sges[batch.sges_used]);
 
   entry.wr_id = wr.wr_id;
@@ -120,15 +119,21 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   return entry.charged_bytes;
 }
 
-void SendQueue::yield_after(Batch& batch, double waits) {
-  waits_owed_ = std::min(waits_owed_ + waits, max_waits_in_a_row);
-  const auto count = static_cast<std::uint32_t>(waits_owed_);
-  waits_owed_ -= count;
-  // They must leave room for the piece that follows them.
-  if (count == 0 || extras_ + count >= shape_.extra_slots || !take_extras(count)) return;
-  batch.waits_after[batch.size - 1] = count;
+// Returns how many WAITs go before a piece of `bytes`.
+std::uint32_t SendQueue::yield(const Grant& grant, std::uint64_t bytes) {
+  YieldPacer planned = pacer_;
+  const std::uint32_t count =
+      planned.admit(grant.now_ns, bytes, grant.pace_bytes_per_ns, wqe_times_);
+  // They must leave slots for the pieces, and room in the ledger for the one that follows.
+  if (count > 0 && !(extras_ + count <= shape_.extra_slots / 4 * 3 &&
+                     ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
+    pacer_.admit_at_once(grant.now_ns, wqe_times_);
+    return 0;
+  }
+  pacer_ = planned;
   counters_.waits += count;
   for (std::uint32_t wait = 0; wait < count; ++wait) ledger_.record_control();
+  return count;
 }
 
 void SendQueue::release_backlog_locked() {

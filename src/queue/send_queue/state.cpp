@@ -19,11 +19,13 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
     freed_ = ledger_.retired_requests();
   }
 
-  Completed completed{.visible = retired.visible,
-                      .is_send = true,
-                      .needs_port = !backlog_.empty() || retired.entry.posted_ns != 0,
-                      .retired_requests = ledger_.retired_requests(),
-                      .entry = retired.entry};
+  Completed completed{
+      .visible = retired.visible,
+      .is_send = true,
+      .needs_port = !backlog_.empty() || retired.entry.posted_ns != 0,
+      .retired_requests = ledger_.retired_requests(),
+      .timing = {retired.entry.posted_ns, retired.entry.delivered_bytes, retired.entry.held_ns,
+                 retired.charged_bytes, retired.entry.direction}};
   blocked_ = false;
   if (retired.charged_bytes > 0) {
     for (const DirectLane& lane : path_.lanes->values)
@@ -35,7 +37,7 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
     }
     stop_locked();
     completed.needs_port = true;
-    completed.entry.posted_ns = 0;
+    completed.timing = {};
   }
   if (enable_token_ && !ledger_.holds(*enable_token_)) [[unlikely]] {
     enable_token_.reset();

@@ -47,7 +47,7 @@ class PrivateCq {
 // A QP that is connected to itself and puts nothing on the wire.
 class Loopback {
  public:
-  Loopback(ibv_pd* pd, std::uint32_t create_flags);
+  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 16);
 
   [[nodiscard]] ibv_qp* qp() const { return qp_.get(); }
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }

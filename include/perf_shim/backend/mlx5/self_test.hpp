@@ -5,13 +5,16 @@
 #include <cstdint>
 #include <string>
 
+#include "perf_shim/schedule/yield_pacer.hpp"
+
 namespace perf_shim::mlx5 {
 
 struct Capabilities {
   bool wait = false;
   bool enable = false;
   std::uint32_t create_flags = 0;  // that a QP needs for them
-  std::string failure;             // the first step that did not pass
+  WqeTimes times;
+  std::string failure;  // the first step that did not pass
 };
 
 // Tries WAIT and ENABLE on a context of its own, where an error harms nobody. A pass proves their

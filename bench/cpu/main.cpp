@@ -1,0 +1,174 @@
+// usage: cpu-costs OPERATION [QP_COUNT]
+// Repeats one verbs operation on the emulated NIC and prints its median time in ns and how often
+// it ran. Under callgrind, only measured() is to be counted.
+#include <poll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <list>
+#include <map>
+#include <thread>
+
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
+#include "rig/rig.hpp"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int batch = 64;
+constexpr int rounds = 200;
+
+template <class Operation>
+[[gnu::noinline]] void measured(Operation& operation) {
+  for (int index = 0; index < batch; ++index) operation(index);
+}
+
+class Bench {
+ public:
+  explicit Bench(std::size_t qp_count) {
+    while (connections_.size() < qp_count) {
+      connections_.emplace_back(
+          host_, cq_.get(), host_, cq_.get(),
+          rig::QpOptions{.depth = qp_count > 1 ? 64U : 1024U, .sges = 1, .receives = 1});
+    }
+  }
+
+  // Each round is on another QP, so that with many of them each is cold.
+  void post(std::size_t length, std::size_t chain) {
+    ibv_sge sge = buffer_.sge(0, length);
+    std::vector wrs(chain, write(sge));
+    for (std::size_t index = 1; index < chain; ++index) wrs[index - 1].next = &wrs[index];
+    ibv_qp* qp = nullptr;
+    ibv_send_wr* bad_wr = nullptr;
+    repeat([&] { qp = connections_[next_qp_++ * 53 % connections_.size()].near.get(); },
+           [&](int index) {
+             wrs.back().send_flags = index == batch - 1 ? IBV_SEND_SIGNALED : 0;
+             ibv_post_send(qp, wrs.data(), &bad_wr);
+           },
+           [&] { rig::collect(cq_.get(), 1); });
+  }
+
+  void poll_empty() {
+    ibv_wc wc{};
+    repeat([] {}, [&](int) { ibv_poll_cq(cq_.get(), 1, &wc); }, [] {});
+  }
+
+  // With the shim splitting, each poll also posts what its completion makes room for.
+  void poll_one(std::size_t length) {
+    ibv_sge sge = buffer_.sge(0, length);
+    ibv_send_wr wr = write(sge);
+    wr.send_flags = IBV_SEND_SIGNALED;
+    ibv_send_wr* bad_wr = nullptr;
+    ibv_wc wc{};
+    repeat(
+        [&] {
+          for (int index = 0; index < batch; ++index)
+            ibv_post_send(connections_[0].near.get(), &wr, &bad_wr);
+          std::this_thread::sleep_for(3ms);
+        },
+        [&](int) { ibv_poll_cq(cq_.get(), 1, &wc); },
+        [&] {
+          while (ibv_poll_cq(cq_.get(), 1, &wc) > 0) {
+          }
+        });
+  }
+
+  // One post that a shim with a 256 B chunk cuts into 32 pieces, or the same as a chain.
+  void split(bool by_hand) {
+    constexpr std::size_t piece_bytes = 256;
+    constexpr std::size_t pieces = 32;
+    ibv_sge sge = buffer_.sge(0, by_hand ? piece_bytes : piece_bytes * pieces);
+    std::vector wrs(by_hand ? pieces : 1, write(sge));
+    for (std::size_t index = 1; index < wrs.size(); ++index) wrs[index - 1].next = &wrs[index];
+    wrs.back().send_flags = IBV_SEND_SIGNALED;
+    ibv_send_wr* bad_wr = nullptr;
+    repeat([] {},
+           [&](int index) {
+             if (index == 0) ibv_post_send(connections_[0].near.get(), wrs.data(), &bad_wr);
+           },
+           [&] { rig::collect(cq_.get(), 1); }, pieces);
+  }
+
+  void post_waits() {
+    namespace mlx5 = perf_shim::mlx5;
+    const mlx5::PrivateCq silent(host_.context.get());
+    mlx5::Loopback queue(host_.pd.get(), 0, 8000);
+    const auto wqe = mlx5::wait_wqe(queue.number(), silent.number(), mlx5::already_arrived, 0);
+    int left = 8000 / batch;
+    repeat([] {},
+           [&](int index) {
+             if (index == 0) mlx5::post_raw(queue.qp(), wqe, 0, batch);
+           },
+           [] {}, batch, left - 20);
+  }
+
+ private:
+  [[nodiscard]] ibv_send_wr write(ibv_sge& sge) const {
+    return {.sg_list = &sge,
+            .num_sge = 1,
+            .opcode = IBV_WR_RDMA_WRITE,
+            .wr = {.rdma = {(buffer_.address() + 4095) / 4096 * 4096, buffer_.region->rkey}}};
+  }
+
+  template <class Before, class Operation, class After>
+  static void repeat(Before before, Operation operation, After after, int units = batch,
+                     int count = rounds) {
+    std::vector<double> times_ns;
+    for (int round = -10; round < count; ++round) {
+      before();
+      const auto start = std::chrono::steady_clock::now();
+      if (round >= 0) {
+        measured(operation);
+      } else {
+        for (int index = 0; index < batch; ++index) operation(index);
+      }
+      times_ns.push_back(static_cast<double>((std::chrono::steady_clock::now() - start) / 1ns) /
+                         units);
+      after();
+    }
+    std::ranges::sort(times_ns);
+    std::cout << times_ns[times_ns.size() / 2] << ' ' << count * units << '\n';
+  }
+
+  rig::Host host_{rig::Side::near};
+  rig::Buffer buffer_{host_, 65536};
+  rig::Owned<ibv_cq> cq_ = host_.make_cq(1024);
+  std::vector<rig::Connection> connections_;
+  std::size_t next_qp_ = 0;
+};
+
+double cpu_ns() {
+  timespec used{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  return static_cast<double>(used.tv_sec) * 1e9 + static_cast<double>(used.tv_nsec);
+}
+
+// The process's CPU time for each of `count` sleeps.
+void measure_sleeps(int count, timespec duration) {
+  const double start_ns = cpu_ns();
+  for (int sleep = 0; sleep < count; ++sleep) ppoll(nullptr, 0, &duration, nullptr);
+  std::cout << (cpu_ns() - start_ns) / count << ' ' << count << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const std::string& operation = arguments.at(0);
+  Bench bench(arguments.size() > 1 ? std::stoul(arguments[1]) : 1);
+  if (operation == "post") bench.post(16, 1);
+  if (operation == "post-chain-of-9") bench.post(16, 9);
+  if (operation == "poll-empty") bench.poll_empty();
+  if (operation == "poll-one") bench.poll_one(16);
+  if (operation == "split" || operation == "split-by-hand") bench.split(operation != "split");
+  if (operation == "wait") bench.post_waits();
+  if (operation == "sleep") measure_sleeps(5000, {.tv_nsec = 20'000});
+  if (operation == "idle") measure_sleeps(5, {.tv_sec = 1});
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
