@@ -67,3 +67,5 @@ foreach name, command : {
     timeout: 600,
   )
 endforeach
+
+subdir('cli')

@@ -20,6 +20,7 @@ int main(int argc, char** argv) try {
   int exit_status = 0;
   cli::add_run(app, command);
   cli::add_emulate(app, command, exit_status);
+  cli::add_ab(app, command, exit_status);
   try {
     app.parse(static_cast<int>(divider - words.begin()), argv);
   } catch (const CLI::Success& request) {

@@ -5,8 +5,10 @@ libdir_from_bindir = run_command(
   check: true,
 ).stdout().strip()
 
+subdir('ab')
+
 cli_parts = declare_dependency(
-  sources: files('emulate.cpp', 'launch.cpp', 'main.cpp', 'run.cpp'),
+  sources: files('ab/command.cpp', 'emulate.cpp', 'launch.cpp', 'main.cpp', 'run.cpp'),
   compile_args: '-DPERF_SHIM_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
-  dependencies: [nic_model, json, dependency('CLI11', include_type: 'system')],
+  dependencies: [ab_front, nic_model, json, dependency('CLI11', include_type: 'system')],
 )

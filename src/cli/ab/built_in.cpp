@@ -1,0 +1,111 @@
+#include "built_in.hpp"
+
+#include <array>
+
+namespace perf_shim::cli {
+namespace {
+
+constexpr std::array scenarios{
+    BuiltIn{"bulk-vs-latency", R"(
+version = 1
+duration = 20ms
+
+[tenant bulk]
+kind = bulk
+
+[tenant latency]
+kind = latency
+)"},
+
+    BuiltIn{"bulk-vs-rate", R"(
+version = 1
+duration = 20ms
+
+[tenant bulk]
+kind = bulk
+
+[tenant rate]
+kind = rate
+)"},
+
+    BuiltIn{"qp-hog", R"(
+version = 1
+duration = 30ms
+
+[tenant single]
+kind = bulk
+
+[tenant hog]
+kind = bulk
+qps = 8
+)"},
+
+    BuiltIn{"many-tenants", R"(
+version = 1
+duration = 60ms
+warm_up = 75%
+
+[tenant bulk]
+kind = bulk
+count = 16
+stagger = 3%
+
+[tenant latency]
+kind = latency
+)"},
+
+    BuiltIn{"arrivals", R"(
+version = 1
+duration = 120ms
+warm_up = 0%
+
+[tenant bulk]
+kind = bulk
+
+[tenant latency]
+kind = latency
+start = 20%
+stop = 50%
+
+[tenant visitor]
+kind = bulk
+start = 60%
+stop = 75%
+)"},
+
+    BuiltIn{"inference", R"(
+version = 1
+duration = 40ms
+
+[tenant decode]  # one message a step
+message = 4 KiB
+depth = 1
+gap = 20us
+
+[tenant kv]  # KV-cache transfers, in slices
+message = 64 KiB
+qps = 2
+depth = 256
+transfer = 2 GB
+
+[tenant training]
+message = 512 KiB
+qps = 4
+depth = 8
+)"},
+};
+
+}  // namespace
+
+std::span<const BuiltIn> built_in_scenarios() { return scenarios; }
+
+std::string built_in_names() {
+  std::string names;
+  for (const BuiltIn& scenario : scenarios) {
+    if (!names.empty()) names += ", ";
+    names += scenario.name;
+  }
+  return names;
+}
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,26 @@
+ab_front_library = static_library(
+  'ab_front',
+  files(
+    'built_in.cpp',
+    'chart.cpp',
+    'comparison.cpp',
+    'ini.cpp',
+    'own_commands.cpp',
+    'own_commands_report.cpp',
+    'page.cpp',
+    'page_charts.cpp',
+    'report.cpp',
+    'report_json.cpp',
+    'scenario_file.cpp',
+    'table.cpp',
+    'values.cpp',
+  ),
+  # spdlog brings the headers of fmt.
+  dependencies: [nic_model, json, spdlog],
+)
+
+ab_front = declare_dependency(
+  link_with: ab_front_library,
+  include_directories: '../..',
+  dependencies: [nic_model, json],
+)

@@ -1,0 +1,77 @@
+#include <array>
+
+#include "report.hpp"
+
+namespace perf_shim::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using ab::Figures;
+
+constexpr std::array<std::pair<const char*, Metric>, 7> metrics{{
+    {"p50_us", &Figures::p50_us},
+    {"p99_us", &Figures::p99_us},
+    {"p999_us", &Figures::p999_us},
+    {"gbps", &Figures::gbps},
+    {"mops", &Figures::mops},
+    {"cpu_cores", &Figures::cpu_cores},
+    {"wakeups_per_second", &Figures::wakeups_per_second},
+}};
+
+Json arm_json(const Arm& arm) {
+  Json tenants = Json::object();
+  const std::vector<Figures>& first = arm.repeats.at(0).tenants;
+  for (std::size_t index = 0; index < first.size(); ++index) {
+    Json figures;
+    Json spreads;
+    for (const auto& [name, metric] : metrics) {
+      const Spread spread = arm.spread(index, metric);
+      figures[name] = spread.median;
+      spreads[name] = {{"min", spread.least}, {"max", spread.most}};
+    }
+    figures["spread"] = spreads;
+    if (arm.treatment == ab::Treatment::shim) figures["shim"] = shim_summary(first[index]);
+    tenants[first[index].tenant] = figures;
+  }
+  return tenants;
+}
+
+Json piece_json(const PieceRun& run) {
+  Json tenants;
+  for (const Figures& figures : run.result.tenants) {
+    for (const auto& [name, metric] : metrics) tenants[figures.tenant][name] = figures.*metric;
+  }
+  return {{"piece_bytes", run.piece_bytes}, {"tenants", tenants}};
+}
+
+}  // namespace
+
+Json comparison_json(const Comparison& comparison) {
+  const Agenda& agenda = comparison.agenda;
+  const ab::Plan& plan = agenda.plan;
+  Json report{
+      {"version", 1}, {"scenario", agenda.scenario.name}, {"modelled", comparison.is_modelled()}};
+  if (plan.device) {
+    report["device"] = plan.device->name;
+    if (!plan.device->peer.empty()) report["peer"] = plan.device->peer;
+  } else {
+    report["device"] = "emulated";
+    report["link_gbps"] = plan.profile.link_gbps;
+    report["seed"] = plan.seed;
+  }
+  report["duration_ms"] = static_cast<double>(comparison.shared().repeats.at(0).duration_ns) / 1_ms;
+  report["repeats"] = agenda.repeats;
+  report["backend"] = plan.backend;
+  report["chunk_bytes"] = plan.chunk_bytes;
+  report["reimplementations"] = Json::array();
+  for (const Arm& arm : comparison.arms) {
+    report["runs"][std::string(arm.key)] = arm_json(arm);
+    if (arm.is_baseline()) report["reimplementations"].push_back(arm.key);
+  }
+  for (const PieceRun& run : comparison.piece_sweep)
+    report["piece_sweep"].push_back(piece_json(run));
+  report["notes"] = comparison.notes;
+  return report;
+}
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,225 @@
+#include "scenario_file.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <stdexcept>
+
+#include "built_in.hpp"
+#include "ini.hpp"
+#include "perf_shim/base/posix.hpp"
+#include "perf_shim/config/settings.hpp"
+#include "perf_shim/log/warning.hpp"
+#include "values.hpp"
+
+namespace perf_shim::cli {
+namespace {
+
+constexpr std::size_t max_file_bytes = 1_MiB;
+constexpr std::size_t max_tenants = 64;
+constexpr std::size_t max_name_bytes = 64;
+
+struct Range {
+  std::optional<double> (*parse)(std::string_view text);
+  double least;
+  double most;
+  std::string_view accepted;
+};
+
+constexpr Range part_range{parse_part, 0, 1, "from 0% to 100%"};
+constexpr Range depth_range{parse_whole, 1, 8192, "a whole number from 1 to 8192"};
+
+// Hands out a section's values by key, and so learns which keys exist.
+class Keys {
+ public:
+  explicit Keys(const IniSection& section) : section_(section) {}
+
+  const IniEntry* find(std::string_view key) {
+    known_.push_back(key);
+    const IniEntry* found = nullptr;
+    for (const IniEntry& entry : section_.entries) {
+      if (entry.key != key) continue;
+      if (found != nullptr) {
+        entry.place.fail(fmt::format("{} is already set on line {}", key, found->place.line));
+      }
+      found = &entry;
+    }
+    return found;
+  }
+
+  template <class Number>
+  void read(std::string_view key, Number& field, const Range& range) {
+    const IniEntry* entry = find(key);
+    if (entry == nullptr) return;
+    const auto number = range.parse(entry->value);
+    if (!number || *number < range.least || *number > range.most) refuse(*entry, range.accepted);
+    field = static_cast<Number>(number.value_or(0));
+  }
+
+  void read(std::string_view key, bool& field) {
+    const IniEntry* entry = find(key);
+    if (entry == nullptr) return;
+    const auto answer = parse_yes_no(entry->value);
+    if (!answer) refuse(*entry, "yes or no");
+    field = answer == true;
+  }
+
+  void refuse_others(std::string_view owner) const {
+    for (const IniEntry& entry : section_.entries) {
+      if (std::ranges::find(known_, entry.key) != known_.end()) continue;
+      std::string list;
+      for (const auto key : known_) list += (list.empty() ? "" : ", ") + std::string(key);
+      entry.place.fail(fmt::format("{} is not a key {}: use {}", cited(entry.key), owner, list));
+    }
+  }
+
+  [[noreturn]] static void refuse(const IniEntry& entry, std::string_view accepted) {
+    entry.place.fail(
+        fmt::format("{} is {} but must be {}", entry.key, cited(entry.value), accepted));
+  }
+
+ private:
+  const IniSection& section_;
+  std::vector<std::string_view> known_;
+};
+
+void read_head(const IniSection& section, ab::Scenario& scenario) {
+  Keys keys(section);
+  int version = 0;
+  keys.read("version", version, {parse_whole, 1, 1, "1, the only one that this release reads"});
+  if (version == 0) section.place.fail("a scenario must begin with \"version = 1\"");
+  keys.read("duration", scenario.modelled_duration_ns,
+            {parse_ns, 1_ms, 10_s, "a time from 1ms to 10s"});
+  keys.read("warm_up", scenario.warm_up, {parse_part, 0, 0.99, "from 0% to 99%"});
+  keys.refuse_others("before the first [tenant NAME]");
+}
+
+std::string tenant_name(const IniSection& section) {
+  const std::string_view heading = section.heading;
+  const std::size_t gap = std::min(heading.find_first_of(" \t"), heading.size());
+  std::string name(without_quotes(heading.substr(gap)));
+  if (lower_case(heading.substr(0, gap)) != "tenant" || name.empty()) {
+    section.place.fail("the heading is " + cited(heading) + " but must be [tenant NAME]");
+  }
+  if (name.size() > max_name_bytes || printable(name) != name) {
+    section.place.fail(
+        fmt::format("the name {} must be at most {} bytes, with no control characters", cited(name),
+                    max_name_bytes));
+  }
+  return name;
+}
+
+ab::Tenant defaults_for(const IniEntry* kind) {
+  const std::string word = kind != nullptr ? lower_case(kind->value) : "bulk";
+  if (word == "latency") return {.message_bytes = 16, .depth = 1};
+  if (word == "rate") return {.message_bytes = 16, .depth = 128, .list = 32};
+  if (kind != nullptr && word != "bulk") Keys::refuse(*kind, "bulk, latency or rate");
+  return {.message_bytes = 1_MiB, .depth = 128};
+}
+
+ab::Tenant read_tenant(Keys& keys) {
+  ab::Tenant tenant = defaults_for(keys.find("kind"));
+  keys.read("reads", tenant.reads);
+  keys.read("message", tenant.message_bytes, {parse_bytes, 1, 1_GiB, "a size from 1 B to 1 GiB"});
+  keys.read("qps", tenant.qps, {parse_whole, 1, 1024, "a whole number from 1 to 1024"});
+  keys.read("depth", tenant.depth, depth_range);
+  keys.read("list", tenant.list, depth_range);
+  keys.read("gap", tenant.gap_ns, {parse_ns, 0, 10_s, "a time such as 20us, at most 10s"});
+  // A gap needs something to follow.
+  if (tenant.gap_ns > 0) tenant.transfer_bytes = tenant.message_bytes * tenant.depth * tenant.qps;
+  keys.read("transfer", tenant.transfer_bytes, {parse_bytes, 0, 1024_GiB, "a size up to 1024 GiB"});
+  keys.read("sleeps", tenant.sleeps);
+  keys.read("managed", tenant.managed);
+  keys.read("weight", tenant.weight,
+            {parse_number, min_weight, max_weight, "a number from 0.001 to 1000"});
+  keys.read("distance", tenant.distance, {parse_whole, 1, 1000, "a whole number from 1 to 1000"});
+  keys.read("start", tenant.start, part_range);
+  keys.read("stop", tenant.stop, part_range);
+  return tenant;
+}
+
+// Empty if the tenant may join the scenario.
+std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario) {
+  if (tenant.depth % tenant.list != 0) {
+    return fmt::format("list is {} but must divide depth, which is {}", tenant.list, tenant.depth);
+  }
+  if (tenant.transfer_bytes != 0 && tenant.transfer_bytes < tenant.message_bytes) {
+    return fmt::format("transfer is {} but must be 0 or at least the message, which is {}",
+                       format_bytes(tenant.transfer_bytes), format_bytes(tenant.message_bytes));
+  }
+  if (tenant.start >= tenant.stop) {
+    return fmt::format("start is {:g}% but must be before stop, which is {:g}%", 100 * tenant.start,
+                       100 * tenant.stop);
+  }
+  if (tenant.stop <= scenario.warm_up) {
+    return fmt::format("stop is {:g}% but must be after warm_up, which is {:g}%", 100 * tenant.stop,
+                       100 * scenario.warm_up);
+  }
+  if (std::ranges::count(scenario.tenants, tenant.name, &ab::Tenant::name) > 0) {
+    return "another tenant has this name";
+  }
+  if (scenario.tenants.size() == max_tenants) {
+    return fmt::format("a scenario may have at most {} tenants", max_tenants);
+  }
+  return {};
+}
+
+void add_tenants(const IniSection& section, ab::Scenario& scenario) {
+  const std::string name = tenant_name(section);
+  Keys keys(section);
+  const ab::Tenant first = read_tenant(keys);
+  int count = 0;
+  double stagger = 0;
+  keys.read("count", count, {parse_whole, 1, max_tenants, "a whole number from 1 to 64"});
+  keys.read("stagger", stagger, part_range);
+  keys.refuse_others("of a tenant");
+  if (stagger > 0 && count == 0) section.place.fail("stagger needs a count");
+
+  for (int index = 0; index < std::max(count, 1); ++index) {
+    ab::Tenant tenant = first;
+    tenant.name = count == 0 ? name : name + std::to_string(index + 1);
+    tenant.start += index * stagger;
+    if (const std::string objection = objection_to(tenant, scenario); !objection.empty()) {
+      section.place.fail("tenant " + cited(tenant.name) + ": " + objection);
+    }
+    scenario.tenants.push_back(tenant);
+  }
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(max_file_bytes + 1, '\0');
+  if (file) file.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!file.is_open() || file.bad()) {
+    const std::string cause = error_text(errno);
+    throw std::runtime_error(fmt::format("cannot read the scenario {}: {} (built in: {})", path,
+                                         cause, built_in_names()));
+  }
+  text.resize(static_cast<std::size_t>(file.gcount()));
+  if (text.size() > max_file_bytes) {
+    throw std::runtime_error(path + " is over 1 MiB, which is too large for a scenario");
+  }
+  return text;
+}
+
+}  // namespace
+
+ab::Scenario parse_scenario(std::string_view text, const std::string& name) {
+  const std::vector<IniSection> sections = parse_ini(text, name);
+  ab::Scenario scenario{.name = name};
+  read_head(sections[0], scenario);
+  for (const IniSection& section : std::span(sections).subspan(1)) add_tenants(section, scenario);
+  if (scenario.tenants.empty()) sections[0].place.fail("a scenario needs a [tenant NAME] section");
+  return scenario;
+}
+
+ab::Scenario load_scenario(const std::string& name_or_path) {
+  for (const BuiltIn& built_in : built_in_scenarios()) {
+    if (built_in.name == name_or_path) return parse_scenario(built_in.text, name_or_path);
+  }
+  return parse_scenario(read_file(name_or_path), name_or_path);
+}
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,121 @@
+#include "values.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <initializer_list>
+
+#include "perf_shim/base/units.hpp"
+
+namespace perf_shim::cli {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  double scale;
+};
+
+std::optional<double> parse_scaled(std::string_view text, std::initializer_list<Unit> units) {
+  text = trimmed(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || !std::isfinite(number) || number < 0) return std::nullopt;
+  const std::string name = lower_case(trimmed({end, text.end()}));
+  const auto* unit = std::ranges::find(units, name, &Unit::name);
+  if (unit == units.end()) return std::nullopt;
+  return number * unit->scale;
+}
+
+std::optional<double> if_whole(std::optional<double> number) {
+  return number && *number == std::floor(*number) ? number : std::nullopt;
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return result;
+}
+
+std::optional<double> parse_number(std::string_view text) { return parse_scaled(text, {{"", 1}}); }
+
+std::optional<double> parse_whole(std::string_view text) { return if_whole(parse_number(text)); }
+
+std::optional<double> parse_bytes(std::string_view text) {
+  return if_whole(parse_scaled(text, {{"", 1},
+                                      {"b", 1},
+                                      {"byte", 1},
+                                      {"bytes", 1},
+                                      {"k", 1_KiB},
+                                      {"kb", 1_KiB},
+                                      {"kib", 1_KiB},
+                                      {"m", 1_MiB},
+                                      {"mb", 1_MiB},
+                                      {"mib", 1_MiB},
+                                      {"g", 1_GiB},
+                                      {"gb", 1_GiB},
+                                      {"gib", 1_GiB}}));
+}
+
+std::optional<double> parse_ns(std::string_view text) {
+  if (parse_number(text) == 0.0) return 0;
+  const auto duration_ns = parse_scaled(text, {{"ns", 1},
+                                               {"us", 1_us},
+                                               {"\u00b5s", 1_us},
+                                               {"\u03bcs", 1_us},
+                                               {"usec", 1_us},
+                                               {"ms", 1_ms},
+                                               {"msec", 1_ms},
+                                               {"s", 1_s},
+                                               {"sec", 1_s}});
+  return duration_ns ? std::optional(std::round(*duration_ns)) : std::nullopt;
+}
+
+std::optional<double> parse_part(std::string_view text) {
+  const auto percent = parse_scaled(text, {{"%", 1}});
+  return percent ? *percent / 100 : parse_number(text);
+}
+
+std::optional<bool> parse_yes_no(std::string_view text) {
+  const std::string word = lower_case(trimmed(text));
+  if (word == "yes" || word == "y" || word == "true" || word == "on" || word == "1") return true;
+  if (word == "no" || word == "n" || word == "false" || word == "off" || word == "0") return false;
+  return std::nullopt;
+}
+
+std::string format_figure(double value) {
+  if (!std::isfinite(value)) return "-";
+  if (value == 0) return "0";
+  const int magnitude = static_cast<int>(std::floor(std::log10(std::abs(value) * 1.0005)));
+  return fmt::format("{:.{}f}", value, std::clamp(2 - magnitude, 0, 6));
+}
+
+std::string format_bytes(std::uint64_t bytes) {
+  constexpr std::array units{"B", "KiB", "MiB", "GiB"};
+  std::size_t unit = 0;
+  for (; bytes != 0 && bytes % 1_KiB == 0 && unit + 1 < units.size(); ++unit) bytes /= 1_KiB;
+  return fmt::format("{} {}", bytes, units[unit]);
+}
+
+std::string format_ns(std::int64_t duration_ns) {
+  constexpr std::array units{"ns", "us", "ms", "s"};
+  auto amount = static_cast<double>(duration_ns);
+  std::size_t unit = 0;
+  for (; amount >= 1000 && unit + 1 < units.size(); ++unit) amount /= 1000;
+  return fmt::format("{:g} {}", amount, units[unit]);
+}
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,27 @@
+// Quantities as people type them and as we print them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace perf_shim::cli {
+
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+
+// Each gives nothing unless the whole text is such a value and is not negative.
+std::optional<double> parse_number(std::string_view text);
+std::optional<double> parse_whole(std::string_view text);
+std::optional<double> parse_bytes(std::string_view text);  // K, KB and KiB are all 1024
+std::optional<double> parse_ns(std::string_view text);     // only zero may lack a unit
+std::optional<double> parse_part(std::string_view text);   // 25% or 0.25
+std::optional<bool> parse_yes_no(std::string_view text);
+
+// At least three significant digits, without an exponent.
+std::string format_figure(double value);
+std::string format_bytes(std::uint64_t bytes);
+std::string format_ns(std::int64_t duration_ns);
+
+}  // namespace perf_shim::cli
