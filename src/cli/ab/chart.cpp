@@ -14,12 +14,14 @@ namespace {
 
 constexpr double width_px = 520;
 constexpr double height_px = 290;
-constexpr double left_px = 58;
+constexpr double left_px = 64;
 constexpr double right_px = width_px - 24;
 constexpr double top_px = 28;
 constexpr double bottom_px = height_px - 44;
 
-Tick tick_at(double value) { return {value, fmt::format("{:g}", value)}; }
+Tick tick_at(double value) {
+  return {value, value < 10'000 ? fmt::format("{:g}", value) : fmt::format("{:g}k", value / 1000)};
+}
 
 // 1, 2, 5, 10 and so on; index 0 is 1.
 double round_number(int index) {

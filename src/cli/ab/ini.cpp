@@ -1,6 +1,7 @@
 #include "ini.hpp"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "perf_shim/log/warning.hpp"
@@ -11,15 +12,21 @@ namespace {
 
 // What editors and web pages put in place of plain text.
 std::string normalised(std::string_view text) {
-  constexpr std::pair<std::string_view, std::string_view> replacements[] = {
-      // NOLINT(*-c-arrays)
-      {"\r\n", "\n"},   {"\r", "\n"},     {"\ufeff", ""},  {"\u00a0", " "}, {"\u202f", " "},
-      {"\u201c", "\""}, {"\u201d", "\""}, {"\u2018", "'"}, {"\u2019", "'"}};
+  constexpr auto replacements =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"\r\n", "\n"},
+                                                                    {"\r", "\n"},
+                                                                    {"\ufeff", ""},
+                                                                    {"\u00a0", " "},
+                                                                    {"\u202f", " "},
+                                                                    {"\u201c", "\""},
+                                                                    {"\u201d", "\""},
+                                                                    {"\u2018", "'"},
+                                                                    {"\u2019", "'"}});
   std::string result;
   while (!text.empty()) {
     const auto* found = std::ranges::find_if(
         replacements, [&](const auto& entry) { return text.starts_with(entry.first); });
-    const bool replace = found != std::end(replacements);
+    const bool replace = found != replacements.end();
     result += replace ? found->second : text.substr(0, 1);
     text.remove_prefix(replace ? found->first.size() : 1);
   }

@@ -68,22 +68,24 @@ double to_seconds(const timeval& time) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
 }
 
-// A process may write several, each with its totals so far.
-nlohmann::json last_summary(const fs::path& path) {
-  auto summary = nlohmann::json::object();
+nlohmann::json last_event(const fs::path& path, const std::string& kind) {
+  auto last = nlohmann::json::object();
   std::ifstream log(path);
   for (std::string line; std::getline(log, line);) {
     const auto event = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (event.is_object() && event.value("event", "") == "summary") summary = event;
+    if (event.is_object() && event.value("event", "") == kind) last = event;
   }
-  return summary;
+  return last;
 }
 
-void read_summaries(const fs::path& directory, CommandRun& run) {
+void read_logs(const fs::path& directory, CommandRun& run) {
   for (const fs::path& path : fs::directory_iterator(directory)) {
     const bool is_own = path.filename().string().starts_with(run.file_stem + '.');
     if (!is_own || path.extension() != ".jsonl") continue;
-    const nlohmann::json summary = last_summary(path);
+    run.passthrough_reason =
+        last_event(path, "passthrough").value("reason", run.passthrough_reason);
+    // A process may write several, each with its totals so far.
+    const nlohmann::json summary = last_event(path, "summary");
     const auto requests = summary.value("requests", std::uint64_t{0});
     if (requests == 0) continue;
     run.requests += requests;
@@ -131,7 +133,7 @@ std::vector<CommandRun> run_together(const CommandAgenda& agenda, const fs::path
     run.cpu_seconds = to_seconds(usage.ru_utime) + to_seconds(usage.ru_stime);
     run.exit_status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
   }
-  for (CommandRun& run : runs) read_summaries(directory, run);
+  for (CommandRun& run : runs) read_logs(directory, run);
   return runs;
 }
 

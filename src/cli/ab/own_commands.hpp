@@ -17,10 +17,11 @@ struct CommandRun {
   double cpu_seconds = 0;  // with the children that it waited for
   int exit_status = 0;     // as a shell gives it
   std::string file_stem;   // of its output and its logs
-  // From the summaries in the logs of its processes.
+  // From the logs of its processes.
   std::uint64_t requests = 0;
   std::uint64_t split_requests = 0;
   std::string backend;
+  std::string passthrough_reason;  // why the shim left some QP alone
 
   [[nodiscard]] bool attached() const { return requests > 0; }
 };

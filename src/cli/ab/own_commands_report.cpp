@@ -69,6 +69,7 @@ Json side_json(const Runs& runs, bool shimmed) {
                        {"requests", run.requests},
                        {"split_requests", run.split_requests}};
     }
+    if (!run.passthrough_reason.empty()) entry["passthrough_reason"] = run.passthrough_reason;
     side["runs"].push_back(entry);
   }
   return side;
@@ -92,6 +93,10 @@ void print_commands(std::ostream& out, const CommandComparison& comparison) {
     out << '\n';
     table.groups.push_back({row_for(number, "off", record.off), row_for("", "on", record.on)});
     notes += fmt::format("Command {}: {}.\n", number, attachment_note(record.on));
+    if (const std::string& reason = record.on.at(0).passthrough_reason; !reason.empty()) {
+      notes +=
+          fmt::format("Command {}: the shim left a QP alone: {}.\n", number, printable(reason));
+    }
   }
   out << "Timed on this machine, with whatever device the commands found";
   if (const std::size_t repeats = comparison.commands.at(0).on.size(); repeats > 1) {
