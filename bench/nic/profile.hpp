@@ -14,7 +14,8 @@ struct Profile {
   std::uint32_t transmit_queue_bytes = 130'000;
   double extra_small_turns = 0.23;  // per round of the arbiter
 
-  double wqe_ns = 72;  // between two WQEs of one QP
+  double wqe_ns = 72;           // between two WQEs of one QP
+  double contention_ns = 0.85;  // added to that by each other QP that has WQEs
   double read_wqe_ns = 145;
   double wait_ns = 72;
   double enable_ns = 350;
@@ -33,7 +34,8 @@ inline std::optional<Profile> profile_for_gbps(int link_gbps) {
   if (link_gbps != 25 && link_gbps != 100 && link_gbps != 400) return std::nullopt;
   Profile profile;
   profile.link_gbps = link_gbps;
-  profile.transmit_queue_bytes = profile.transmit_queue_bytes / 100 * static_cast<std::uint32_t>(link_gbps);
+  profile.transmit_queue_bytes =
+      profile.transmit_queue_bytes / 100 * static_cast<std::uint32_t>(link_gbps);
   return profile;
 }
 

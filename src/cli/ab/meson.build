@@ -16,11 +16,11 @@ ab_front_library = static_library(
     'values.cpp',
   ),
   # spdlog brings the headers of fmt.
-  dependencies: [nic_model, json, spdlog],
+  dependencies: [ab_runner, spdlog],
 )
 
 ab_front = declare_dependency(
   link_with: ab_front_library,
   include_directories: '../..',
-  dependencies: [nic_model, json],
+  dependencies: ab_runner,
 )

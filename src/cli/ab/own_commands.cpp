@@ -11,7 +11,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "../launch.hpp"
+#include "ab/launch.hpp"
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/log/warning.hpp"
