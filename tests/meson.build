@@ -68,3 +68,5 @@ foreach name, command : {
     timeout: 600,
   )
 endforeach
+
+subdir('cli')

@@ -1,4 +1,6 @@
+subdir('ab')
+
 cli_parts = declare_dependency(
-  sources: files('emulate.cpp', 'main.cpp', 'run.cpp'),
-  dependencies: [ab_runner, dependency('CLI11', include_type: 'system')],
+  sources: files('ab/command.cpp', 'emulate.cpp', 'main.cpp', 'run.cpp'),
+  dependencies: [ab_front, dependency('CLI11', include_type: 'system')],
 )
