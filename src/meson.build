@@ -59,7 +59,7 @@ core_library = static_library(
   ),
   include_directories: core_includes,
   dependencies: [verbs_headers, spdlog, json, threads, dl],
-  cpp_args: ['-ffunction-sections', '-ftls-model=initial-exec'],
+  cpp_args: ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec'],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

@@ -37,7 +37,7 @@ test('unit', unit_tests, suite: 'unit')
 
 build = meson.project_build_root()
 scripts = meson.current_source_dir() / 'scripts'
-programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential]
+programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential, tenant]
 
 foreach name : ['command-line', 'perftest', 'variants']
   test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)

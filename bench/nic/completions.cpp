@@ -44,7 +44,7 @@ bool push_cqe(Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {
   const std::uint64_t slot_end =
       cq.ring_address + std::uint64_t{cq.produced % cq.slots + 1} * cq.slot_bytes;
   const bool odd_lap = (cq.produced & cq.slots) != 0;
-  cqe.op_own = static_cast<std::uint8_t>(kind << 4U | (odd_lap ? 1U : 0U));
+  cqe.op_own = static_cast<std::uint8_t>(unsigned{kind} << 4U | (odd_lap ? 1U : 0U));
 
   // The last byte hands the CQE over, so it must land last.
   const auto bytes = std::as_bytes(std::span(&cqe, 1));

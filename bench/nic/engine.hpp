@@ -66,7 +66,7 @@ class Engine : Pinned {
   // transport.cpp
   Outcome transmit(Qp& qp, const Wqe& wqe);
   Qp* responder_of(const Qp& qp);
-  Outcome retry_later(Qp& qp, const Qp* not_ready);
+  Outcome retry_later(Qp& qp, const Qp* not_ready) const;
   std::optional<Outcome> admit(Qp& qp, Qp& responder, const Wqe& wqe);
   Outcome deny_access(Qp& responder);
   Outcome move_packet(Qp& qp, Qp& responder, const Wqe& wqe);

@@ -69,7 +69,7 @@ int call(int device, Call request, int attachment, Descriptor& received) {
 // Lending our own /proc entry spares the NIC any need for ptrace rights.
 int open_device() {
   Descriptor device = connect_to_nic();
-  const Descriptor memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  const Descriptor memory(openat(AT_FDCWD, "/proc/self/mem", O_RDWR | O_CLOEXEC));
   Descriptor unused;
   if (!memory || !device || call(device.get(), {Call::Kind::open, 0}, memory.get(), unused) != 0) {
     return -1;

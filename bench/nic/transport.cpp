@@ -99,7 +99,7 @@ Qp* Engine::responder_of(const Qp& qp) {
 }
 
 // `not_ready` is the responder if it lacks a receive, or null if nobody answered.
-Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) {
+Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) const {
   QpProgress& progress = qp.progress;
   const ibv_qp_attr& attributes = qp.attributes;
   if (not_ready != nullptr) {

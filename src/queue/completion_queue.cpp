@@ -16,35 +16,43 @@ CompletionQueue::CompletionQueue(ibv_cq* cq, const ibv_context_ops& provider,
       route_(route),
       headroom_(route) {}
 
-int CompletionQueue::poll(int capacity, ibv_wc* completions) {
-  const std::lock_guard guard(lock_);
-  polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  int count = 0;
-  if (!stash_.empty() || stashed_error_ != 0) [[unlikely]] {
-    if (stash_.empty()) return std::exchange(stashed_error_, 0);
-    count = poll_stash(capacity, completions);
-  }
-  // Returning nothing must mean that there is nothing, so look behind our own completions.
-  while (count < capacity) {
-    const int wanted = capacity - count;
-    const int polled = provider_poll_(cq_, wanted, completions + count);
-    if (polled <= 0) {
-      if (count == 0) return polled;
-      if (polled < 0) stashed_error_ = polled;
-      break;
-    }
-    count += filter(completions + count, polled);
-    if (polled < wanted) break;
-  }
-  return count;
+int CompletionQueue::lock_and_poll(int capacity, ibv_wc* completions) {
+  lock_.lock();
+  ++polls_;
+  return poll_stash_and_unlock(capacity, completions);
 }
 
-int CompletionQueue::poll_stash(int capacity, ibv_wc* completions) {
+int CompletionQueue::poll_stash_and_unlock(int capacity, ibv_wc* completions) {
+  std::unique_lock guard(lock_, std::adopt_lock);
+  if (stash_.empty() && stashed_error_ != 0) return std::exchange(stashed_error_, 0);
   int count = 0;
   for (; count < capacity && !stash_.empty(); stash_.pop_front()) {
     const Stashed& stashed = stash_.front();
     completions[count++] = stashed.wc;
     if (stashed.sender != nullptr) stashed.sender->queue.free_slots(stashed.retired_requests);
+  }
+  has_stashed_ = !stash_.empty() || stashed_error_ != 0;
+  if (has_stashed_ || count == capacity) return count;
+  const int polled = provider_poll_(cq_, capacity - count, completions + count);
+  guard.release();
+  return filter_and_unlock(capacity, completions, count, polled);
+}
+
+// `count` completions are the application's already, and the provider has answered `polled`.
+int CompletionQueue::filter_and_unlock(int capacity, ibv_wc* completions, int count, int polled) {
+  const std::lock_guard guard(lock_, std::adopt_lock);
+  // Returning nothing must mean that there is nothing, so look behind our own completions.
+  while (polled > 0) {
+    const bool may_have_more = polled == capacity - count;
+    count += filter(completions + count, polled);
+    polled = may_have_more && count < capacity
+                 ? provider_poll_(cq_, capacity - count, completions + count)
+                 : 0;
+  }
+  if (count == 0) return polled;
+  if (polled < 0) {
+    stashed_error_ = polled;
+    has_stashed_ = true;
   }
   return count;
 }
@@ -97,9 +105,9 @@ void CompletionQueue::reap() {
 
 bool CompletionQueue::reap_if_neglected() {
   constexpr std::uint32_t polls_of_a_busy_loop = 8;
-  const std::uint32_t polls = polls_.load(std::memory_order_relaxed);
-  if (polls - std::exchange(polls_at_last_sweep_, polls) >= polls_of_a_busy_loop) return false;
-  reap();
+  const std::lock_guard guard(lock_);
+  if (std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
+  reap_locked();
   return true;
 }
 
@@ -116,6 +124,7 @@ void CompletionQueue::reap_locked() {
     }
     if (polled < batch_size) break;
   }
+  has_stashed_ = !stash_.empty() || stashed_error_ != 0;
   tell_port(true);
 }
 

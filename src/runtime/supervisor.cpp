@@ -89,7 +89,7 @@ void Supervisor::run() {
                      pollfd{-1, POLLIN, 0}};
   auto& [woken, channels, board] = sources;
   while (phase_ != Phase::stopping) {
-    std::int64_t wake_ns = monotonic_ns() + backstop_interval_ns;
+    std::int64_t wake_ns = 0;
     try {
       const std::lock_guard guard(mutex_);
       wake_ns = work(board.revents != 0, channels.revents != 0);
@@ -97,6 +97,7 @@ void Supervisor::run() {
       board.fd = board_ && wake_ns != Coordinator::never ? board_->change_descriptor() : -1;
     } catch (const std::exception& error) {
       warn({"the progress thread will try again: ", error.what()});
+      wake_ns = monotonic_ns() + backstop_interval_ns;
     }
     wait_for(sources, std::min(wake_ns - monotonic_ns(), longest_sleep_ns));
     if (woken.revents != 0) wakeup_.acknowledge();
@@ -117,7 +118,7 @@ std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
   if (board_changed) board_->acknowledge_changes();
 
   const std::int64_t now_ns = monotonic_ns();
-  std::int64_t wake_ns = sweep(now_ns);
+  std::int64_t wake_ns = sweep(now_ns, channels_ready);
   const bool review_wanted = wakeup_.review_wanted.exchange(false);
   for (auto& [key, coordinator] : coordinators_) {
     if (board_changed) coordinator->note_board_change();
@@ -129,7 +130,7 @@ std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
   return wake_ns;
 }
 
-std::int64_t Supervisor::sweep(std::int64_t now_ns) {
+std::int64_t Supervisor::sweep(std::int64_t now_ns, bool is_woken_by_events) {
   // Cleared before we look, so that work deferred from now on either is seen or wakes us.
   if (now_ns - last_pending_ns_ > sweep_linger_ns) wakeup_.sweeps_wanted = false;
   std::int64_t interval_ns = backstop_interval_ns;
@@ -146,12 +147,12 @@ std::int64_t Supervisor::sweep(std::int64_t now_ns) {
     bool is_neglected = false;
     for (CompletionQueue* cq : cqs_to_reap_) is_neglected |= cq->reap_if_neglected();
     const std::int64_t port_interval_ns = port.sweep();
-    if (is_neglected) interval_ns = std::min(interval_ns, port_interval_ns);
+    if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
   }
   return wakeup_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
 }
 
-void Supervisor::absorb_channel_events() {
+void Supervisor::absorb_channel_events() const {
   std::array<epoll_event, 16> ready;
   const int count = epoll_wait(channel_epoll(), ready.data(), ready.size(), 0);
   for (const epoll_event& event :

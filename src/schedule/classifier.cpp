@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace perf_shim {
-namespace {
-
-// PeRF's line between a stream of small messages and a request-and-reply client.
-constexpr std::uint32_t rate_outstanding_requests = 5;
-
-}  // namespace
 
 void Traffic::merge(const Traffic& other) {
   small_requests += other.small_requests;

@@ -71,9 +71,9 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   if (is_probe) {
     baseline.observe_drained(delay_ns, drain_.start_ns);
     drain_.measured = true;
-  } else {
+  } else if (cruise_.pace_bytes_per_ns() == 0) {
     // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
-    baseline.observe(std::max(delay_ns - sample.held_ns, delay_ns / 8));
+    baseline.observe(sample.held_ns < delay_ns / 4 * 3 ? delay_ns - sample.held_ns : delay_ns);
   }
   base_delay_ns_ = baseline.delay_ns();
   foreign_queue_ = baseline.includes_foreign_queue();
@@ -137,7 +137,7 @@ void Window::follow_queue(const DelaySample& sample) {
   if (++round_.samples < min_samples_per_round) return;
 
   bytes_per_ns_ = round_.bytes / round_.delay_ns;
-  cruise_.observe(bytes_per_ns_, round_.held_while_late, sample.completed_ns);
+  cruise_.observe(bytes_per_ns_, round_.held_while_late && empty_rounds_ < 4, sample.completed_ns);
   if (cruise_.pace_bytes_per_ns() == 0) resize_for_queue();
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};
@@ -208,7 +208,8 @@ std::uint64_t Window::piece_bytes() const {
 
 Limits Window::limits(std::int64_t now_ns) {
   schedule_drain(now_ns);
-  const std::uint64_t window = window_bytes();
+  // While WAITs hold the excess back, more of it only means fewer wake-ups.
+  const std::uint64_t window = window_bytes() * (cruise_.pace_bytes_per_ns() > 0 ? 2 : 1);
   const std::uint64_t piece = piece_bytes();
   Limits limits{.window_bytes = window,
                 .whole_bytes = window,
@@ -225,7 +226,7 @@ Limits Window::limits(std::int64_t now_ns) {
     limits.whole_bytes = piece;
     if (directive_.regime == Regime::protect) {
       // Room that comes back in small steps is refilled in small bursts.
-      limits.signal_bytes = window / (cruise_.pace_bytes_per_ns() > 0 ? 3 : 16);
+      limits.signal_bytes = window / (cruise_.pace_bytes_per_ns() > 0 ? 4 : 16);
       limits.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
     }
     if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;

@@ -15,7 +15,7 @@ int post(QueuePair& qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   return posted.error;
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::noinline]] int post_send_in_general(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   const Device& device = *registry.find(qp->context);
   QueuePair* pair = device.find(qp);
   if (pair == nullptr || wr == nullptr) return device.provider().ops.post_send(qp, wr, bad_wr);
@@ -28,6 +28,11 @@ int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   return error;
 }
 
+int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  if (wr == nullptr || !qp_shortcuts.holds(qp)) return post_send_in_general(qp, wr, bad_wr);
+  return qp_shortcuts.at(qp).queue.post_express<post_send_in_general>(qp, wr, bad_wr);
+}
+
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   const Device& device = *registry.find(qp->context);
   QueuePair* pair = device.find(qp);
@@ -36,11 +41,16 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   return pair->queue.bind_window(device.provider().ops.bind_mw, window, *bind);
 }
 
-int poll_cq(ibv_cq* cq, int capacity, ibv_wc* completions) {
+[[gnu::noinline]] int poll_cq_in_general(ibv_cq* cq, int capacity, ibv_wc* completions) {
   const Device& device = *registry.find(cq->context);
   CompletionQueue* filter = device.find(cq);
   if (filter == nullptr) return device.provider().ops.poll_cq(cq, capacity, completions);
   return filter->poll(capacity, completions);
+}
+
+int poll_cq(ibv_cq* cq, int capacity, ibv_wc* completions) {
+  if (!cq_shortcuts.holds(cq)) return poll_cq_in_general(cq, capacity, completions);
+  return cq_shortcuts.at(cq).poll(capacity, completions);
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {

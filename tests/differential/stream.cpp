@@ -209,7 +209,7 @@ void Stream::post_requests_with_fault() {
   ++expected_sends_;  // the idle receive
 }
 
-void Stream::fail_both_ends() {
+void Stream::fail_both_ends() const {
   rig::move_to(connection_.near.get(), IBV_QPS_ERR);
   rig::move_to(connection_.far.get(), IBV_QPS_ERR);
 }

@@ -42,7 +42,7 @@ class Stream {
   std::size_t take_expected_receives() { return std::exchange(expected_receives_, 0); }
 
   // After a fault: flushes both ends, and then reconnects them.
-  void fail_both_ends();
+  void fail_both_ends() const;
   void recover();
 
   void write_memory_digest();

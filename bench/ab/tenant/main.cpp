@@ -75,7 +75,7 @@ class Workload {
   }
 
   // For a completion, or until the time.
-  void wait(std::int64_t until_ns) {
+  void wait(std::int64_t until_ns) const {
     if (tenant_.sleeps && until_ns > monotonic_ns()) {
       std::array channel{pollfd{endpoint_.channel->fd, POLLIN, 0}};
       wait_for(channel, until_ns - monotonic_ns());
@@ -127,7 +127,8 @@ void run_tenant(const Ticket& ticket) {
   const Tenant& tenant = ticket.tenant;
   const bool is_modelled = ticket.device.empty();
   if (is_modelled) {
-    rig::require(perf_shim_nic_join != nullptr, "the emulated NIC is not preloaded");
+    if (perf_shim_nic_join == nullptr)
+      throw std::runtime_error("the emulated NIC is not preloaded");
     perf_shim_nic_join(ticket.wall_epoch_ns);
   }
   // Closing a device joins threads, which would wait for ever for a clock that stands still.

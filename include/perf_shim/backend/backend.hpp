@@ -43,6 +43,8 @@ class Sender : Pinned {
 
   [[nodiscard]] ibv_qp* qp() const { return qp_; }
 
+  [[nodiscard]] PostSend provider_post() const { return post_send_; }
+
   // The provider's verdict goes back to the application.
   int post_now(ibv_send_wr* wrs, ibv_send_wr** bad_wr) { return post_send_(qp_, wrs, bad_wr); }
 

@@ -9,10 +9,13 @@ namespace perf_shim {
 class Lock {
  public:
   void lock() {
-    int expected = unlocked;
-    if (!state_.compare_exchange_strong(expected, locked, std::memory_order_acquire)) [[unlikely]] {
+    if (!try_lock()) [[unlikely]]
       lock_contended();
-    }
+  }
+
+  bool try_lock() {
+    int expected = unlocked;
+    return state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
   }
 
   void unlock() {

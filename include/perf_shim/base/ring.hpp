@@ -21,13 +21,15 @@ class Ring {
   [[nodiscard]] std::uint32_t end_position() const { return end_; }
   [[nodiscard]] bool holds(std::uint32_t position) const { return position - begin_ < size(); }
 
-  T& at(std::uint32_t position) { return slots_[position & (capacity_ - 1)]; }
+  T& at(std::uint32_t position) { return slots_[position & mask_]; }
   T& front() { return at(begin_); }
   T& back() { return at(end_ - 1); }
 
+  [[nodiscard]] std::uint32_t capacity() const { return mask_ + 1; }
+
   // Makes room for `count` more elements. False if memory has run out.
   [[nodiscard]] bool reserve(std::uint32_t count) {
-    return size() + count <= capacity_ || grow(size() + count);
+    return size() + count <= capacity() || grow(size() + count);
   }
 
   // Needs reserved room. The slot still holds whatever was there last.
@@ -54,14 +56,14 @@ class Ring {
       slots[position & (capacity - 1)] = std::move(at(position));
     }
     slots_ = std::move(slots);
-    capacity_ = capacity;
+    mask_ = capacity - 1;
     return true;
   } catch (const std::bad_alloc&) {
     return false;
   }
 
   std::vector<T> slots_;
-  std::uint32_t capacity_ = 0;
+  std::uint32_t mask_ = ~0U;
   std::uint32_t begin_ = 0;
   std::uint32_t end_ = 0;
 };

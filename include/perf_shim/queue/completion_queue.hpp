@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <atomic>
 #include <cstdint>
 #include <unordered_map>
 
@@ -22,7 +21,23 @@ class CompletionQueue : Pinned {
 
   Headroom& headroom() { return headroom_; }
 
-  int poll(int capacity, ibv_wc* completions);
+  [[nodiscard]] ibv_cq* cq() const { return cq_; }
+
+  // Inline, because most polls find nothing.
+  int poll(int capacity, ibv_wc* completions) {
+    if (!lock_.try_lock()) [[unlikely]]
+      return lock_and_poll(capacity, completions);
+    ++polls_;
+    if (has_stashed_) [[unlikely]]
+      return poll_stash_and_unlock(capacity, completions);
+    // Kept in the object, which spares this function the saving of two registers.
+    caller_ = {capacity, completions};
+    if (const int polled = provider_poll_(cq_, capacity, completions); polled != 0) {
+      return filter_and_unlock(caller_.first, caller_.second, 0, polled);
+    }
+    lock_.unlock();
+    return 0;
+  }
 
   void reap();
   // Returns false, and does nothing, if the application polls often enough by itself.
@@ -55,7 +70,9 @@ class CompletionQueue : Pinned {
     std::uint32_t retired_requests;
   };
 
-  int poll_stash(int capacity, ibv_wc* completions);
+  int lock_and_poll(int capacity, ibv_wc* completions);
+  int poll_stash_and_unlock(int capacity, ibv_wc* completions);
+  int filter_and_unlock(int capacity, ibv_wc* completions, int count, int polled);
   int filter(ibv_wc* completions, int count);
   bool translate(ibv_wc& wc, Stashed* stashed);
   void tell_port(bool is_late);
@@ -72,8 +89,9 @@ class CompletionQueue : Pinned {
   SendQueue::Timing untold_timing_;
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
-  std::atomic<std::uint32_t> polls_{0};
-  std::uint32_t polls_at_last_sweep_ = 0;
+  std::pair<int, ibv_wc*> caller_;
+  bool has_stashed_ = false;                               // either of them, perhaps
+  std::uint64_t polls_ = 0;                                // since the last sweep
   std::unordered_map<std::uint32_t, QueuePair*> senders_;  // by QP number
 
   // The application's view of notification.

@@ -53,6 +53,9 @@ class Ledger {
 
   [[nodiscard]] bool reserve(std::uint32_t count) { return entries_.reserve(count); }
 
+  [[nodiscard]] std::uint32_t size() const { return entries_.size(); }
+  [[nodiscard]] std::uint32_t capacity() const { return entries_.capacity(); }
+
   // Returns the token. Consecutive entries have consecutive tokens.
   std::uint64_t record(const Entry& entry) {
     const std::uint64_t token = next_token();
@@ -61,8 +64,17 @@ class Ledger {
     return token;
   }
 
-  [[nodiscard]] std::uint64_t next_token() const {
-    return tag_ | borrow_bit | entries_.end_position();
+  [[nodiscard]] std::uint64_t next_token() const { return tag_ | entries_.end_position(); }
+
+  // The same for a whole request that is not charged.
+  std::uint64_t record_free(std::uint64_t wr_id) {
+    const std::uint64_t token = next_token();
+    entries_.push_back() = {.wr_id = wr_id, .ends_request = true};
+    return token;
+  }
+  void make_visible(std::uint64_t token) {
+    entries_.at(static_cast<std::uint32_t>(token)).visible = true;
+    note_signal(token);
   }
 
   // For a WAIT or an ENABLE.
@@ -79,7 +91,7 @@ class Ledger {
   Entry undo();
 
   [[nodiscard]] bool owns(const ibv_wc& wc) const {
-    return !is_good_receive(wc) && (wc.wr_id & tag_mask) == tag_ && holds(wc.wr_id);
+    return !is_good_receive(wc) && ((wc.wr_id ^ tag_) & tag_mask) == 0 && holds(wc.wr_id);
   }
 
   [[nodiscard]] bool holds(std::uint64_t token) const {
@@ -106,7 +118,7 @@ class Ledger {
 
   Ring<Entry> entries_;
   PerDirection<Account> accounts_;
-  std::uint64_t tag_ = random_id() & tag_mask;
+  std::uint64_t tag_ = (random_id() & tag_mask) | borrow_bit;
   std::uint32_t retired_requests_ = 0;
   std::uint32_t last_signal_ = 0;
   bool has_signal_ = false;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -33,7 +34,7 @@ struct DirectLane {
 // The send queue as the application sees it: the depth, order, completions and errors that it would
 // see without us. A request goes straight to the provider if it can, or else waits in the backlog
 // until the port grants it room. Thread-safe.
-class SendQueue : Pinned {
+class SendQueue {
  public:
   struct Shape {
     ibv_qp_cap caps;            // as the application would have them without us
@@ -60,6 +61,9 @@ class SendQueue : Pinned {
     bool needs_port = false;  // something was deferred, or the QP has become active
   };
   Posted post(ibv_send_wr* wr, ibv_send_wr** bad_wr);
+  // The same for one small, plain request on a QP with nothing else to do. Else calls `General`.
+  template <auto General>
+  int post_express(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr);
   int bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window, ibv_mw_bind bind);
 
   // For the CQ. A visible completion frees slots when the application gets it: at once if
@@ -135,6 +139,13 @@ class SendQueue : Pinned {
   [[nodiscard]] bool is_ordinary(const ibv_send_wr& wr, std::uint64_t length) const;
   void record_direct(ibv_send_wr& wr, std::uint64_t length, Route route);
   void undo_direct();
+  void open_express_lane();
+  int refuse_express(int error);
+  void close_express_lane() { express_room_ = express_depth_ = 0; }
+  void set_freed(std::uint32_t retired_requests) {
+    if (express_depth_ > 0) express_room_ += static_cast<std::int32_t>(retired_requests - freed_);
+    freed_ = retired_requests;
+  }
   int defer(const ibv_send_wr& wr);
   void count(Direction direction, std::uint64_t length);
 
@@ -142,7 +153,7 @@ class SendQueue : Pinned {
   bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes,
                      ibv_send_wr*& unheard);
   std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
-  std::uint32_t yield(const Grant& grant, std::uint64_t bytes);
+  std::optional<std::uint32_t> yield(const Grant& grant, std::uint64_t bytes, bool can_wait);
   void release_backlog_locked();
 
   // send_queue/state.cpp
@@ -173,11 +184,16 @@ class SendQueue : Pinned {
   bool blocked_ = false;  // out of extra slots until the next completion
   std::uint32_t accepted_ = 0;
   std::uint32_t freed_ = 0;
+  // post_express() may be used below this many outstanding requests. Only post() raises it.
+  std::int32_t express_depth_ = 0;
+  std::int32_t express_room_ = 0;  // what is left of that
+  std::uint32_t harvested_ = 0;    // of the accepted requests
   std::uint32_t extras_ = 0;
   const Shape shape_;
   Path path_{};
   PerDirection<std::atomic<std::uint64_t>> lease_bytes_;
   std::unique_ptr<Sender> sender_;
+  const PostSend provider_post_ = sender_->provider_post();
   Headroom& headroom_;
   Ledger ledger_;
   Ring<Request> backlog_;
@@ -185,7 +201,46 @@ class SendQueue : Pinned {
   const WqeTimes wqe_times_ = sender_->wqe_times();
   YieldPacer pacer_;
   PerDirection<Traffic> traffic_;
+  // By opcode. One addition counts both a request, in the high bits, and its bytes.
+  static constexpr std::uint64_t express_request = std::uint64_t{1} << 37U;
+  std::array<std::uint64_t, IBV_WR_RDMA_READ + 1> express_tally_{};
+  // Kept here, which spares post_express() the saving of registers.
+  struct {
+    ibv_send_wr* wr;
+    ibv_send_wr* refused;
+    ibv_send_wr** bad_wr;
+  } caller_{};
   Counters counters_;
 };
+
+// Its budget is a quarter of the provider's own instructions; bench/cpu/run counts them.
+template <auto General>
+int SendQueue::post_express(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  if (wr->next != nullptr || wr->num_sge != 1 ||
+      static_cast<unsigned>(wr->opcode) > IBV_WR_RDMA_READ)
+    return General(qp, wr, bad_wr);
+  const std::uint32_t length = wr->sg_list->length;
+  if (length >= small_request_bytes || !lock_.try_lock()) return General(qp, wr, bad_wr);
+  if (--express_room_ < 0) [[unlikely]] {
+    close_express_lane();
+    lock_.unlock();
+    return General(qp, wr, bad_wr);
+  }
+  ++accepted_;
+  caller_.wr = wr;
+  caller_.bad_wr = bad_wr;
+  express_tally_[wr->opcode] += length + express_request;
+
+  // These opcodes use no field beyond `wr.rdma`.
+  ibv_send_wr copy;
+  std::memcpy(&copy, wr, offsetof(ibv_send_wr, wr) + sizeof copy.wr.rdma);
+  copy.wr_id = ledger_.record_free(wr->wr_id);
+  if ((copy.send_flags & IBV_SEND_SIGNALED) != 0) ledger_.make_visible(copy.wr_id);
+  if (const int error = provider_post_(qp, &copy, &caller_.refused); error != 0) [[unlikely]] {
+    return refuse_express(error);
+  }
+  lock_.unlock();
+  return 0;
+}
 
 }  // namespace perf_shim

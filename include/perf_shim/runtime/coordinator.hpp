@@ -54,7 +54,7 @@ class Coordinator : Pinned {
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
   void read_board(std::int64_t now_ns);
-  PerDirection<Decision> decide_all() const;
+  [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
   const Settings& settings_;

@@ -43,8 +43,8 @@ class Supervisor : Pinned {
 
   void run();
   std::int64_t work(bool board_changed, bool channels_ready);
-  std::int64_t sweep(std::int64_t now_ns);
-  void absorb_channel_events();
+  std::int64_t sweep(std::int64_t now_ns, bool is_woken_by_events);
+  void absorb_channel_events() const;
   void retire_ports_now();
 
   const Settings& settings_;

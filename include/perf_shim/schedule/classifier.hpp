@@ -8,6 +8,9 @@
 
 namespace perf_shim {
 
+// PeRF's line between a stream of small messages and a request-and-reply client.
+inline constexpr std::uint32_t rate_outstanding_requests = 5;
+
 // What a process sent in one direction during an interval.
 struct Traffic {
   std::uint64_t small_requests = 0;
@@ -15,7 +18,7 @@ struct Traffic {
   std::uint64_t large_requests = 0;
   std::uint64_t large_bytes = 0;       // counted as they reach the provider, not as they are posted
   std::uint64_t peak_large_bytes = 0;  // outstanding at once, summed over the QPs
-  std::uint32_t peak_requests = 0;     // outstanding at once on the deepest QP
+  std::uint32_t peak_requests = 0;     // outstanding on one QP; small ones count only up to five
 
   [[nodiscard]] std::uint64_t requests() const { return small_requests + large_requests; }
   [[nodiscard]] std::uint64_t small_wire_bytes() const {

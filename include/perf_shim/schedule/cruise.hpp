@@ -11,7 +11,8 @@ namespace perf_shim {
 // hold it just under that rate, so the excess waits in its own send queue instead.
 class Cruise {
  public:
-  // After each round. It is `eligible` if the host was late and WAITs spaced the pieces.
+  // After each round. It is `eligible` if the host was late, WAITs spaced the pieces and
+  // the window has stopped growing.
   void observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
     mean_bytes_per_ns_ += (bytes_per_ns - mean_bytes_per_ns_) / 16;
     if (pace_bytes_per_ns_ > 0) {

@@ -21,7 +21,8 @@ class YieldPacer {
   // Returns the number of WAITs to put before the piece. Fractions carry over to the next one.
   std::uint32_t admit(std::int64_t now_ns, std::uint64_t bytes, double bytes_per_ns,
                       const WqeTimes& times) {
-    const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
+    // The times are too high, and that error must not pile up over a long stream.
+    const double elapsed_ns = 1.05 * static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
     busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
     due_in_ns_ = std::max(due_in_ns_ - elapsed_ns, busy_for_ns_);
     const double waits = std::min((due_in_ns_ - busy_for_ns_) / times.wait_ns, max_waits_in_a_row);
@@ -29,6 +30,14 @@ class YieldPacer {
     const auto whole_waits = static_cast<std::uint32_t>(waits);
     busy_for_ns_ += whole_waits * times.wait_ns + times.plain_ns;
     return whole_waits;
+  }
+
+  // The QP has no more than this many WQEs left.
+  void limit_to(std::uint32_t wqes, const WqeTimes& times) {
+    const double excess_ns =
+        std::max(busy_for_ns_ - wqes * std::max(times.plain_ns, times.wait_ns), 0.0);
+    busy_for_ns_ -= excess_ns;
+    due_in_ns_ -= excess_ns;
   }
 
   // For a piece that must go without its WAITs.

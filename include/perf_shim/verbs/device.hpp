@@ -12,10 +12,14 @@
 #include <unordered_map>
 
 #include "perf_shim/base/handle_table.hpp"
+#include "perf_shim/base/shortcut_table.hpp"
 #include "perf_shim/queue/channel.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 
 namespace perf_shim {
+
+inline constinit ShortcutTable<ibv_qp, QueuePair> qp_shortcuts;
+inline constinit ShortcutTable<ibv_cq, CompletionQueue> cq_shortcuts;
 
 // One open context and the objects in it that we manage. The application keeps the provider's own
 // QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.

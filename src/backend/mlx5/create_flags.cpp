@@ -44,12 +44,15 @@ T& target_of(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
   return *reinterpret_cast<T*>(value_of(command, id));
 }
 
+ib_uverbs_attr attribute_of(std::uint16_t id, std::uint16_t length, std::uint64_t data) {
+  ib_uverbs_attr attribute{.attr_id = id, .len = length, .flags = UVERBS_ATTR_F_MANDATORY};
+  attribute.data = data;
+  return attribute;
+}
+
 template <class T>
 ib_uverbs_attr pointing_at(std::uint16_t id, T& object) {
-  return {.attr_id = id,
-          .len = sizeof object,
-          .flags = UVERBS_ATTR_F_MANDATORY,
-          .data = reinterpret_cast<std::uintptr_t>(&object)};
+  return attribute_of(id, sizeof object, reinterpret_cast<std::uintptr_t>(&object));
 }
 
 // Only for the QPs that we create: RC, on a PD, with no flags of their own. Refusing the method
@@ -77,12 +80,9 @@ int create_by_older_command(int descriptor, ib_uverbs_ioctl_hdr& method, std::ui
   };
   ib_uverbs_ex_create_qp_resp response{};
 
-  std::array<ib_uverbs_attr, 5> attributes{ib_uverbs_attr{.attr_id = UVERBS_ATTR_WRITE_CMD,
-                                                          .len = sizeof create_qp_command,
-                                                          .flags = UVERBS_ATTR_F_MANDATORY,
-                                                          .data = create_qp_command},
-                                           pointing_at(UVERBS_ATTR_CORE_IN, request),
-                                           pointing_at(UVERBS_ATTR_CORE_OUT, response)};
+  std::array<ib_uverbs_attr, 5> attributes{
+      attribute_of(UVERBS_ATTR_WRITE_CMD, sizeof create_qp_command, create_qp_command),
+      pointing_at(UVERBS_ATTR_CORE_IN, request), pointing_at(UVERBS_ATTR_CORE_OUT, response)};
   std::uint16_t count = 3;
   for (const std::uint16_t id : {UVERBS_ATTR_UHW_IN, UVERBS_ATTR_UHW_OUT}) {
     if (const ib_uverbs_attr* driver_data = find(method, id)) attributes[count++] = *driver_data;

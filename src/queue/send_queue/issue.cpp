@@ -63,8 +63,9 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
   const bool may_end_batch =
       signal_due || head.is_started() || unheard != nullptr || grant.now_ns != 0;
   bool extra = cuts || (may_end_batch && !wants_completion(head.wr()));
+  const bool can_wait = unheard != nullptr || ledger_.expects_completion();
   if (extra && !take_extras(1)) {
-    blocked_ = unheard != nullptr || ledger_.expects_completion();
+    blocked_ = can_wait;
     if (blocked_) return false;
     // Other QPs hold all of the CQ's headroom, and waiting for them could deadlock.
     counters_.unscheduled_requests += static_cast<std::uint64_t>(cuts);
@@ -72,14 +73,19 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
   }
 
   const bool yields = grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0;
-  const std::uint32_t waits = yields ? yield(grant, next_bytes) : 0;
+  const std::optional<std::uint32_t> waits = yields ? yield(grant, next_bytes, can_wait) : 0;
+  if (!waits) {
+    if (extra) return_extras(1);
+    blocked_ = true;
+    return false;
+  }
   const double held_ns = yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
   const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
                                      {.posted_ns = grant.now_ns,
                                       .delivered_bytes = grant.delivered_bytes,
                                       .held_ns = static_cast<std::uint32_t>(held_ns),
                                       .extra = extra});
-  batch.waits_before[batch.size - 1] = waits;
+  batch.waits_before[batch.size - 1] = *waits;
   issued_bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   if (extra && signal_due) signal(wr);
@@ -119,14 +125,16 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   return entry.charged_bytes;
 }
 
-// Returns how many WAITs go before a piece of `bytes`.
-std::uint32_t SendQueue::yield(const Grant& grant, std::uint64_t bytes) {
+// Returns how many WAITs go before a piece of `bytes`, or nothing if it should wait for room.
+std::optional<std::uint32_t> SendQueue::yield(const Grant& grant, std::uint64_t bytes,
+                                              bool can_wait) {
+  pacer_.limit_to(ledger_.size(), wqe_times_);
   YieldPacer planned = pacer_;
   const std::uint32_t count =
       planned.admit(grant.now_ns, bytes, grant.pace_bytes_per_ns, wqe_times_);
-  // They must leave slots for the pieces, and room in the ledger for the one that follows.
-  if (count > 0 && !(extras_ + count <= shape_.extra_slots / 4 * 3 &&
-                     ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
+  // The ledger needs room for the piece that follows them, too.
+  if (count > 0 && !(ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
+    if (can_wait) return std::nullopt;
     pacer_.admit_at_once(grant.now_ns, wqe_times_);
     return 0;
   }

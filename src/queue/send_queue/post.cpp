@@ -28,7 +28,30 @@ SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
       break;
     }
   }
+  open_express_lane();
   return posted;
+}
+
+// It closes at each harvest, so a new rule for small requests applies from the next one.
+void SendQueue::open_express_lane() {
+  const bool is_plain = !shape_.signal_all && !shape_.traits.frees_slots_on_ack;
+  const bool all_free = state_ == State::scheduling &&
+                        is_free(Direction::outbound, small_request_bytes - 1) &&
+                        is_free(Direction::inbound, small_request_bytes - 1);
+  // The general way makes room in the ledger, and records a new peak for as long as that matters.
+  const std::uint32_t peak =
+      std::max(traffic_.values[0].peak_requests, traffic_.values[1].peak_requests);
+  if (!is_plain || !all_free || !backlog_.empty() || extras_ > 0) return close_express_lane();
+  express_depth_ = static_cast<std::int32_t>(std::min(
+      peak < rate_outstanding_requests ? peak : shape_.caps.max_send_wr, ledger_.capacity()));
+  express_room_ = express_depth_ - static_cast<std::int32_t>(accepted_ - freed_);
+}
+
+int SendQueue::refuse_express(int error) {
+  const std::lock_guard guard(lock_, std::adopt_lock);
+  undo_direct();
+  *caller_.bad_wr = caller_.wr;
+  return error;
 }
 
 // Posts as much of the chain as may go straight to the provider, and moves `wr` past that.
@@ -130,7 +153,6 @@ inline void SendQueue::record_direct(ibv_send_wr& wr, std::uint64_t length, Rout
 void SendQueue::undo_direct() {
   if (ledger_.undo().extra) return_extras(1);
   --accepted_;
-  --counters_.requests;
 }
 
 int SendQueue::defer(const ibv_send_wr& wr) {
@@ -148,7 +170,6 @@ int SendQueue::defer(const ibv_send_wr& wr) {
 }
 
 inline void SendQueue::count(Direction direction, std::uint64_t length) {
-  ++counters_.requests;
   const std::uint32_t outstanding = ++accepted_ - freed_;
   Traffic& traffic = traffic_[direction];
   if (length < small_request_bytes) {
@@ -165,6 +186,7 @@ inline void SendQueue::count(Direction direction, std::uint64_t length) {
 int SendQueue::bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window,
                            ibv_mw_bind bind) {
   const std::lock_guard guard(lock_);
+  close_express_lane();
   release_backlog_locked();
   if (is_full() || !ledger_.reserve(1)) return ENOMEM;
   ibv_send_wr wr{.wr_id = bind.wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind.send_flags};

@@ -16,7 +16,7 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
   const Ledger::Retirement retired = ledger_.retire(wc);
   if (retired.extras > 0) return_extras(retired.extras);
   if (shape_.traits.frees_slots_on_ack || (retired.visible && delivering)) {
-    freed_ = ledger_.retired_requests();
+    set_freed(ledger_.retired_requests());
   }
 
   Completed completed{
@@ -49,7 +49,7 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
 
 void SendQueue::free_slots(std::uint32_t retired_requests) {
   const std::lock_guard guard(lock_);
-  if (!shape_.traits.frees_slots_on_ack) freed_ = retired_requests;
+  if (!shape_.traits.frees_slots_on_ack) set_freed(retired_requests);
 }
 
 bool SendQueue::take_extras(std::uint32_t count) {
@@ -58,6 +58,7 @@ bool SendQueue::take_extras(std::uint32_t count) {
     return false;
   }
   extras_ += count;
+  close_express_lane();
   return true;
 }
 
@@ -80,7 +81,14 @@ SendQueue::Status SendQueue::status() {
 
 bool SendQueue::harvest(PerDirection<Traffic>& traffic, Counters& counters) {
   const std::lock_guard guard(lock_);
+  close_express_lane();
+  counters_.requests += accepted_ - std::exchange(harvested_, accepted_);
   active_ = counters_.requests > 0 || !backlog_.empty();
+  for (std::size_t opcode = 0; opcode < express_tally_.size(); ++opcode) {
+    Traffic& own = traffic_[opcode == IBV_WR_RDMA_READ ? Direction::inbound : Direction::outbound];
+    own.small_requests += express_tally_[opcode] / express_request;
+    own.small_bytes += std::exchange(express_tally_[opcode], 0) % express_request;
+  }
   for (const Direction direction : directions) {
     Traffic& own = traffic_[direction];
     // A long request is posted once, but its job is bulk for as long as it moves.
@@ -113,6 +121,7 @@ void SendQueue::start(const Path& path) {
   path_ = path;
   state_ = State::scheduling;
   active_ = false;
+  close_express_lane();
 }
 
 void SendQueue::stop() {
@@ -122,6 +131,7 @@ void SendQueue::stop() {
 }
 
 void SendQueue::stop_locked() {
+  close_express_lane();
   if (state_ == State::scheduling) state_ = State::passing;
   release_backlog_locked();
   sender_->open_gate();
@@ -139,7 +149,9 @@ void SendQueue::clear() {
   backlog_.clear();
   enable_token_.reset();
   sender_->return_gate();
-  accepted_ = freed_ = ledger_.retired_requests();
+  close_express_lane();
+  counters_.requests += accepted_ - harvested_;
+  harvested_ = accepted_ = freed_ = ledger_.retired_requests();
   blocked_ = false;
   state_ = State::passing;
 }

@@ -80,7 +80,9 @@ bool Device::adopt_cq(ibv_cq* cq, Channel* channel, bool managed) {
       cqs_.emplace(filter, std::move(owned));
     }
     if (channel != nullptr) channel->adopt(cq, filter);
-    if (filter != nullptr) cq_table_.set(cq->handle, filter);
+    if (filter == nullptr) return true;
+    cq_table_.set(cq->handle, filter);
+    cq_shortcuts.add(cq, filter);
     return true;
   } catch (const std::bad_alloc&) {
     cqs_.erase(filter);
@@ -98,6 +100,7 @@ int Device::destroy_cq(ibv_cq* cq) {
   std::unique_lock guard(supervisor_.mutex());
   if (filter != nullptr && filter->has_senders()) return errno = EBUSY;
   if (filter != nullptr) cq_table_.set(cq->handle, nullptr);
+  cq_shortcuts.remove(cq);
   Channel::Membership membership;
   if (channel != nullptr) membership = channel->remove(cq);
 

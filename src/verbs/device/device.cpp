@@ -45,6 +45,8 @@ Device::~Device() {
     for (auto& [qp, managed] : qps_) {
       if (Port* port = qp->port) port->detach(*qp);
     }
+    for (auto& [qp, managed] : qps_) qp_shortcuts.remove(qp->queue.qp());
+    for (auto& [cq, owner] : cqs_) cq_shortcuts.remove(cq->cq());
     qps_.clear();
     cqs_.clear();
     channels_.clear();

@@ -99,6 +99,7 @@ ibv_qp* Device::create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
     throw;
   }
   qp_table_.set(qp->handle, pair);
+  qp_shortcuts.add(qp.get(), pair);
   runtime_.tally().count_managed_qp(backend().name());
   attributes.cap = native.at_creation;
   return qp.release();
@@ -202,6 +203,7 @@ int Device::destroy_qp(ibv_qp* qp) {
   }
   const auto departure = departures_.begin();
   if (pair != nullptr) {
+    qp_shortcuts.remove(qp);
     qp_table_.set(qp->handle, nullptr);
     pair->queue.freeze();
     detach(*pair);
