@@ -39,7 +39,7 @@ build = meson.project_build_root()
 scripts = meson.current_source_dir() / 'scripts'
 programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential, tenant]
 
-foreach name : ['command-line', 'perftest', 'variants']
+foreach name : ['command-line', 'model', 'perftest', 'variants']
   test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)
 endforeach
 
@@ -56,6 +56,7 @@ endforeach
 foreach name, command : {
   'rxe-verbs': [scripts / 'verbs', build, '~[emulated]', 'software'],
   'rxe-differential': [scripts / 'differential', build, 'software', '25'],
+  'rxe-ab': [scripts / 'softroce-ab', build],
   'rxe-clients': [scripts / 'softroce-clients', build],
 }
   test(

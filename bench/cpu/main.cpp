@@ -7,9 +7,8 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
-#include <list>
-#include <map>
 #include <thread>
+#include <utility>
 
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 #include "rig/rig.hpp"
@@ -36,14 +35,13 @@ class Bench {
     }
   }
 
-  // Each round is on another QP, so that with many of them each is cold.
   void post(std::size_t length, std::size_t chain) {
     ibv_sge sge = buffer_.sge(0, length);
     std::vector wrs(chain, write(sge));
     for (std::size_t index = 1; index < chain; ++index) wrs[index - 1].next = &wrs[index];
-    ibv_qp* qp = nullptr;
+    ibv_qp* qp = connections_.back().near.get();
     ibv_send_wr* bad_wr = nullptr;
-    repeat([&] { qp = connections_[next_qp_++ * 53 % connections_.size()].near.get(); },
+    repeat([] {},
            [&](int index) {
              wrs.back().send_flags = index == batch - 1 ? IBV_SEND_SIGNALED : 0;
              ibv_post_send(qp, wrs.data(), &bad_wr);
@@ -56,24 +54,37 @@ class Bench {
     repeat([] {}, [&](int) { ibv_poll_cq(cq_.get(), 1, &wc); }, [] {});
   }
 
-  // With the shim splitting, each poll also posts what its completion makes room for.
-  void poll_one(std::size_t length) {
-    ibv_sge sge = buffer_.sge(0, length);
+  void poll_one() {
+    ibv_sge sge = buffer_.sge(0, 16);
     ibv_send_wr wr = write(sge);
     wr.send_flags = IBV_SEND_SIGNALED;
     ibv_send_wr* bad_wr = nullptr;
     ibv_wc wc{};
+    std::size_t outstanding = 0;
+    const auto post_all = [&] {
+      for (; outstanding < batch; ++outstanding)
+        ibv_post_send(connections_[0].near.get(), &wr, &bad_wr);
+      std::this_thread::sleep_for(2ms);
+    };
     repeat(
-        [&] {
-          for (int index = 0; index < batch; ++index)
-            ibv_post_send(connections_[0].near.get(), &wr, &bad_wr);
-          std::this_thread::sleep_for(3ms);
-        },
-        [&](int) { ibv_poll_cq(cq_.get(), 1, &wc); },
-        [&] {
-          while (ibv_poll_cq(cq_.get(), 1, &wc) > 0) {
-          }
-        });
+        post_all,
+        [&](int) { outstanding -= static_cast<std::size_t>(ibv_poll_cq(cq_.get(), 1, &wc)); },
+        [&] { rig::collect(cq_.get(), std::exchange(outstanding, 0)); });
+  }
+
+  // With a 4 KiB chunk, each completion makes room for one more piece. Prints how many there were.
+  void stream() {
+    constexpr std::size_t length = 1U << 26U;
+    const rig::Buffer large(host_, length);
+    ibv_sge sge = large.sge(0, length);
+    ibv_send_wr wr = write(sge);
+    wr.wr.rdma = {large.address(), large.region->rkey};
+    wr.send_flags = IBV_SEND_SIGNALED;
+    ibv_send_wr* bad_wr = nullptr;
+    ibv_post_send(connections_[0].near.get(), &wr, &bad_wr);
+    for (ibv_wc wc{}; ibv_poll_cq(cq_.get(), 1, &wc) == 0;) {
+    }
+    std::cout << "0 " << length / 4096 << '\n';
   }
 
   // One post that a shim with a 256 B chunk cuts into 32 pieces, or the same as a chain.
@@ -137,7 +148,6 @@ class Bench {
   rig::Buffer buffer_{host_, 65536};
   rig::Owned<ibv_cq> cq_ = host_.make_cq(1024);
   std::vector<rig::Connection> connections_;
-  std::size_t next_qp_ = 0;
 };
 
 double cpu_ns() {
@@ -162,7 +172,8 @@ int main(int argc, char** argv) try {
   if (operation == "post") bench.post(16, 1);
   if (operation == "post-chain-of-9") bench.post(16, 9);
   if (operation == "poll-empty") bench.poll_empty();
-  if (operation == "poll-one") bench.poll_one(16);
+  if (operation == "poll-one") bench.poll_one();
+  if (operation == "stream") bench.stream();
   if (operation == "split" || operation == "split-by-hand") bench.split(operation != "split");
   if (operation == "wait") bench.post_waits();
   if (operation == "sleep") measure_sleeps(5000, {.tv_nsec = 20'000});

@@ -2,26 +2,30 @@
 
 namespace perf_shim::nic {
 
-// What the host's work costs in the timing model. CPU cost, from bench/cpu/run on one core of an
-// AMD EPYC; a doorbell there is a store to RAM, so the real one is part of Profile::doorbell_ns.
+// What the host's work costs in the timing model: CPU cost, as instructions that bench/cpu/run
+// counted, at the speed of the stock post. A doorbell there is a store to RAM; the real one is
+// part of Profile::doorbell_ns.
+inline constexpr double ns_per_instruction = 0.14;
+
 struct HostCosts {
-  double post_ns;  // a call that rings a doorbell, without its WQEs
-  double wqe_ns;   // each WQE that moves data
-  double wait_ns;  // each WAIT or ENABLE
-  double poll_ns;  // a poll, without its CQEs
-  double cqe_ns;
+  double post;  // a call that rings a doorbell, without its WQEs
+  double wqe;   // each WQE that moves data
+  double wait;  // each WAIT or ENABLE
+  double poll;  // a poll, without its CQEs
+  double cqe;
+  double scheduling;  // once, if anything was posted or polled
 };
 
 inline constexpr HostCosts stock_costs{
-    .post_ns = 25, .wqe_ns = 19, .wait_ns = 10, .poll_ns = 18, .cqe_ns = 16};
-// With the shim in the process: for a small request, which takes the direct lane.
+    .post = 154, .wqe = 169, .wait = 115, .poll = 98, .cqe = 100, .scheduling = 0};
+// With the shim in the process: for a small request, as if it came in a chain.
 inline constexpr HostCosts direct_lane_costs{
-    .post_ns = 35, .wqe_ns = 24, .wait_ns = 10, .poll_ns = 24, .cqe_ns = 30};
-// And for any other, as if the port scheduled it.
+    .post = 154, .wqe = 354, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 0};
+// And for any other, as if it were a piece.
 inline constexpr HostCosts scheduled_costs{
-    .post_ns = 60, .wqe_ns = 40, .wait_ns = 12, .poll_ns = 24, .cqe_ns = 90};
+    .post = 154, .wqe = 670, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 1170};
 
-// The CPU time that a thread spends on going to sleep and being woken.
+// The CPU time that a thread spends on going to sleep and being woken. Assumed, not measured.
 inline constexpr double sleep_cpu_ns = 2000;
 // Until it runs again. Assumed, not measured.
 inline constexpr double wake_delay_ns = 5000;

@@ -127,7 +127,8 @@ void Simulator::wake_spinners(pid_t process) {
   for (Thread& thread : threads_) {
     if (thread.process != process || thread.pause != Pause::Kind::spin) continue;
     // On average it is halfway through an empty poll.
-    const double noticed_ns = std::max(time_ns_ + stock_costs.poll_ns / 2, thread.idle_since_ns);
+    const double noticed_ns =
+        std::max(time_ns_ + stock_costs.poll * ns_per_instruction / 2, thread.idle_since_ns);
     if (noticed_ns < thread.due_ns) set_due(thread, noticed_ns);
   }
 }

@@ -27,17 +27,23 @@ TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, bool has_shim) {
   time_ns_ = time_ns;
-  double done_ns = time_ns + costs_of(has_shim, true).poll_ns;
+  double done_ns = time_ns + costs_of(has_shim, true).poll * ns_per_instruction;
+  host_is_scheduling_ = false;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;
     const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
     const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
-    done_ns += polled * costs_of(has_shim, cq.last_was_small).cqe_ns;
+    const HostCosts& costs = costs_of(has_shim, cq.last_was_small);
+    if (polled > 0) done_ns += (polled * costs.cqe + scheduling_once(costs)) * ns_per_instruction;
   }
   host_ns_ = done_ns;
   host_has_shim_ = has_shim;
   read_doorbells(context);
   return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
+}
+
+double TimedEngine::scheduling_once(const HostCosts& costs) {
+  return costs.scheduling > 0 && !std::exchange(host_is_scheduling_, true) ? costs.scheduling : 0;
 }
 
 // Fetches the QP's new WQEs. A doorbell is taken to follow each signalled WQE, each change between
@@ -48,8 +54,9 @@ void TimedEngine::enqueue(Qp& qp) {
   std::size_t unrung = stream.jobs.size();
   const auto ring = [&](const HostCosts& costs) {
     if (unrung == stream.jobs.size()) return;
-    const double ready_ns = host_ns_ ? (*host_ns_ += costs.post_ns) + profile_.doorbell_ns
-                                     : time_ns_ + profile_.enable_ns;
+    const double ready_ns =
+        host_ns_ ? (*host_ns_ += costs.post * ns_per_instruction) + profile_.doorbell_ns
+                 : time_ns_ + profile_.enable_ns;
     for (; unrung < stream.jobs.size(); ++unrung) stream.jobs[unrung].ready_ns = ready_ns;
   };
 
@@ -61,7 +68,9 @@ void TimedEngine::enqueue(Qp& qp) {
     const bool control = is_control(job.wqe);
     if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
     costs = &costs_of(host_has_shim_, control || job.wqe.length < small_request_bytes);
-    if (host_ns_) *host_ns_ += control ? costs->wait_ns : costs->wqe_ns;
+    if (host_ns_)
+      *host_ns_ +=
+          ((control ? costs->wait : costs->wqe) + scheduling_once(*costs)) * ns_per_instruction;
     if (stream.jobs.emplace_back(std::move(job)).wqe.signalled) ring(*costs);
   }
   ring(*costs);

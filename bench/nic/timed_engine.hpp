@@ -92,6 +92,7 @@ class TimedEngine final : public Engine {
 
   // timed_engine.cpp
   void enqueue(Qp& qp) override;
+  double scheduling_once(const HostCosts& costs);
   void remove_stream(const Qp& qp);
   void schedule(double time_ns, Step step, std::uint32_t qp_number = 0);
   void advance(Stream& stream);
@@ -120,6 +121,7 @@ class TimedEngine final : public Engine {
 
   // While charge_host_work() runs.
   std::optional<double> host_ns_;
+  bool host_is_scheduling_ = false;
   bool host_has_shim_ = false;
 };
 

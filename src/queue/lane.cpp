@@ -30,6 +30,8 @@ void Lane::set_lease(Flow& flow, std::uint64_t bytes) {
 
 void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_ns) {
   const Ledger::Account& account = status.accounts[direction_];
+  // Most QPs never use one of their two directions.
+  if (account.posted == 0 && status.ready != direction_ && !flow.has_work) return;
   const std::uint64_t in_flight_bytes = account.covered - account.completed;
   if (account.completed != flow.completed_bytes || flow.in_flight_bytes == 0 ||
       in_flight_bytes == 0) {
@@ -44,7 +46,8 @@ void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_
   } else if (!flow.stalled) {
     set_lease(flow, std::max(flow.lease_bytes, account.posted - account.completed));
   }
-  activation_.set_has_work(flow.place, status.ready == direction_ && !flow.stalled);
+  flow.has_work = status.ready == direction_ && !flow.stalled;
+  activation_.set_has_work(flow.place, flow.has_work);
 }
 
 void Lane::observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now_ns,
@@ -55,11 +58,13 @@ void Lane::observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now
                    unwatched_ns, leased_bytes_ == 0},
                   *flow.baseline);
   wants_sample_ = false;
+  limits_ns_ = 0;
 }
 
 Lane::Served Lane::serve(std::int64_t now_ns) {
   if (!has_work()) return {};
-  const Limits limits = window_.limits(now_ns);
+  if (std::exchange(limits_ns_, now_ns) != now_ns) limits_ = window_.limits(now_ns);
+  const Limits& limits = limits_;
   if (leased_bytes_ >= limits.window_bytes || (limits.draining && !engaged_)) {
     if (engaged_) window_.note_full();
     was_hungry_ |= engaged_;
@@ -92,6 +97,7 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
       .piece_bytes = limits.piece_bytes,
       .signal_bytes = limits.signal_bytes,
       .pace_bytes_per_ns = limits.pace_bytes_per_ns / static_cast<double>(activation_.running()),
+      .most_waits = limits.most_waits,
       .now_ns = engaged_ ? now_ns : 0,
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
@@ -111,11 +117,6 @@ bool Lane::hand_over(Flow& from, Flow& to, std::int64_t now_ns) const {
   from.owner->hand_over_deadline_ns = now_ns + stall_timeout_ns();
   to.owner->queue.pause_until(*ticket);
   return true;
-}
-
-bool Lane::must_engage() const {
-  const bool is_full = window_.is_draining() || leased_bytes_ >= window_.window_bytes();
-  return !engaged_ && (is_paced(regime()) || wants_sample_ || (has_work() && is_full));
 }
 
 void Lane::engage() {
@@ -143,6 +144,7 @@ void Lane::check_for_stall(Flow& flow, std::int64_t now_ns) {
 
 void Lane::steer(const Directive& directive) {
   window_.steer(directive);
+  limits_ns_ = 0;
   // Requests within their lease are not timed, so now and then check that the window still fits.
   wants_sample_ = directive.regime == Regime::open && leased_bytes_ > light_window_bytes;
   std::uint64_t free_below_bytes = directive.charge_small ? 0 : small_request_bytes;

@@ -113,7 +113,9 @@ void Port::dispatch(std::int64_t now_ns) {
   // A QP's next request may belong to the other lane, so go on until both are at rest.
   for (bool progressed = true; progressed;) {
     progressed = false;
-    for (Lane& each : lanes_.values) progressed |= dispatch_one(each, now_ns);
+    for (Lane& each : lanes_.values) {
+      if (each.has_work() || each.must_engage()) progressed |= dispatch_one(each, now_ns);
+    }
   }
   for (Lane& each : lanes_.values) {
     each.disengage_if_roomy();

@@ -15,11 +15,11 @@ struct QueueTarget {
   double piece_round_trips;  // the time to send a piece, likewise
 };
 constexpr QueueTarget latency_target{
-    .round_trips = 0.15, .min_bytes = 256, .piece_round_trips = 0.3};
+    .round_trips = 0.35, .min_bytes = 256, .piece_round_trips = 0.3};
 // A stream of small messages has many outstanding, and does not mind a short wait.
 constexpr QueueTarget rate_target{.round_trips = 1, .min_bytes = 2_KiB, .piece_round_trips = 1};
 // With nobody to protect, a longer queue makes shares less sensitive to errors in the baseline.
-constexpr QueueTarget share_target{.round_trips = 3, .min_bytes = 16_KiB, .piece_round_trips = 2};
+constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .piece_round_trips = 2};
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;

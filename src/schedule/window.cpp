@@ -128,11 +128,13 @@ void Window::follow_queue(const DelaySample& sample) {
   // Had it come much earlier, the next completion would be here too.
   const std::int64_t late_ns =
       sample.ran_dry ? sample.unwatched_ns : std::min(sample.unwatched_ns, sending_ns);
-  const auto queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - sending_ns - late_ns;
+  const auto queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns -
+                           (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns =
       std::min(round_.least_queueing_ns, std::max<std::int64_t>(queueing_ns, 0));
   round_.bytes += static_cast<double>(sample.delivered_bytes);
   round_.delay_ns += static_cast<double>(delay_ns);
+  is_late_ = sample.unwatched_ns > 0;
   round_.held_while_late |= sample.held_ns > 0 && sample.unwatched_ns > 0;
   if (++round_.samples < min_samples_per_round) return;
 
@@ -227,6 +229,8 @@ Limits Window::limits(std::int64_t now_ns) {
     if (directive_.regime == Regime::protect) {
       // Room that comes back in small steps is refilled in small bursts.
       limits.signal_bytes = window / (cruise_.pace_bytes_per_ns() > 0 ? 4 : 16);
+      // A host that polls makes no long bursts, and has little time to spare for posting WAITs.
+      limits.most_waits = is_late_ ? 64 : 1;
       limits.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
     }
     if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;

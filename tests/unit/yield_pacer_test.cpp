@@ -17,7 +17,7 @@ TEST_CASE("WAITs stretch a burst to the pace, whatever they cost") {
   YieldPacer pacer;
   double start_ns = 0;
   for (int piece = 0; piece < 100; ++piece) {
-    start_ns += pacer.admit(1000, piece_bytes, bytes_per_ns, times) * times.wait_ns;
+    start_ns += pacer.admit(1000, piece_bytes, bytes_per_ns, times, 64) * times.wait_ns;
     REQUIRE(start_ns <= piece * piece_ns + 0.001);
     REQUIRE(start_ns > piece * piece_ns - times.wait_ns - 0.001);
     start_ns += times.plain_ns;
@@ -27,6 +27,6 @@ TEST_CASE("WAITs stretch a burst to the pace, whatever they cost") {
 TEST_CASE("pieces that are posted on time get no WAITs") {
   YieldPacer pacer;
   for (std::int64_t now_ns = 1000; now_ns < 100'000; now_ns += 1400) {
-    CHECK(pacer.admit(now_ns, piece_bytes, bytes_per_ns, {72, 72}) == 0);
+    CHECK(pacer.admit(now_ns, piece_bytes, bytes_per_ns, {72, 72}, 64) == 0);
   }
 }

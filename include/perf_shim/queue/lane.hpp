@@ -43,7 +43,11 @@ class Lane : Pinned {
   Served serve(std::int64_t now_ns);
 
   // The caller must then update() every flow that holds a lease.
-  [[nodiscard]] bool must_engage() const;
+  [[nodiscard]] bool must_engage() const {
+    if (engaged_) return false;
+    return is_paced(regime()) || wants_sample_ ||
+           (has_work() && (window_.is_draining() || leased_bytes_ >= window_.window_bytes()));
+  }
   void engage();
   void disengage_if_roomy();
 
@@ -69,6 +73,8 @@ class Lane : Pinned {
   DirectLane& direct_;
   Counters& counters_;
   Window window_;
+  Limits limits_{};
+  std::int64_t limits_ns_ = 0;  // when they were worked out
   Activation<Flow> activation_;
   std::map<std::uint64_t, Baseline> baselines_;  // by peer, so that one probe serves all its QPs
   Flow* last_served_ = nullptr;

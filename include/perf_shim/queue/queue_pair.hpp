@@ -22,6 +22,7 @@ struct Flow {
   std::uint64_t in_flight_bytes = 0;
   std::uint64_t completed_bytes = 0;
   std::int64_t progress_ns = 0;
+  bool has_work = false;
   bool stalled = false;
   bool paused = false;
 };

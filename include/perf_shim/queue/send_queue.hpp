@@ -94,7 +94,8 @@ class SendQueue {
     std::uint64_t piece_bytes;
     std::uint64_t signal_bytes;  // between two completions
     double pace_bytes_per_ns;    // zero: no WAITs
-    std::int64_t now_ns;         // zero: take no delay samples
+    std::uint32_t most_waits;
+    std::int64_t now_ns;  // zero: take no delay samples
     std::uint32_t delivered_bytes;
   };
   std::uint64_t issue(const Grant& grant);

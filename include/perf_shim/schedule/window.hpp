@@ -46,6 +46,7 @@ struct Limits {
   std::uint64_t piece_bytes;
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
+  std::uint32_t most_waits;  // before one piece
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
@@ -111,6 +112,7 @@ class Window {
   std::int64_t peak_expiry_ns_ = 0;
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
+  bool is_late_ = false;
   bool foreign_queue_ = false;
 
   int empty_rounds_ = 0;  // in a row, without any queue

@@ -16,16 +16,14 @@ struct WqeTimes {
 // shared queue no faster than the pace. A piece that is posted on time needs none.
 class YieldPacer {
  public:
-  static constexpr double max_waits_in_a_row = 64;
-
   // Returns the number of WAITs to put before the piece. Fractions carry over to the next one.
   std::uint32_t admit(std::int64_t now_ns, std::uint64_t bytes, double bytes_per_ns,
-                      const WqeTimes& times) {
+                      const WqeTimes& times, double most_waits) {
     // The times are too high, and that error must not pile up over a long stream.
     const double elapsed_ns = 1.05 * static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
     busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
     due_in_ns_ = std::max(due_in_ns_ - elapsed_ns, busy_for_ns_);
-    const double waits = std::min((due_in_ns_ - busy_for_ns_) / times.wait_ns, max_waits_in_a_row);
+    const double waits = std::min((due_in_ns_ - busy_for_ns_) / times.wait_ns, most_waits);
     due_in_ns_ = busy_for_ns_ + waits * times.wait_ns + static_cast<double>(bytes) / bytes_per_ns;
     const auto whole_waits = static_cast<std::uint32_t>(waits);
     busy_for_ns_ += whole_waits * times.wait_ns + times.plain_ns;
@@ -41,10 +39,7 @@ class YieldPacer {
   }
 
   // For a piece that must go without its WAITs.
-  void admit_at_once(std::int64_t now_ns, const WqeTimes& times) {
-    due_in_ns_ = 0;
-    admit(now_ns, 0, 1, times);
-  }
+  void admit_at_once(std::int64_t now_ns, const WqeTimes& times) { admit(now_ns, 0, 1, times, 0); }
 
   // How long the piece just admitted will wait in its own send queue.
   [[nodiscard]] double held_ns(const WqeTimes& times) const {

@@ -131,7 +131,7 @@ std::optional<std::uint32_t> SendQueue::yield(const Grant& grant, std::uint64_t 
   pacer_.limit_to(ledger_.size(), wqe_times_);
   YieldPacer planned = pacer_;
   const std::uint32_t count =
-      planned.admit(grant.now_ns, bytes, grant.pace_bytes_per_ns, wqe_times_);
+      planned.admit(grant.now_ns, bytes, grant.pace_bytes_per_ns, wqe_times_, grant.most_waits);
   // The ledger needs room for the piece that follows them, too.
   if (count > 0 && !(ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
     if (can_wait) return std::nullopt;
