@@ -28,6 +28,7 @@ core_library = static_library(
     'base/lock.cpp',
     'base/posix.cpp',
     'config/settings.cpp',
+    'config/values.cpp',
     'host/board.cpp',
     'host/record.cpp',
     'log/decision_log.cpp',

@@ -14,6 +14,8 @@ int main(int argc, char** argv) try {
   const auto divider = std::ranges::find(words, std::string_view("--"));
   const std::vector<std::string> command(divider + (divider != words.end() ? 1 : 0), words.end());
 
+  if (divider != words.end()) cli::require_command(command);
+
   CLI::App app("Performance isolation for jobs that share an RDMA NIC", "perf-shim");
   app.set_version_flag("--version", "perf-shim " PERF_SHIM_RELEASE);
   app.require_subcommand(1);

@@ -5,33 +5,21 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <initializer_list>
 #include <utility>
+
+#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {
 
 constexpr std::string_view variable_prefix = "PERF_SHIM_";
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-// `word` is in lower case.
-bool spells(std::string_view text, std::string_view word) {
-  return std::ranges::equal(text, word, [](char typed, char wanted) {
-    return (typed >= 'A' && typed <= 'Z' ? typed - 'A' + 'a' : typed) == wanted;
-  });
-}
-
 template <class T>
 bool parse_choice(std::string_view text, T& value,
                   std::initializer_list<std::pair<std::string_view, T>> choices) {
-  const auto choice =
-      std::ranges::find_if(choices, [&](const auto& entry) { return spells(text, entry.first); });
+  const auto choice = std::ranges::find_if(
+      choices, [&](const auto& entry) { return lower_case(text) == entry.first; });
   if (choice == choices.end()) return false;
   value = choice->second;
   return true;
@@ -61,48 +49,23 @@ bool parse_class(std::string_view text, Settings& settings) {
 }
 
 bool parse_split_immediate(std::string_view text, Settings& settings) {
-  return parse_choice(text, settings.split_immediate,
-                      {{"0", false},
-                       {"no", false},
-                       {"off", false},
-                       {"false", false},
-                       {"1", true},
-                       {"yes", true},
-                       {"on", true},
-                       {"true", true}});
+  const auto answer = parse_yes_no(text);
+  settings.split_immediate = answer.value_or(settings.split_immediate);
+  return answer.has_value();
 }
 
 bool parse_weight(std::string_view text, Settings& settings) {
-  double weight = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), weight);
-  const bool in_range = weight >= min_weight && weight <= max_weight;
-  if (error != std::errc{} || end != text.end() || !in_range) return false;
+  const double weight = parse_number(text).value_or(0);
+  if (weight < min_weight || weight > max_weight) return false;
   settings.weight = weight;
   return true;
 }
 
 bool parse_chunk(std::string_view text, Settings& settings) {
   if (parse_choice(text, settings.chunk_bytes, {{"auto", 0}})) return true;
-  std::uint32_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  std::uint64_t unit_bytes = 0;
-  if (error != std::errc{} || !parse_choice(trimmed({end, text.end()}), unit_bytes,
-                                            {{"", 1},
-                                             {"b", 1},
-                                             {"k", 1_KiB},
-                                             {"kb", 1_KiB},
-                                             {"kib", 1_KiB},
-                                             {"m", 1_MiB},
-                                             {"mb", 1_MiB},
-                                             {"mib", 1_MiB},
-                                             {"g", 1_GiB},
-                                             {"gb", 1_GiB},
-                                             {"gib", 1_GiB}})) {
-    return false;
-  }
-  const std::uint64_t bytes = count * unit_bytes;
+  const double bytes = parse_bytes(text).value_or(0);
   if (bytes < 256 || bytes > 1_GiB) return false;
-  settings.chunk_bytes = bytes;
+  settings.chunk_bytes = static_cast<std::uint64_t>(bytes);
   return true;
 }
 

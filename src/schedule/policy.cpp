@@ -66,7 +66,11 @@ std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
 // those bytes in it. All bytes wait equally long there, so rates follow shares at any distance.
 Directive pace(Regime regime, const QueueTarget& target, const Census& census, double share) {
   const auto base_ns = static_cast<double>(census.base_delay_ns);
-  const double delay_ns = std::min<double>(target.round_trips * base_ns, commit_horizon_ns);
+  // Each tenant overshoots its window by part of a piece, so many must aim lower.
+  const auto tenants = static_cast<double>(census.bulk_tenants.size());
+  const double round_trips =
+      target.round_trips / (regime == Regime::protect ? std::pow(tenants, 0.25) : 1);
+  const double delay_ns = std::min<double>(round_trips * base_ns, commit_horizon_ns);
   const double queue_bytes = std::max(delay_ns * census.bytes_per_ns, target.min_bytes);
   const double piece_bytes = std::clamp<double>(
       target.piece_round_trips * base_ns * census.bytes_per_ns * std::sqrt(share), min_piece_bytes,

@@ -9,10 +9,10 @@
 #include "page.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/settings.hpp"
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "report.hpp"
 #include "scenario_file.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "format.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -13,7 +13,7 @@ ab_front_library = static_library(
     'report_json.cpp',
     'scenario_file.cpp',
     'table.cpp',
-    'values.cpp',
+    'format.cpp',
   ),
   # spdlog brings the headers of fmt.
   dependencies: [ab_runner, spdlog],

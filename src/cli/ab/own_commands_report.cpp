@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "format.hpp"
 #include "own_commands.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "spread.hpp"
 #include "table.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "format.hpp"
 #include "report.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "format.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

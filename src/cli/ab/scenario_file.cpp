@@ -8,11 +8,12 @@
 #include <stdexcept>
 
 #include "built_in.hpp"
+#include "format.hpp"
 #include "ini.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/settings.hpp"
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "values.hpp"
 
 namespace perf_shim::cli {
 namespace {

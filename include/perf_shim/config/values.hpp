@@ -1,12 +1,11 @@
-// Quantities as people type them and as we print them.
+// Values as people type them.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace perf_shim::cli {
+namespace perf_shim {
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
@@ -19,9 +18,4 @@ std::optional<double> parse_ns(std::string_view text);     // only zero may lack
 std::optional<double> parse_part(std::string_view text);   // 25% or 0.25
 std::optional<bool> parse_yes_no(std::string_view text);
 
-// At least three significant digits, without an exponent.
-std::string format_figure(double value);
-std::string format_bytes(std::uint64_t bytes);
-std::string format_ns(std::int64_t duration_ns);
-
-}  // namespace perf_shim::cli
+}  // namespace perf_shim
