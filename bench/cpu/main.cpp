@@ -103,7 +103,7 @@ class Bench {
            [&] { rig::collect(cq_.get(), 1); }, pieces);
   }
 
-  void post_waits() {
+  void post_waits() const {
     namespace mlx5 = perf_shim::mlx5;
     const mlx5::PrivateCq silent(host_.context.get());
     mlx5::Loopback queue(host_.pd.get(), 0, 8000);

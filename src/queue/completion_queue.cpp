@@ -105,8 +105,9 @@ void CompletionQueue::reap() {
 
 bool CompletionQueue::reap_if_neglected() {
   constexpr std::uint32_t polls_of_a_busy_loop = 8;
-  const std::lock_guard guard(lock_);
-  if (std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
+  // Waiting for a lock that a polling loop keeps taking would cost both sides system calls.
+  const std::unique_lock guard(lock_, std::try_to_lock);
+  if (!guard || std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
   reap_locked();
   return true;
 }
