@@ -70,4 +70,6 @@ foreach name, command : {
   )
 endforeach
 
-subdir('cli')
+foreach folder : ['cli', 'clients', 'config', 'host', 'loader']
+  subdir(folder)
+endforeach

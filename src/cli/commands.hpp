@@ -13,6 +13,8 @@ void add_run(CLI::App& app, const std::vector<std::string>& command);
 void add_emulate(CLI::App& app, const std::vector<std::string>& command, int& exit_status);
 void add_ab(CLI::App& app, const std::vector<std::string>& command, int& exit_status);
 
+void add_live_commands(CLI::App& app);  // top, metrics and set
+
 inline void require_command(const std::vector<std::string>& command) {
   if (command.empty()) throw std::runtime_error("give the command to run after \"--\"");
 }

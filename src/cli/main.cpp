@@ -23,6 +23,7 @@ int main(int argc, char** argv) try {
   cli::add_run(app, command);
   cli::add_emulate(app, command, exit_status);
   cli::add_ab(app, command, exit_status);
+  cli::add_live_commands(app);
   try {
     app.parse(static_cast<int>(divider - words.begin()), argv);
   } catch (const CLI::Success& request) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -29,6 +30,16 @@ struct Settings {
   bool split_immediate = false;
   std::string board_directory = "/dev/shm/perf-shim";
   std::string log = "none";
+
+  double rate_cap_bytes_per_ns = 0;    // for the tenant, per port and direction; zero: none
+  std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
+  bool classes_each_qp = false;
+  // By TenantClass.
+  std::array<std::optional<std::uint8_t>, 4> traffic_classes;
+  std::array<std::optional<std::uint8_t>, 4> service_levels;
+  // The administrator has fixed these, so `perf-shim set` changes them only for root.
+  bool weight_is_locked = false;
+  bool mode_is_locked = false;
 };
 
 inline bool is_declared_sensitive(const Settings& settings) {

@@ -1,0 +1,1 @@
+core_sources += files('clock.cpp', 'lock.cpp', 'posix.cpp')

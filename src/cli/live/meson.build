@@ -1,0 +1,1 @@
+live_front = declare_dependency(sources: files('commands.cpp'))

@@ -1,0 +1,1 @@
+core_sources += files('decision_log.cpp', 'warning.cpp')

@@ -1,0 +1,12 @@
+core_sources += files(
+  'channel.cpp',
+  'completion_queue.cpp',
+  'event_route.cpp',
+  'lane.cpp',
+  'ledger.cpp',
+  'port.cpp',
+  'request.cpp',
+  'send_queue/issue.cpp',
+  'send_queue/post.cpp',
+  'send_queue/state.cpp',
+)

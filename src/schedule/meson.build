@@ -1,0 +1,1 @@
+core_sources += files('classifier.cpp', 'policy.cpp', 'window.cpp')
