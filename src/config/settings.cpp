@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <initializer_list>
+#include <stdexcept>
 #include <utility>
 
 #include "perf_shim/config/values.hpp"
@@ -40,12 +41,62 @@ bool parse_backend(std::string_view text, Settings& settings) {
                        {"mlx5", BackendChoice::mlx5}});
 }
 
-bool parse_class(std::string_view text, Settings& settings) {
-  return parse_choice(text, settings.declared_class,
-                      {{"auto", std::nullopt},
-                       {"latency", TenantClass::latency},
+bool parse_tenant_class(std::string_view text, std::optional<TenantClass>& value) {
+  return parse_choice(text, value,
+                      {{"latency", TenantClass::latency},
                        {"rate", TenantClass::rate},
                        {"bulk", TenantClass::bulk}});
+}
+
+bool parse_class(std::string_view text, Settings& settings) {
+  std::optional<TenantClass> declared;
+  bool each_qp = false;
+  if (!parse_tenant_class(text, declared) &&
+      !parse_choice(text, each_qp, {{"auto", false}, {"per-qp", true}, {"per_qp", true}})) {
+    return false;
+  }
+  settings.declared_class = declared;
+  settings.classes_each_qp = each_qp;
+  return true;
+}
+
+bool parse_rate_cap(std::string_view text, Settings& settings) {
+  if (parse_choice(text, settings.rate_cap_bytes_per_ns, {{"none", 0}, {"off", 0}, {"0", 0}})) {
+    return true;
+  }
+  const double bytes_per_ns = parse_bytes_per_ns(text).value_or(0);
+  if (bytes_per_ns < 1e6 / 8 / 1_s || bytes_per_ns > 1e13 / 8 / 1_s) return false;
+  settings.rate_cap_bytes_per_ns = bytes_per_ns;
+  return true;
+}
+
+bool parse_latency_target(std::string_view text, Settings& settings) {
+  if (parse_choice(text, settings.latency_target_ns, {{"none", 0}, {"off", 0}})) return true;
+  const auto target_ns = parse_ns(text);
+  if (!target_ns || *target_ns > 1_s) return false;
+  settings.latency_target_ns = static_cast<std::int64_t>(*target_ns);
+  return true;
+}
+
+template <auto Field, int MaxNumber>
+bool parse_class_map(std::string_view text, Settings& settings) {
+  std::array<std::optional<std::uint8_t>, 4> numbers;
+  if (lower_case(text) == "none" || lower_case(text) == "off") text = {};
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+    const std::size_t divider = item.find_first_of("=:");
+    std::optional<TenantClass> named;
+    if (divider == std::string_view::npos ||
+        !parse_tenant_class(trimmed(item.substr(0, divider)), named)) {
+      return false;
+    }
+    const auto number = parse_whole(item.substr(divider + 1));
+    if (!named || !number || *number > MaxNumber) return false;
+    numbers[static_cast<std::size_t>(*named)] = static_cast<std::uint8_t>(*number);
+  }
+  settings.*Field = numbers;
+  return true;
 }
 
 bool parse_split_immediate(std::string_view text, Settings& settings) {
@@ -86,12 +137,24 @@ constexpr std::array option_table{
     Option{"PERF_SHIM_MODE", "--mode", "auto, always, observe or off", "When to act", parse_mode},
     Option{"PERF_SHIM_BACKEND", "--backend", "auto, software or mlx5", "How to yield and pause",
            parse_backend},
-    Option{"PERF_SHIM_CLASS", "--class", "auto, latency, rate or bulk", "The job's class",
+    Option{"PERF_SHIM_CLASS", "--class", "auto, per-qp, latency, rate or bulk", "The job's class",
            parse_class},
     Option{"PERF_SHIM_TENANT", "--tenant", "a name", "Processes with one name share one allowance",
            parse_text<&Settings::tenant>},
     Option{"PERF_SHIM_WEIGHT", "--weight", "a number from 0.001 to 1000", "Relative share",
            parse_weight},
+    Option{"PERF_SHIM_RATE_CAP", "--rate-cap",
+           "none, or a rate from 1Mbit such as 10Gbit or 1.25GB/s", "The tenant's highest rate",
+           parse_rate_cap},
+    Option{"PERF_SHIM_LATENCY_TARGET", "--latency-target", "none, or a time up to 1s such as 20us",
+           "The added delay that the job accepts", parse_latency_target},
+    Option{"PERF_SHIM_TRAFFIC_CLASS", "--traffic-class",
+           "none, or numbers up to 255 as in latency=160,bulk=32",
+           "The RoCE traffic class of each class",
+           parse_class_map<&Settings::traffic_classes, 255>},
+    Option{"PERF_SHIM_SERVICE_LEVEL", "--service-level",
+           "none, or numbers up to 15 as in latency=1,bulk=0", "The service level of each class",
+           parse_class_map<&Settings::service_levels, 15>},
     Option{"PERF_SHIM_CHUNK", "--chunk", "auto, or a size from 256 to 1G such as 16K",
            "Sub-WR size", parse_chunk},
     Option{"PERF_SHIM_SPLIT_IMM", "--split-imm", "0 or 1",
@@ -147,6 +210,13 @@ Settings read_settings(std::span<const std::string_view> environment,
                          std::string(option->accepted));
     }
   }
+  return settings;
+}
+
+Settings command_settings() {
+  std::vector<std::string> problems;
+  Settings settings = read_settings(process_environment(), problems);
+  if (!problems.empty()) throw std::runtime_error(problems.front());
   return settings;
 }
 

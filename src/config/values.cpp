@@ -86,6 +86,35 @@ std::optional<double> parse_part(std::string_view text) {
   return percent ? *percent / 100 : parse_number(text);
 }
 
+std::optional<double> parse_bytes_per_ns(std::string_view text) {
+  text = trimmed(text);
+  const auto strip = [&text](std::string_view suffix) {
+    const bool has_suffix = lower_case(text).ends_with(suffix);
+    if (has_suffix) text.remove_suffix(suffix.size());
+    return has_suffix;
+  };
+  // Only "Gb/s" and "GB/s" differ by letter case. "GBPS" is in bits, and "GBps" in bytes.
+  const bool has_capital_b = text.ends_with("Bps") || text.ends_with("B/s") ||
+                             text.ends_with("B/S") || text.ends_with("B/sec");
+  const bool is_per_second = strip("/s") || strip("/sec") || strip("ps");
+  double bits = 1;
+  if (strip("bytes") || strip("byte")) {
+    bits = 8;
+  } else if (!strip("bits") && !strip("bit")) {
+    if (!is_per_second || !strip("b")) return std::nullopt;
+    if (has_capital_b) bits = 8;
+  }
+  const auto count = parse_scaled(text, {{"", 1},
+                                         {"k", 1e3},
+                                         {"m", 1e6},
+                                         {"g", 1e9},
+                                         {"t", 1e12},
+                                         {"ki", 1_KiB},
+                                         {"mi", 1_MiB},
+                                         {"gi", 1_GiB}});
+  return count ? std::optional(*count * bits / 8 / 1_s) : std::nullopt;
+}
+
 std::optional<bool> parse_yes_no(std::string_view text) {
   const std::string word = lower_case(trimmed(text));
   if (word == "yes" || word == "y" || word == "true" || word == "on" || word == "1") return true;

@@ -45,11 +45,12 @@ TEST_CASE("sizes are read as people type them") {
 }
 
 TEST_CASE("a wrong value is named, and changes nothing") {
-  const std::string entry =
-      GENERATE("PERF_SHIM_MODE=fast", "PERF_SHIM_CLASS=idle", "PERF_SHIM_WEIGHT=0",
-               "PERF_SHIM_WEIGHT=nan", "PERF_SHIM_WEIGHT=1,5", "PERF_SHIM_CHUNK=-1",
-               "PERF_SHIM_CHUNK=128", "PERF_SHIM_CHUNK=99999999999G", "PERF_SHIM_CHUNK=16Q",
-               "PERF_SHIM_SPLIT_IMM=2", "PERF_SHIM_MOOD=off");
+  const std::string entry = GENERATE(
+      "PERF_SHIM_MODE=fast", "PERF_SHIM_CLASS=idle", "PERF_SHIM_WEIGHT=0", "PERF_SHIM_WEIGHT=nan",
+      "PERF_SHIM_WEIGHT=1,5", "PERF_SHIM_CHUNK=-1", "PERF_SHIM_CHUNK=128",
+      "PERF_SHIM_CHUNK=99999999999G", "PERF_SHIM_CHUNK=16Q", "PERF_SHIM_SPLIT_IMM=2",
+      "PERF_SHIM_RATE_CAP=10", "PERF_SHIM_RATE_CAP=10G", "PERF_SHIM_LATENCY_TARGET=20",
+      "PERF_SHIM_SERVICE_LEVEL=bulk=16", "PERF_SHIM_TRAFFIC_CLASS=160", "PERF_SHIM_MOOD=off");
   const Reading reading({entry});
   REQUIRE(reading.problems.size() == 1);
   CHECK(reading.problems[0].starts_with(entry.substr(0, entry.find('='))));
@@ -68,4 +69,22 @@ TEST_CASE("the tenant is the named one, else the Slurm job, else the pod") {
   CHECK(tenant_with("KUBERNETES_SERVICE_HOST=api") == "pod:web-0");
   CHECK(tenant_with("SLURM_JOB_ID=17") == "slurm:17");
   CHECK(tenant_with("PERF_SHIM_TENANT=team") == "team");
+}
+
+TEST_CASE("rates are read as people type them") {
+  const std::string entry = GENERATE("10Gbit", "10 gbit/s", "10Gbps", "10GBPS", "10 Gb/s",
+                                     "10000Mbit", "1.25GB/s", "1.25GBps", "1250 mbytes/sec");
+  CHECK(Reading({"PERF_SHIM_RATE_CAP=" + entry}).settings.rate_cap_bytes_per_ns == 1.25);
+}
+
+TEST_CASE("a target, classes for each QP, and priorities on the fabric are read") {
+  const Reading reading({"PERF_SHIM_LATENCY_TARGET=20 us", "PERF_SHIM_CLASS=Per-QP",
+                         "PERF_SHIM_TRAFFIC_CLASS=Latency=160, bulk=32"});
+  const Settings& settings = reading.settings;
+  CHECK(reading.problems.empty());
+  CHECK(settings.latency_target_ns == 20_us);
+  CHECK(settings.classes_each_qp);
+  CHECK(settings.traffic_classes[static_cast<std::size_t>(TenantClass::latency)] == 160);
+  CHECK(settings.traffic_classes[static_cast<std::size_t>(TenantClass::bulk)] == 32);
+  CHECK(!settings.traffic_classes[static_cast<std::size_t>(TenantClass::rate)]);
 }

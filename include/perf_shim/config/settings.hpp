@@ -62,6 +62,9 @@ std::span<const Option> options();
 Settings read_settings(std::span<const std::string_view> environment,
                        std::vector<std::string>& problems);
 
+// For a command of the tool: what a job started from here would get. Throws if anything is wrong.
+Settings command_settings();
+
 // This process's entries; none if it runs with more privilege than its caller.
 std::vector<std::string_view> process_environment();
 
