@@ -60,12 +60,14 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device) const {
     const SharedDoorbellScope shared_doorbell;
     const mlx5::Capabilities on_shared_page = mlx5::self_test(device);
     if (!on_shared_page.wait) {
-      return {.reason = "the self-test failed: " + verdict.capabilities.failure};
+      verdict.reason = "the self-test failed: " + verdict.capabilities.failure;
+      return verdict;
     }
     if (!may_share_doorbell()) {
-      return {.reason =
-                  "WAIT needs the shared doorbell page, which turns BlueFlame off; "
-                  "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that"};
+      verdict.reason =
+          "WAIT needs the shared doorbell page, which turns BlueFlame off; "
+          "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that";
+      return verdict;
     }
     verdict = {.capabilities = on_shared_page, .shares_doorbell = true};
   }
@@ -81,12 +83,13 @@ const BackendSelector::Verdict& BackendSelector::verdict_on(ibv_device* device) 
   return known->second;
 }
 
-ibv_context* BackendSelector::open_device(ibv_device* device) {
+ibv_context* BackendSelector::open_device(ibv_device* device,
+                                          const std::function<ibv_context*()>& open) {
   const std::lock_guard guard(mutex_);
   std::optional<SharedDoorbellScope> shared_doorbell;
   // Otherwise the test waits for the first QP: many programs open devices that they never use.
   if (may_share_doorbell() && verdict_on(device).shares_doorbell) shared_doorbell.emplace();
-  return real_verbs().open_device(device);
+  return open();
 }
 
 std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context) {
@@ -94,7 +97,7 @@ std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context) {
   Verdict verdict = verdict_on(context->device);
   auto backend = std::make_unique<Backend>();
   try {
-    if (verdict.capabilities.wait) backend = mlx5::make_backend(context, verdict.capabilities);
+    if (verdict.uses_mlx5()) backend = mlx5::make_backend(context, verdict.capabilities);
   } catch (const std::exception& error) {
     verdict = {.reason = error.what()};
   }
@@ -108,7 +111,7 @@ std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context) {
                          {"wait_ns", std::round(verdict.capabilities.times.wait_ns)},
                          {"cross_channel", verdict.capabilities.create_flags != 0},
                          {"shared_doorbell", verdict.shares_doorbell}});
-  if (settings_.backend == BackendChoice::mlx5 && !verdict.capabilities.wait) {
+  if (settings_.backend == BackendChoice::mlx5 && !verdict.uses_mlx5()) {
     warn({"PERF_SHIM_BACKEND is mlx5, but ", device, " uses software: ", verdict.reason});
   }
   return backend;

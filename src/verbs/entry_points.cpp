@@ -33,7 +33,8 @@ ibv_context* open_device(ibv_device* device) {
   try {
     Runtime& runtime = Runtime::instance();
     if (runtime.settings().mode == Mode::off) return real_verbs().open_device(device);
-    context = runtime.backends().open_device(device);
+    context =
+        runtime.backends().open_device(device, [&] { return real_verbs().open_device(device); });
     if (context == nullptr) return nullptr;
     registry.add(context, std::make_unique<Device>(context, runtime));
     hook_inline_verbs(context);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,20 +19,24 @@ class BackendSelector {
   BackendSelector(const Settings& settings, DecisionLog& log) : settings_(settings), log_(log) {}
 
   // Opens the application's context, on the shared doorbell page if that is needed and allowed.
-  ibv_context* open_device(ibv_device* device);
+  ibv_context* open_device(ibv_device* device, const std::function<ibv_context*()>& open);
 
   // Logs the choice and its reason.
   std::unique_ptr<Backend> choose(ibv_context* context);
 
- private:
   struct Verdict {
-    mlx5::Capabilities capabilities;
+    mlx5::Capabilities capabilities;  // of a test that failed, too
     bool shares_doorbell = false;
     std::string reason;
+
+    [[nodiscard]] bool uses_mlx5() const { return capabilities.wait; }
   };
 
-  [[nodiscard]] bool may_share_doorbell() const;
+  // Runs the self-test if the settings and the device call for it.
   [[nodiscard]] Verdict examine(ibv_device* device) const;
+
+ private:
+  [[nodiscard]] bool may_share_doorbell() const;
   const Verdict& verdict_on(ibv_device* device);
 
   const Settings& settings_;

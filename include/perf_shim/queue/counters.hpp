@@ -1,8 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace perf_shim {
+
+// Why a request that should have been split was not.
+enum class Unsplit : std::uint8_t { send, immediate, out_of_order, no_headroom };
 
 // What the log's summary reports; docs/log.md defines each.
 struct Counters {
@@ -15,6 +19,9 @@ struct Counters {
   std::uint64_t pauses = 0;
   std::uint64_t resumes = 0;
   std::uint64_t stalls = 0;
+  std::uint64_t unmanaged_requests = 0;
+  std::uint64_t unmanaged_bytes = 0;
+  std::array<std::uint64_t, 4> unsplit_bytes{};  // by reason
 
   Counters& operator+=(const Counters& other) {
     requests += other.requests;
@@ -26,6 +33,11 @@ struct Counters {
     pauses += other.pauses;
     resumes += other.resumes;
     stalls += other.stalls;
+    unmanaged_requests += other.unmanaged_requests;
+    unmanaged_bytes += other.unmanaged_bytes;
+    for (std::size_t reason = 0; reason < unsplit_bytes.size(); ++reason) {
+      unsplit_bytes[reason] += other.unsplit_bytes[reason];
+    }
     return *this;
   }
 };

@@ -28,7 +28,7 @@ PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) {
   return *entry;
 }
 
-void expect_success(Loopback& queue, const std::string& step) {
+void require_success(Loopback& queue, const std::string& step) {
   const PrivateCq::Entry entry = await_entry(queue, step);
   require(!entry.failed, step + " failed with syndrome " + std::to_string(entry.syndrome) +
                              ", vendor error " + std::to_string(entry.vendor_error));
@@ -36,8 +36,8 @@ void expect_success(Loopback& queue, const std::string& step) {
 
 class Trial {
  public:
-  Trial(ibv_pd* pd, std::uint32_t create_flags)
-      : pd_(pd), create_flags_(create_flags), witness_(pd, create_flags) {}
+  Trial(ibv_pd* pd, std::uint32_t create_flags, std::vector<std::string>& passed_steps)
+      : pd_(pd), create_flags_(create_flags), witness_(pd, create_flags), passed_(passed_steps) {}
 
   void test_wait() {
     Loopback feeder(pd_, create_flags_);
@@ -52,7 +52,8 @@ class Trial {
       require(!entry, "a WAIT did not hold its QP");
     };
 
-    run_nop(waiter);
+    post(waiter, nop_wqe(waiter.number()));
+    expect_success(waiter, "a raw NOP");
     wait_for_cqe(already_arrived);
     expect_success(waiter, "a 0_WAIT");
 
@@ -73,6 +74,7 @@ class Trial {
     real_verbs().modify_qp(waiter.qp(), &failed, IBV_QP_STATE);
     require(await_entry(waiter, "the flush of a parked WAIT").failed,
             "a parked WAIT was not flushed");
+    passed_.emplace_back("the flush of a parked WAIT");
   }
 
   // A long run is let go at once, so every error makes the result too high, which is the safe side.
@@ -127,9 +129,14 @@ class Trial {
   }
 
  private:
+  void expect_success(Loopback& queue, const std::string& step) {
+    require_success(queue, step);
+    passed_.push_back(step);
+  }
+
   static void run_nop(Loopback& queue) {
     post(queue, nop_wqe(queue.number()));
-    expect_success(queue, "a raw NOP");
+    require_success(queue, "a raw NOP");
   }
 
   // Silence proves something only if the device has done other work meanwhile.
@@ -142,12 +149,13 @@ class Trial {
   ibv_pd* pd_;
   std::uint32_t create_flags_;
   Loopback witness_;
+  std::vector<std::string>& passed_;
 };
 
 Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
   Capabilities result{.create_flags = create_flags};
   try {
-    Trial trial(pd, create_flags);
+    Trial trial(pd, create_flags, result.passed_steps);
     trial.test_wait();
     result.times = {.plain_ns = trial.time_wqe_ns(false), .wait_ns = trial.time_wqe_ns(true)};
     result.wait = true;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "perf_shim/schedule/yield_pacer.hpp"
 
@@ -14,6 +15,7 @@ struct Capabilities {
   bool enable = false;
   std::uint32_t create_flags = 0;  // that a QP needs for them
   WqeTimes times;
+  std::vector<std::string> passed_steps;
   std::string failure;  // the first step that did not pass
 };
 
