@@ -62,7 +62,11 @@ void Port::attend(QueuePair& qp) {
   const std::int64_t now_ns = monotonic_ns();
   update(qp, now_ns);
   dispatch(now_ns);
-  if (std::exchange(is_dormant_, false)) wakeup_.request(wakeup_.review_wanted);
+  if (is_dormant_) end_dormancy();
+}
+
+void Port::end_dormancy() {
+  if (is_dormant_.exchange(false)) wakeup_.request(wakeup_.review_wanted);
 }
 
 void Port::attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late) {
@@ -189,6 +193,20 @@ void Port::abandon() {
   for (DirectLane& each : direct_.values) each.free_below_bytes = DirectLane::everything;
 }
 
+// Returns whether there was any.
+bool Port::report_passed(Report& report) {
+  const std::int64_t now_ns = monotonic_ns();
+  const std::int64_t elapsed_ns = now_ns - std::exchange(last_report_ns_, now_ns);
+  std::uint64_t requests = 0;
+  for (const Direction direction : directions) {
+    const Traffic passed = passed_[direction].take(elapsed_ns);
+    report.traffic[direction].merge(passed);
+    report.unmanaged_bytes[direction] = passed.small_bytes + passed.large_bytes;
+    requests += passed.requests();
+  }
+  return requests > 0;
+}
+
 Port::Report Port::report() {
   const std::lock_guard guard(lock_);
   Report report{.traffic = std::exchange(departed_traffic_, {})};
@@ -197,9 +215,9 @@ Port::Report Port::report() {
     qp->is_active = qp->queue.harvest(report.traffic, counters_);
     return !qp->is_active;
   });
+  report.has_active_qps = report_passed(report) || !active_.empty();
+  is_dormant_ = !report.has_active_qps;
   report.counters = std::exchange(counters_, {});
-  is_dormant_ = active_.empty();
-  report.has_active_qps = !is_dormant_;
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
   asked_for_review_ &=
       report.lanes[Direction::outbound].was_hungry || report.lanes[Direction::inbound].was_hungry;

@@ -7,6 +7,7 @@
 #include "perf_shim/base/lock.hpp"
 #include "perf_shim/queue/lane.hpp"
 #include "perf_shim/queue/wakeup.hpp"
+#include "perf_shim/schedule/passed_traffic.hpp"
 
 namespace perf_shim {
 
@@ -18,6 +19,7 @@ class Port : Pinned {
  public:
   struct Report {
     PerDirection<Traffic> traffic;
+    PerDirection<std::uint64_t> unmanaged_bytes;  // part of the traffic
     PerDirection<Lane::Report> lanes;
     Counters counters;
     bool has_active_qps = false;
@@ -37,6 +39,13 @@ class Port : Pinned {
   // Or by completions. They are late if no polling loop was waiting for them.
   void attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late);
 
+  // For each request that goes past the scheduler. Takes no lock.
+  void note_passed(Direction direction, std::uint64_t bytes) {
+    passed_[direction].note(bytes);
+    if (is_dormant_.load(std::memory_order_relaxed)) [[unlikely]]
+      end_dormancy();
+  }
+
   // Before a memory region goes: work that uses it must not meet a recycled key.
   void release_backlogs_using(std::uint32_t lkey);
 
@@ -53,12 +62,16 @@ class Port : Pinned {
 
  private:
   Lane& lane(Direction direction) { return lanes_[direction]; }
+  void end_dormancy();
+  bool report_passed(Report& report);
   void update(QueuePair& qp, std::int64_t now_ns);
   void update_watched(std::int64_t now_ns);
   void dispatch(std::int64_t now_ns);
   bool dispatch_one(Lane& lane, std::int64_t now_ns);
 
   alignas(64) PerDirection<DirectLane> direct_;  // on a cache line that is rarely written
+  std::atomic<bool> is_dormant_{true};
+  alignas(64) PerDirection<PassedTraffic> passed_;
   alignas(64) Lock lock_;
   Wakeup& wakeup_;
   Counters counters_;
@@ -69,8 +82,8 @@ class Port : Pinned {
   std::vector<QueuePair*> watched_;  // hold a lease or have work pending
   std::vector<QueuePair*> active_;   // have posted since the last report
   std::int64_t last_look_ns_ = 0;
+  std::int64_t last_report_ns_ = 0;
   bool is_abandoned_ = false;
-  bool is_dormant_ = true;
   bool asked_for_review_ = false;
 };
 
