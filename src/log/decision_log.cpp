@@ -81,6 +81,27 @@ std::string rfc3339(std::int64_t time_ns) {
                      time_ns % 1_s / 1_us);
 }
 
+nlohmann::ordered_json scalar_json(const Field& field) {
+  return std::visit(
+      []<class T>(T value) -> nlohmann::ordered_json {
+        if constexpr (std::same_as<T, Field::Objects>) {
+          return nullptr;
+        } else {
+          return value;
+        }
+      },
+      field.value);
+}
+
+nlohmann::ordered_json array_json(Field::Objects objects) {
+  auto array = nlohmann::ordered_json::array();
+  for (const std::vector<Field>& fields : objects) {
+    auto& object = array.emplace_back(nlohmann::ordered_json::object());
+    for (const Field& field : fields) object[field.name] = scalar_json(field);
+  }
+  return array;
+}
+
 }  // namespace
 
 // A private logger: spdlog's registry and default logger belong to the application.
@@ -158,7 +179,8 @@ void DecisionLog::submit(std::string_view event, std::initializer_list<Field> fi
                                 {"tenant", tenant_},
                                 {"event", event}};
   for (const Field& field : fields) {
-    std::visit([&](auto value) { object[field.name] = value; }, field.value);
+    const auto* objects = std::get_if<Field::Objects>(&field.value);
+    object[field.name] = objects != nullptr ? array_json(*objects) : scalar_json(field);
   }
   const std::string line =
       object.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n';

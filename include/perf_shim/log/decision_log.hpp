@@ -5,25 +5,30 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "perf_shim/base/posix.hpp"
 
 namespace perf_shim {
 
 struct Field {
+  using Objects = std::span<const std::vector<Field>>;  // which hold no further objects
+
   Field(const char* key, std::string_view text) : name(key), value(text) {}
   Field(const char* key, const char* text) : Field(key, std::string_view(text)) {}
   Field(const char* key, double number) : name(key), value(number) {}
   Field(const char* key, std::same_as<bool> auto flag) : name(key), value(flag) {}
+  Field(const char* key, Objects objects) : name(key), value(objects) {}
   template <std::integral T>
   requires(!std::same_as<T, bool>) Field(const char* key, T number)
       : name(key), value(static_cast<std::int64_t>(number)) {}
 
   const char* name;
-  std::variant<std::string_view, std::int64_t, double, bool> value;
+  std::variant<std::string_view, std::int64_t, double, bool, Objects> value;
 };
 
 // JSON Lines, written by a thread of its own: a caller never waits for the disk or a pipe, and
