@@ -103,8 +103,17 @@ void Child::prepare_environment(const Plan& plan, const fs::path& sysfs) const {
   if (!has_shim_) return;
   cli::preload(cli::Library::shim);
   setenv("PERF_SHIM_BACKEND", plan.backend.c_str(), 1);
-  setenv("PERF_SHIM_TENANT", tenant_.name.c_str(), 1);
+  setenv("PERF_SHIM_TENANT", (tenant_.group.empty() ? tenant_.name : tenant_.group).c_str(), 1);
   setenv("PERF_SHIM_WEIGHT", std::to_string(tenant_.weight).c_str(), 1);
+  if (tenant_.rate_cap_bytes_per_ns > 0) {
+    const std::string cap = std::to_string(tenant_.rate_cap_bytes_per_ns * 8e3) + "Mbit";
+    setenv("PERF_SHIM_RATE_CAP", cap.c_str(), 1);
+  }
+  if (tenant_.latency_target_ns > 0) {
+    const std::string target = std::to_string(tenant_.latency_target_ns) + "ns";
+    setenv("PERF_SHIM_LATENCY_TARGET", target.c_str(), 1);
+  }
+  if (tenant_.classes_each_qp) setenv("PERF_SHIM_CLASS", "per-qp", 1);
   setenv("PERF_SHIM_DIR", (files_.parent_path() / "board").c_str(), 1);
   setenv("PERF_SHIM_LOG", file("log").c_str(), 1);
   if (plan.chunk_bytes > 0) setenv("PERF_SHIM_CHUNK", std::to_string(plan.chunk_bytes).c_str(), 1);

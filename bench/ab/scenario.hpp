@@ -22,12 +22,29 @@ struct Tenant {
   bool sleeps = false;               // on a completion channel; else it polls
   bool managed = true;               // false: it runs without the shim in every run
   double weight = 1;
+  std::string group;  // processes with one group are one tenant; empty: its own name
+  double rate_cap_bytes_per_ns = 0;
+  std::int64_t latency_target_ns = 0;
+  bool classes_each_qp = false;
+  // If not zero, the process also sends steps of this size, one at a time on a QP of their own, and
+  // its latency is theirs. It must not sleep.
+  std::uint64_t step_bytes = 0;
   std::uint32_t distance = 1;  // multiplies the round trip to its peer; modelled only
 
   // As parts of the run, from 0 to 1, so that a scenario fits any device's time scale.
   double start = 0;
   double stop = 1;
 };
+
+inline Tenant steps_of(const Tenant& tenant) {
+  return {.name = tenant.name,
+          .message_bytes = tenant.step_bytes,
+          .depth = 1,
+          .gap_ns = 20_us,
+          .distance = tenant.distance,
+          .start = tenant.start,
+          .stop = tenant.stop};
+}
 
 // A tenant whose figure of merit is its latency, not its rate.
 inline bool is_latency_probe(const Tenant& tenant) {

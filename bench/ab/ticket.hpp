@@ -28,7 +28,8 @@ struct Ticket {
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, reads, message_bytes, qps, depth, list, gap_ns,
-                                   transfer_bytes, sleeps, managed, distance, start, stop)
+                                   transfer_bytes, sleeps, managed, step_bytes, distance, start,
+                                   stop)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
                                    wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
                                    bulk_tenants, has_small_tenants)

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cases.hpp"
+#include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim::ab {
 namespace {
@@ -21,6 +22,11 @@ class Targets {
              {"baselines", &Targets::baselines},
              {"rate", &Targets::beside_rate},
              {"hog", &Targets::qp_hog},
+             {"weights", &Targets::weights},
+             {"processes", &Targets::processes},
+             {"cap", &Targets::rate_cap},
+             {"target", &Targets::latency_target},
+             {"per-qp", &Targets::each_qp},
              {"many", &Targets::many_tenants},
              {"alone", &Targets::alone},
              {"distant", &Targets::distant_peer},
@@ -116,6 +122,113 @@ class Targets {
   void qp_hog() {
     for (const std::uint32_t qps : {8U, 64U})
       share_row(fmt::format("1 QP against {}", qps), bulk("hog", qps), 3);
+  }
+
+  // The first `count` of the tenants should have `percent` of what all of them but a probe get.
+  void split_row(const std::string& name, std::vector<Tenant> senders, std::size_t count,
+                 double percent, bool with_probe = false) {
+    const std::size_t all = senders.size();
+    if (with_probe) senders.push_back(latency());
+    const Tenants tenants = shimmed(std::move(senders));
+    const double total = percent_of_link(std::span(tenants).first(all));
+    const double share = 100 * percent_of_link(std::span(tenants).first(count)) / total;
+    row(name, fmt::format("share {:.1f}%, total {:.1f}%", share, total),
+        std::abs(share - percent) <= 3 && total >= 95);
+  }
+
+  static std::vector<Tenant> group_of(int processes, const Tenant& each) {
+    std::vector<Tenant> members(static_cast<std::size_t>(processes), each);
+    for (Tenant& member : members) {
+      member.group = each.name;
+      member.name += std::to_string(--processes);
+    }
+    return members;
+  }
+
+  void weights() {
+    Tenant heavy = bulk("heavy");
+    heavy.weight = 3;
+    split_row("weights 1:3", {bulk(), heavy}, 1, 25);
+    split_row("  the light one has 8 QPs", {bulk("light", 8), heavy}, 1, 25);
+    split_row("  and a latency tenant", {bulk("light", 8), heavy}, 1, 25, true);
+  }
+
+  void processes() {
+    std::vector<Tenant> tenants = group_of(4, bulk("team"));
+    tenants.push_back(bulk());
+    split_row("4 processes against 1", tenants, 4, 50);
+    split_row("  and a latency tenant", tenants, 4, 50, true);
+    for (Tenant& member : std::span(tenants).first(3)) {
+      member.message_bytes = 64_KiB;
+      member.depth = 1;
+      member.gap_ns = 2_ms;
+    }
+    split_row("  three of them nearly idle", tenants, 4, 50);
+  }
+
+  // The first `count` of the tenants are capped.
+  void cap_row(const std::string& name, std::vector<Tenant> senders, std::size_t count,
+               double cap_gbps) {
+    const bool has_neighbour = count < senders.size();
+    for (Tenant& each : std::span(senders).first(count)) each.rate_cap_bytes_per_ns = cap_gbps / 8;
+    // A cap counts the headers of small requests.
+    const std::uint64_t bytes = senders[0].message_bytes;
+    const double overhead =
+        bytes < small_request_bytes
+            ? static_cast<double>(packet_overhead_bytes) / static_cast<double>(bytes)
+            : 0;
+    const Tenants tenants =
+        measure(Treatment::shim, {.modelled_duration_ns = 120_ms, .tenants = std::move(senders)});
+    double gbps = 0;
+    for (const Figures& tenant : std::span(tenants).first(count))
+      gbps += tenant.gbps * (1 + overhead);
+    const double total = percent_of_link(tenants);
+    row(name, fmt::format("{:.1f}% of the cap, total {:.1f}%", 100 * gbps / cap_gbps, total),
+        std::abs(gbps / cap_gbps - 1) <= 0.05 && (!has_neighbour || total >= 95));
+  }
+
+  void rate_cap() {
+    cap_row("a cap of 10 Gb/s, alone", {bulk()}, 1, 10);
+    Tenant other = bulk("other", 8);
+    other.reads = other.sleeps = true;
+    cap_row("  8 QPs that read and sleep", {other}, 1, 10);
+    cap_row("  over 4 processes", group_of(4, bulk("team")), 4, 10);
+    cap_row("  beside bulk and latency", {bulk("capped"), bulk(), latency()}, 1, 10);
+    cap_row("a cap of 1 Gb/s on 16 B", {rate()}, 1, 1);
+  }
+
+  // On the slower link, where the default costs bulk the most.
+  void latency_target() {
+    const nic::Profile profile = nic::profile_for_gbps(25).value_or(nic::Profile{});
+    const double idle_us = solo(latency(), profile).p99_us;
+    double by_default = 0;
+    for (const std::int64_t target_us : {0, 5, 10, 50}) {
+      Tenant probe = latency();
+      probe.latency_target_ns = target_us * 1_us;
+      const Tenants tenants = shimmed({bulk(), probe}, profile);
+      const double added_us = tenants[1].p99_us - idle_us;
+      const double percent = protection(tenants, profile).bulk_percent;
+      if (target_us == 0) by_default = percent;
+      row(target_us == 0 ? "no latency target, 25 Gb/s"
+                         : fmt::format("  a target of {} us", target_us),
+          fmt::format("p99 {:.1f} us above idle, bulk {:.1f}%", added_us, percent),
+          target_us == 0 || (added_us <= static_cast<double>(target_us) && percent > by_default));
+    }
+  }
+
+  void each_qp() {
+    Tenant server{.name = "server", .message_bytes = 64_KiB, .qps = 2, .step_bytes = 4_KiB};
+    const double idle_us = solo(steps_of(server)).p99_us;
+    const auto server_row = [&](const char* name, std::vector<Tenant> senders) {
+      senders.push_back(server);
+      const Tenants tenants = shimmed(std::move(senders));
+      const Protection result{tenants.back().p99_us / idle_us, percent_of_link(tenants)};
+      row(name, result.text(), !server.classes_each_qp || result.meets(2, 90));
+    };
+    server_row("steps and bulk in one process", {bulk()});
+    server.classes_each_qp = true;
+    server_row("  each QP classed", {bulk()});
+    server_row("  each QP classed, alone", {});
   }
 
   void distant_peer() {

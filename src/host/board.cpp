@@ -1,32 +1,21 @@
 #include "perf_shim/host/board.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
-#include <memory>
 
+#include "perf_shim/host/listing.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
 namespace {
 
-// Bounds the time that a flooded directory can cost us.
-constexpr int max_directory_entries = 8192;
 constexpr std::int64_t abandoned_after_ns = 60_s;
-
-std::optional<Record> read_record(int directory, const char* name) {
-  // O_NONBLOCK: it may be a FIFO. pread, not mmap: its owner may truncate it.
-  const Descriptor file(
-      openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  std::array<std::byte, record_bytes> bytes{};
-  if (!file || pread(file.get(), bytes.data(), bytes.size(), 0) != record_bytes) return {};
-  return decode(bytes);
-}
 
 bool is_linked(const Descriptor& file) {
   struct stat status {};
@@ -35,16 +24,32 @@ bool is_linked(const Descriptor& file) {
 
 }  // namespace
 
+bool Board::create(const std::string& directory) {
+  if (access(directory.c_str(), F_OK) == 0) return true;
+  // Like /tmp: anyone may add a record, and only its owner may remove it.
+  constexpr mode_t shared = 01777;
+  // Under another name until it has that mode, or a process killed in between would leave the board
+  // closed to other users.
+  std::string draft = directory.substr(0, directory.find_last_not_of('/') + 1) + ".XXXXXX";
+  if (mkdtemp(draft.data()) == nullptr) return false;
+  chmod(draft.c_str(), shared);
+  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, directory.c_str(), RENAME_NOREPLACE) == 0) {
+    return true;
+  }
+  // Somebody was faster, or the file system cannot rename in that way.
+  rmdir(draft.c_str());
+  if (mkdir(directory.c_str(), shared) != 0) return errno == EEXIST;
+  return chmod(directory.c_str(), shared) == 0;
+}
+
 Board::Board(std::string directory)
-    : directory_(std::move(directory)),
-      own_id_(std::to_string(random_id())),
-      changes_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
+    : directory_(std::move(directory)), changes_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {
   std::error_code ignored;  // the job may change its working directory later
   if (const auto path = std::filesystem::absolute(directory_, ignored); !path.empty()) {
     directory_ = path;
   }
   prepare_directory();
-  if (access(directory_.c_str(), R_OK | W_OK | X_OK) != 0) report("use");
+  if (faccessat(AT_FDCWD, directory_.c_str(), R_OK | W_OK | X_OK, AT_EACCESS) != 0) report("use");
 }
 
 Board::~Board() {
@@ -52,13 +57,7 @@ Board::~Board() {
 }
 
 void Board::prepare_directory() {
-  // Like /tmp: anyone may add a record, and only its owner may remove it.
-  constexpr mode_t shared = 01777;
-  if (mkdir(directory_.c_str(), shared) == 0) {
-    chmod(directory_.c_str(), shared);
-  } else if (errno != EEXIST) {
-    report("create");
-  }
+  if (!create(directory_)) report("create");
   // Not IN_MODIFY: heartbeats must not wake the whole host.
   inotify_add_watch(changes_.get(), directory_.c_str(), IN_ATTRIB | IN_DELETE | IN_MOVED_TO);
 }
@@ -70,65 +69,95 @@ void Board::report(std::string_view action) {
         " (PERF_SHIM_DIR): ", error_text(error), "; this job runs without coordination"});
 }
 
-std::string Board::file_name(const std::string& port) const { return port + '.' + own_id_; }
-
 void Board::publish(const std::string& port, const Record& record, bool urgent) {
-  Descriptor& file = own_files_[port];
-  if (!is_linked(file)) {
+  OwnFile& file = own_files_[port];
+  if (!is_linked(file.descriptor)) {
     prepare_directory();
     constexpr mode_t readable_by_all = 0644;
-    const std::string path = directory_ + '/' + file_name(port);
-    const int created =
-        open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all);
-    if (created < 0) return report("write to");
-    file = Descriptor(created);
-    fchmod(file.get(), readable_by_all);
+    // A new name each time, because anybody may have taken the old one.
+    std::string name = port + '.' + id_text(random_id());
+    Descriptor created(open((directory_ + '/' + name).c_str(),
+                            O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
+    if (!created) return report("write to");
+    fchmod(created.get(), readable_by_all);
+    file = {std::move(name), std::move(created)};
     urgent = true;
   }
-  const auto bytes = encode(record);
-  if (pwrite(file.get(), bytes.data(), bytes.size(), 0) != record_bytes) return report("write to");
-  if (urgent) futimens(file.get(), nullptr);
+  const Block bytes = encode(record);
+  if (pwrite(file.descriptor.get(), bytes.data(), bytes.size(), 0) != record_bytes) {
+    return report("write to");
+  }
+  if (urgent) futimens(file.descriptor.get(), nullptr);
 }
 
 void Board::withdraw(const std::string& port) {
-  if (own_files_.erase(port) > 0) unlink((directory_ + '/' + file_name(port)).c_str());
+  const auto own = own_files_.extract(port);
+  if (own && own.mapped().descriptor) unlink((directory_ + '/' + own.mapped().name).c_str());
 }
 
-std::vector<Record> Board::read(const std::string& port, std::int64_t wall_now_ns) {
+Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
+                        std::int64_t wall_now_ns) {
   const std::string prefix = port + '.';
-  const std::string own_name = file_name(port);
-  std::map<std::string, Record> present;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory_.c_str()), closedir);
-  for (int count = 0; listing && count < max_directory_entries; ++count) {
-    const dirent* entry = readdir(listing.get());
-    if (entry == nullptr) break;
-    const std::string name = entry->d_name;
-    if (!name.starts_with(prefix) || name == own_name) continue;
-
-    auto record = read_record(dirfd(listing.get()), name.c_str());
-    // A read that overlapped a write must not make the neighbour vanish for a heartbeat.
-    if (const auto last = last_read_.find(name); !record && last != last_read_.end()) {
-      record = last->second;
-    }
-    if (!record || record->written_ns > wall_now_ns + record_lifetime_ns) continue;
-    if (record->written_ns > wall_now_ns - record_lifetime_ns) {
-      present.emplace(name, std::move(*record));
-    } else if (record->written_ns < wall_now_ns - abandoned_after_ns) {
-      unlinkat(dirfd(listing.get()), name.c_str(), 0);
+  const std::string tenant_prefix = order_prefix_for(tenant_id);
+  const std::string host_prefix = order_prefix_for(std::nullopt);
+  const auto own = own_files_.find(port);
+  bool saw_own_file = false;
+  std::vector<SignedOrder> orders;
+  decltype(last_read_) present;
+  Listing listing(directory_);
+  while (listing.next()) {
+    const std::string_view name = listing.name();
+    if (own != own_files_.end() && name == own->second.name) {
+      saw_own_file = true;
+    } else if (name.starts_with(prefix)) {
+      if (auto record = read_neighbour(listing, wall_now_ns)) {
+        present.emplace(name, std::move(*record));
+      }
+    } else if (name.starts_with(tenant_prefix) || name.starts_with(host_prefix)) {
+      if (auto order = listing.order()) orders.push_back(std::move(*order));
     }
   }
 
-  std::vector<Record> records;
-  records.reserve(present.size());
-  for (const auto& [name, record] : present) records.push_back(record);
+  View view{.entries = listing.entries_seen()};
+  const bool is_complete = listing.error() == 0 || listing.error() == ENOENT;
+  if (is_complete) view.orders = std::move(orders);
+  // The directory has been moved away or mounted over, and our file with it.
+  if (is_complete && !saw_own_file && own != own_files_.end() &&
+      access((directory_ + '/' + own->second.name).c_str(), F_OK) != 0) {
+    own_files_.erase(own);
+  }
+  view.records.reserve(present.size());
+  for (const auto& [name, record] : present) view.records.push_back(record);
   std::erase_if(last_read_, [&](const auto& last) { return last.first.starts_with(prefix); });
   last_read_.merge(present);
-  return records;
+  return view;
+}
+
+std::optional<Record> Board::read_neighbour(Listing& listing, std::int64_t wall_now_ns) const {
+  std::optional<Record> record = listing.record();
+  if (!record) {
+    // A read that overlapped a write must not make the neighbour vanish for a heartbeat.
+    const auto last = last_read_.find(listing.name());
+    if (last != last_read_.end()) record = last->second;
+  }
+  if (record && is_live(*record, wall_now_ns)) return record;
+
+  const std::int64_t long_ago_ns = wall_now_ns - abandoned_after_ns;
+  if (record) {
+    if (record->written_ns < long_ago_ns) listing.remove();
+  } else if (const auto status = listing.status()) {
+    // Its process was killed before the first write.
+    if (status->st_size == 0 && status->st_mtim.tv_sec < long_ago_ns / 1_s) listing.remove();
+  }
+  return std::nullopt;
 }
 
 void Board::acknowledge_changes() {
   std::array<char, 16_KiB> events;
-  [[maybe_unused]] const auto size = ::read(changes_.get(), events.data(), events.size());
+  // Bounded, because the neighbours may be faster than we are.
+  for (int reads = 0; reads < 64; ++reads) {
+    if (::read(changes_.get(), events.data(), events.size()) < std::ssize(events) / 2) return;
+  }
 }
 
 }  // namespace perf_shim

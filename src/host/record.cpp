@@ -6,99 +6,218 @@
 #include <cstring>
 
 #include "perf_shim/base/hash.hpp"
-#include "perf_shim/config/settings.hpp"
 
 namespace perf_shim {
 namespace {
 
-constexpr std::array magic{'P', 'S', 'H', 'B'};
 constexpr double weight_scale = 1000;
-constexpr double max_bytes_per_ns = 1000;
+constexpr double max_stored_bytes_per_ns = 10'000;
+// The numbers on the board, whatever becomes of the enumerations.
+constexpr std::array stored_modes{Mode::automatic, Mode::always, Mode::observe, Mode::off};
+constexpr std::uint8_t no_mode = 255;
 
 struct StoredLoad {
   std::uint64_t bytes_per_second;
+  std::uint64_t unmanaged_bytes_per_second;
   std::uint32_t base_delay_ns;
+  std::uint32_t added_delay_ns;
   std::uint8_t bulk;
   std::uint8_t hungry;
-  std::uint16_t reserved;
+  std::uint8_t capped;
+  std::uint8_t regime;
+  std::uint32_t reserved;
 };
 
-struct Stored {
+struct StoredRecord {
+  static constexpr std::array own_magic{'P', 'S', 'H', 'B'};
+
   std::array<char, 4> magic;
   std::uint16_t version;
   std::uint8_t tenant_class;
-  std::uint8_t observing;
+  std::uint8_t mode;
   std::int64_t written_ns;
   std::uint64_t tenant_id;
   std::uint32_t weight_thousandths;
   std::uint32_t pid;
   std::array<StoredLoad, 2> load;
-  std::array<char, 184> tenant;
+  std::uint64_t cap_bytes_per_second;
+  std::uint32_t latency_target_ns;
+  std::uint32_t running_qps;
+  std::uint32_t paused_qps;
+  std::uint8_t qp_class;
+  std::uint8_t weight_is_locked;
+  std::uint8_t mode_is_locked;
+  std::uint8_t reserved;
+  std::array<char, 24> device;
+  std::array<char, 104> tenant;
   std::uint64_t checksum;  // a read can overlap a write
 };
-static_assert(sizeof(Stored) == record_bytes && std::has_unique_object_representations_v<Stored>);
 
+struct StoredOrder {
+  static constexpr std::array own_magic{'P', 'S', 'H', 'O'};
+
+  std::array<char, 4> magic;
+  std::uint16_t version;
+  std::uint8_t is_for_host;
+  std::uint8_t mode;
+  std::int64_t written_ns;
+  std::uint64_t tenant_id;
+  std::uint32_t weight_thousandths;
+  std::array<std::uint8_t, 116> reserved;
+  std::array<char, 104> tenant;
+  std::uint64_t checksum;
+};
+
+template <class Stored>
 std::uint64_t checksum_of(const Stored& stored) {
+  static_assert(sizeof(Stored) == record_bytes && std::has_unique_object_representations_v<Stored>);
   return stable_hash(std::as_bytes(std::span(&stored, 1)).first(offsetof(Stored, checksum)));
 }
 
-}  // namespace
-
-std::array<std::byte, record_bytes> encode(const Record& record) {
-  const Presence& presence = record.presence;
-  Stored stored{
-      .magic = magic,
-      .version = record_version,
-      .tenant_class = static_cast<std::uint8_t>(presence.tenant_class),
-      .observing = static_cast<std::uint8_t>(record.observing),
-      .written_ns = record.written_ns,
-      .tenant_id = presence.tenant_id,
-      .weight_thousandths = static_cast<std::uint32_t>(std::lround(presence.weight * weight_scale)),
-      .pid = record.pid,
-  };
-  std::ranges::transform(presence.load.values, stored.load.begin(), [](const Load& load) {
-    return StoredLoad{
-        .bytes_per_second = static_cast<std::uint64_t>(load.bytes_per_ns * 1_s),
-        .base_delay_ns = static_cast<std::uint32_t>(std::min(load.base_delay_ns, 1_s)),
-        .bulk = static_cast<std::uint8_t>(load.bulk),
-        .hungry = static_cast<std::uint8_t>(load.hungry),
-    };
-  });
-  record.tenant.copy(stored.tenant.data(), stored.tenant.size());
+template <class Stored>
+Block seal(Stored stored, const std::string& tenant) {
+  stored.magic = Stored::own_magic;
+  stored.version = record_version;
+  tenant.copy(stored.tenant.data(), stored.tenant.size());
   stored.checksum = checksum_of(stored);
-  return std::bit_cast<std::array<std::byte, record_bytes>>(stored);
+  return std::bit_cast<Block>(stored);
 }
 
-std::optional<Record> decode(std::span<const std::byte> bytes) {
+template <class Stored>
+std::optional<Stored> unseal(std::span<const std::byte> bytes) {
   // Later versions only append, so these bytes mean the same in all of them.
   if (bytes.size() < record_bytes) return std::nullopt;
   Stored stored{};
   std::memcpy(&stored, bytes.data(), record_bytes);
-  if (stored.magic != magic || stored.version < 1 || stored.checksum != checksum_of(stored) ||
-      stored.tenant_class > static_cast<std::uint8_t>(TenantClass::bulk)) {
-    return std::nullopt;
-  }
-  Record record{
-      .presence = {.tenant_id = stored.tenant_id,
-                   .weight =
-                       std::clamp(stored.weight_thousandths / weight_scale, min_weight, max_weight),
-                   .tenant_class = static_cast<TenantClass>(stored.tenant_class)},
-      .observing = stored.observing != 0,
-      .written_ns = stored.written_ns,
-      .pid = stored.pid,
-      .tenant = {stored.tenant.begin(), std::ranges::find(stored.tenant, '\0')},
+  const bool is_intact = stored.magic == Stored::own_magic && stored.version >= 1 &&
+                         stored.checksum == checksum_of(stored);
+  return is_intact ? std::optional(stored) : std::nullopt;
+}
+
+std::uint64_t store_rate(double bytes_per_ns) {
+  return static_cast<std::uint64_t>(std::llround(bytes_per_ns * 1_s));
+}
+double load_rate(std::uint64_t bytes_per_second) {
+  return std::min(static_cast<double>(bytes_per_second) / 1_s, max_stored_bytes_per_ns);
+}
+
+std::uint32_t bounded_ns(std::int64_t duration_ns) {
+  return static_cast<std::uint32_t>(std::clamp<std::int64_t>(duration_ns, 0, 1_s));
+}
+
+std::uint32_t store_weight(double weight) {
+  return static_cast<std::uint32_t>(std::lround(weight * weight_scale));
+}
+double load_weight(std::uint32_t thousandths) {
+  return std::clamp(thousandths / weight_scale, min_weight, max_weight);
+}
+
+std::uint8_t store_mode(Mode mode) {
+  return static_cast<std::uint8_t>(std::ranges::find(stored_modes, mode) - stored_modes.begin());
+}
+std::optional<Mode> load_mode(std::uint8_t number) {
+  return number < stored_modes.size() ? std::optional(stored_modes[number]) : std::nullopt;
+}
+
+// A value from a later version counts as the first.
+template <class Enumeration>
+Enumeration load_up_to(Enumeration last, std::uint8_t number) {
+  return static_cast<Enumeration>(number <= static_cast<std::uint8_t>(last) ? number : 0);
+}
+
+std::string load_name(std::span<const char> padded) {
+  return {padded.begin(), std::ranges::find(padded, '\0')};
+}
+
+}  // namespace
+
+Block encode(const Record& record) {
+  const Presence& presence = record.presence;
+  StoredRecord stored{
+      .tenant_class = static_cast<std::uint8_t>(presence.tenant_class),
+      .mode = store_mode(record.mode),
+      .written_ns = record.written_ns,
+      .tenant_id = presence.tenant_id,
+      .weight_thousandths = store_weight(presence.weight),
+      .pid = record.pid,
+      .cap_bytes_per_second = store_rate(record.rate_cap_bytes_per_ns),
+      .latency_target_ns = bounded_ns(presence.latency_target_ns),
+      .running_qps = record.running_qps,
+      .paused_qps = record.paused_qps,
+      .qp_class = static_cast<std::uint8_t>(presence.qp_class),
+      .weight_is_locked = static_cast<std::uint8_t>(record.weight_is_locked),
+      .mode_is_locked = static_cast<std::uint8_t>(record.mode_is_locked),
   };
-  std::ranges::transform(
-      stored.load, record.presence.load.values.begin(), [](const StoredLoad& load) {
-        return Load{
-            .bulk = load.bulk != 0,
-            .hungry = load.hungry != 0,
-            .bytes_per_ns =
-                std::min(static_cast<double>(load.bytes_per_second) / 1_s, max_bytes_per_ns),
-            .base_delay_ns = std::min<std::int64_t>(load.base_delay_ns, 1_s),
-        };
-      });
+  for (const Direction direction : directions) {
+    const Load& load = presence.load[direction];
+    const Record::Lane& lane = record.lanes[direction];
+    stored.load[static_cast<std::size_t>(direction)] = {
+        .bytes_per_second = store_rate(load.bytes_per_ns),
+        .unmanaged_bytes_per_second = store_rate(lane.unmanaged_bytes_per_ns),
+        .base_delay_ns = bounded_ns(load.base_delay_ns),
+        .added_delay_ns = bounded_ns(lane.added_delay_ns),
+        .bulk = static_cast<std::uint8_t>(load.bulk),
+        .hungry = static_cast<std::uint8_t>(load.hungry),
+        .capped = static_cast<std::uint8_t>(load.capped),
+        .regime = static_cast<std::uint8_t>(lane.regime),
+    };
+  }
+  record.device.copy(stored.device.data(), stored.device.size());
+  return seal(stored, record.tenant);
+}
+
+std::optional<Record> decode(std::span<const std::byte> bytes) {
+  const auto stored = unseal<StoredRecord>(bytes);
+  if (!stored) return std::nullopt;
+  Record record{
+      .presence = {.tenant_id = stored->tenant_id,
+                   .weight = load_weight(stored->weight_thousandths),
+                   .tenant_class = load_up_to(TenantClass::bulk, stored->tenant_class),
+                   .qp_class = load_up_to(TenantClass::rate, stored->qp_class),
+                   .latency_target_ns = bounded_ns(stored->latency_target_ns)},
+      .mode = load_mode(stored->mode).value_or(Mode::automatic),
+      .written_ns = stored->written_ns,
+      .pid = stored->pid,
+      .tenant = load_name(stored->tenant),
+      .device = load_name(stored->device),
+      .rate_cap_bytes_per_ns = load_rate(stored->cap_bytes_per_second),
+      .weight_is_locked = stored->weight_is_locked != 0,
+      .mode_is_locked = stored->mode_is_locked != 0,
+      .running_qps = stored->running_qps,
+      .paused_qps = stored->paused_qps,
+  };
+  for (const Direction direction : directions) {
+    const StoredLoad& load = stored->load[static_cast<std::size_t>(direction)];
+    record.presence.load[direction] = {.bulk = load.bulk != 0,
+                                       .hungry = load.hungry != 0,
+                                       .bytes_per_ns = load_rate(load.bytes_per_second),
+                                       .base_delay_ns = bounded_ns(load.base_delay_ns),
+                                       .capped = load.capped != 0};
+    record.lanes[direction] = {.regime = load_up_to(Regime::bypass, load.regime),
+                               .unmanaged_bytes_per_ns = load_rate(load.unmanaged_bytes_per_second),
+                               .added_delay_ns = bounded_ns(load.added_delay_ns)};
+  }
   return record;
+}
+
+Block encode(const Order& order) {
+  return seal(StoredOrder{.is_for_host = static_cast<std::uint8_t>(!order.tenant_id),
+                          .mode = order.mode ? store_mode(*order.mode) : no_mode,
+                          .written_ns = order.written_ns,
+                          .tenant_id = order.tenant_id.value_or(0),
+                          .weight_thousandths = store_weight(order.weight.value_or(0))},
+              order.tenant);
+}
+
+std::optional<Order> decode_order(std::span<const std::byte> bytes) {
+  const auto stored = unseal<StoredOrder>(bytes);
+  if (!stored) return std::nullopt;
+  Order order{.mode = load_mode(stored->mode),
+              .written_ns = stored->written_ns,
+              .tenant = load_name(stored->tenant)};
+  if (stored->is_for_host == 0) order.tenant_id = stored->tenant_id;
+  if (stored->weight_thousandths > 0) order.weight = load_weight(stored->weight_thousandths);
+  return order;
 }
 
 }  // namespace perf_shim

@@ -47,7 +47,13 @@ void Lane::update(Flow& flow, const SendQueue::Status& status, std::int64_t now_
     set_lease(flow, std::max(flow.lease_bytes, account.posted - account.completed));
   }
   flow.has_work = status.ready == direction_ && !flow.stalled;
+  count_waiting(now_ns);
   activation_.set_has_work(flow.place, flow.has_work);
+}
+
+void Lane::count_waiting(std::int64_t now_ns) {
+  if (has_work()) waited_ns_ += now_ns - counted_until_ns_;
+  counted_until_ns_ = now_ns;
 }
 
 void Lane::observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now_ns,
@@ -61,10 +67,23 @@ void Lane::observe(Flow& flow, const SendQueue::Timing& timing, std::int64_t now
   limits_ns_ = 0;
 }
 
+const Limits& Lane::limits_at(std::int64_t now_ns) {
+  if (std::exchange(limits_ns_, now_ns) == now_ns) return limits_;
+  limits_ = window_.limits(now_ns);
+  if (cap_.is_set()) {
+    limits_.whole_bytes = std::min(limits_.whole_bytes, cap_.piece_bytes());
+    limits_.piece_bytes = std::min(limits_.piece_bytes, cap_.piece_bytes());
+  }
+  return limits_;
+}
+
 Lane::Served Lane::serve(std::int64_t now_ns) {
   if (!has_work()) return {};
-  if (std::exchange(limits_ns_, now_ns) != now_ns) limits_ = window_.limits(now_ns);
-  const Limits& limits = limits_;
+  const double balance_bytes = cap_.is_set() ? cap_.balance_bytes(now_ns) : 0;
+  waits_for_cap_ = balance_bytes < 0;
+  was_capped_ |= waits_for_cap_;
+  if (waits_for_cap_) return {};
+  const Limits& limits = limits_at(now_ns);
   if (leased_bytes_ >= limits.window_bytes || (limits.draining && !engaged_)) {
     if (engaged_) window_.note_full();
     was_hungry_ |= engaged_;
@@ -88,6 +107,8 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   const bool rotates = activation_.running() > 1 || (!paced && activation_.waiting() > 0);
   std::uint64_t room_bytes = rotates ? 1 : limits.window_bytes - leased_bytes_;
   if (paced) room_bytes = std::min(room_bytes, std::max<std::uint64_t>(turn_left_bytes, 1));
+  if (cap_.is_set())
+    room_bytes = std::min(room_bytes, static_cast<std::uint64_t>(balance_bytes) + 1);
 
   const std::uint64_t bytes = flow.owner->queue.issue({
       .direction = direction_,
@@ -101,11 +122,34 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
       .now_ns = engaged_ ? now_ns : 0,
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
+  cap_.charge(bytes);
   if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
     flow.paused = true;
     ++counters_.pauses;
   }
   return served;
+}
+
+bool Lane::serve_ahead(Flow& flow, std::int64_t now_ns) {
+  if (!flow.has_work || !engaged_ || flow.in_flight_bytes >= light_window_bytes) return false;
+  const Limits& limits = limits_at(now_ns);
+  // The bulk QPs may themselves be a piece beyond the window and the cap.
+  const std::uint64_t window_bytes = std::max(limits.window_bytes, window_.window_bytes());
+  if (leased_bytes_ >= window_bytes + window_.piece_bytes() + light_window_bytes) return false;
+  if (cap_.is_set() &&
+      -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes)) {
+    return false;
+  }
+  // Not timed: it does not keep to drains, so it would spoil the baseline.
+  const std::uint64_t bytes =
+      flow.owner->queue.issue({.direction = direction_,
+                               .room_bytes = light_window_bytes - flow.in_flight_bytes,
+                               .window_bytes = light_window_bytes,
+                               .whole_bytes = light_window_bytes,
+                               .piece_bytes = light_window_bytes,
+                               .signal_bytes = 1});
+  cap_.charge(bytes);
+  return true;
 }
 
 // Without this, the old flow's last pieces and the new flow's first would run side by side, and
@@ -126,7 +170,7 @@ void Lane::engage() {
 
 void Lane::disengage_if_roomy() {
   // The margin keeps a job at the edge of its window from engaging on every request.
-  if (!has_work() && !is_paced(regime()) && !wants_sample_ &&
+  if (!has_work() && !schedules_each() && !wants_sample_ &&
       leased_bytes_ <= window_.window_bytes() / 4 * 3) {
     engaged_ = false;
   }
@@ -144,6 +188,7 @@ void Lane::check_for_stall(Flow& flow, std::int64_t now_ns) {
 
 void Lane::steer(const Directive& directive) {
   window_.steer(directive);
+  cap_.set(directive.cap_bytes_per_ns);
   limits_ns_ = 0;
   // Requests within their lease are not timed, so now and then check that the window still fits.
   wants_sample_ = directive.regime == Regime::open && leased_bytes_ > light_window_bytes;
@@ -156,7 +201,8 @@ void Lane::publish_limits() {
   store_if_changed(direct_.whole_bytes, engaged_ ? 0 : window_.window_bytes());
 }
 
-Lane::Report Lane::report() {
+Lane::Report Lane::report(std::int64_t now_ns) {
+  count_waiting(now_ns);
   return {.directive = window_.directive(),
           .window_bytes = window_.window_bytes(),
           .piece_bytes = window_.piece_bytes(),
@@ -164,6 +210,8 @@ Lane::Report Lane::report() {
           .base_delay_ns = window_.base_delay_ns(),
           .sees_foreign_queue = window_.sees_foreign_queue(),
           .was_hungry = std::exchange(was_hungry_, false),
+          .was_capped = std::exchange(was_capped_, false),
+          .waited_ns = std::exchange(waited_ns_, 0),
           .running_qps = activation_.running(),
           .paused_qps = activation_.waiting()};
 }

@@ -18,10 +18,15 @@ bool needs_watching(const QueuePair& qp) {
          });
 }
 
+void merge(PerDirection<Traffic>& total, const PerDirection<Traffic>& part) {
+  for (const Direction direction : directions) total[direction].merge(part[direction]);
+}
+
 }  // namespace
 
-Port::Port(Wakeup& wakeup)
+Port::Port(Wakeup& wakeup, bool classes_each_qp)
     : wakeup_(wakeup),
+      classes_each_qp_(classes_each_qp),
       lanes_{{Lane(Direction::outbound, direct_[Direction::outbound], counters_),
               Lane(Direction::inbound, direct_[Direction::inbound], counters_)}} {}
 
@@ -30,6 +35,7 @@ void Port::attach(QueuePair& qp, std::uint64_t peer) {
   // Now, so that the data path never allocates for these lists.
   watched_.reserve(std::bit_ceil(attached_qps_ + 1));
   active_.reserve(std::bit_ceil(attached_qps_ + 1));
+  if (classes_each_qp_) qp_classes_.insert_or_assign(&qp, Classifier(std::nullopt));
   for (Flow& flow : qp.flows.values) flow.owner = &qp;
   lane(Direction::outbound).add(qp.flows[Direction::outbound], peer);
   try {
@@ -46,6 +52,7 @@ void Port::detach(QueuePair& qp) {
   const std::lock_guard guard(lock_);
   qp.port = nullptr;
   --attached_qps_;
+  qp_classes_.erase(&qp);
   qp.queue.harvest(departed_traffic_, counters_);
   for (const Direction direction : directions) lane(direction).remove(qp.flows[direction]);
   if (std::exchange(qp.is_pending, false)) --pending_qps_;
@@ -57,12 +64,23 @@ void Port::detach(QueuePair& qp) {
 void Port::attend(QueuePair& qp) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
-  if (!std::exchange(qp.is_active, true)) active_.push_back(&qp);
+  const bool is_new = !std::exchange(qp.is_active, true);
+  if (is_new) active_.push_back(&qp);
   if (lane(Direction::outbound).regime() == Regime::bypass) qp.queue.release_backlog();
   const std::int64_t now_ns = monotonic_ns();
   update(qp, now_ns);
+  if (classes_each_qp_) favour(qp, is_new, now_ns);
   dispatch(now_ns);
   if (is_dormant_) end_dormancy();
+}
+
+// A QP that is not bulk does not wait for its process's bulk QPs.
+void Port::favour(QueuePair& qp, bool is_new, std::int64_t now_ns) {
+  if (qp_classes_.at(&qp).tenant_class() == TenantClass::bulk) return;
+  if (is_new && !std::exchange(had_sensitive_qps_, true)) wakeup_.request(wakeup_.review_wanted);
+  for (const Direction direction : directions) {
+    if (lane(direction).serve_ahead(qp.flows[direction], now_ns)) update(qp, now_ns);
+  }
 }
 
 void Port::end_dormancy() {
@@ -164,7 +182,7 @@ std::int64_t Port::sweep() {
 
   std::int64_t interval_ns = max_sweep_interval_ns;
   for (const Lane& each : lanes_.values) {
-    if (each.has_work()) interval_ns = std::min(interval_ns, each.delay_ns() / 4);
+    if (each.has_work()) interval_ns = std::min(interval_ns, each.sweep_interval_ns());
   }
   return std::max(interval_ns, min_sweep_interval_ns);
 }
@@ -193,34 +211,52 @@ void Port::abandon() {
   for (DirectLane& each : direct_.values) each.free_below_bytes = DirectLane::everything;
 }
 
-// Returns whether there was any.
-bool Port::report_passed(Report& report) {
-  const std::int64_t now_ns = monotonic_ns();
-  const std::int64_t elapsed_ns = now_ns - std::exchange(last_report_ns_, now_ns);
-  std::uint64_t requests = 0;
-  for (const Direction direction : directions) {
-    const Traffic passed = passed_[direction].take(elapsed_ns);
-    report.traffic[direction].merge(passed);
-    report.unmanaged_bytes[direction] = passed.small_bytes + passed.large_bytes;
-    requests += passed.requests();
+// Returns whether the QP is still active.
+bool Port::harvest(QueuePair& qp, Report& report, std::int64_t now_ns) {
+  PerDirection<Traffic> traffic;
+  qp.is_active = qp.queue.harvest(traffic, counters_);
+  merge(report.traffic, traffic);
+  if (classes_each_qp_ && qp.is_active) {
+    Classifier& classifier = qp_classes_.at(&qp);
+    classifier.observe(traffic, now_ns);
+    if (is_sensitive(classifier.tenant_class())) {
+      merge(report.sensitive, traffic);
+      had_sensitive_qps_ = true;
+    }
   }
-  return requests > 0;
+  return qp.is_active;
+}
+
+// Returns whether there was any.
+bool Port::report_passed(Report& report, std::int64_t now_ns) {
+  const std::int64_t elapsed_ns = now_ns - std::exchange(last_report_ns_, now_ns);
+  for (const Direction direction : directions) {
+    const Traffic& passed = report.unmanaged[direction] = passed_[direction].take(elapsed_ns);
+    report.traffic[direction].merge(passed);
+    if (classes_each_qp_) report.sensitive[direction].small_requests += passed.small_requests;
+    counters_.unmanaged_requests += passed.requests();
+    counters_.unmanaged_bytes += passed.small_bytes + passed.large_bytes;
+  }
+  return counters_.unmanaged_requests > 0;
 }
 
 Port::Report Port::report() {
   const std::lock_guard guard(lock_);
+  const std::int64_t now_ns = monotonic_ns();
   Report report{.traffic = std::exchange(departed_traffic_, {})};
-  for (const Direction direction : directions) report.lanes[direction] = lane(direction).report();
-  std::erase_if(active_, [&](QueuePair* qp) {
-    qp->is_active = qp->queue.harvest(report.traffic, counters_);
-    return !qp->is_active;
-  });
-  report.has_active_qps = report_passed(report) || !active_.empty();
+  bool was_held_back = false;
+  for (const Direction direction : directions) {
+    report.lanes[direction] = lane(direction).report(now_ns);
+    was_held_back |= report.lanes[direction].was_hungry || report.lanes[direction].was_capped;
+  }
+  had_sensitive_qps_ = false;
+  std::erase_if(active_, [&](QueuePair* qp) { return !harvest(*qp, report, now_ns); });
+  report.active_qps = active_.size();
+  report.has_active_qps = report_passed(report, now_ns) || !active_.empty();
   is_dormant_ = !report.has_active_qps;
   report.counters = std::exchange(counters_, {});
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
-  asked_for_review_ &=
-      report.lanes[Direction::outbound].was_hungry || report.lanes[Direction::inbound].was_hungry;
+  asked_for_review_ &= was_held_back;
   if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
   return report;
 }

@@ -14,15 +14,9 @@ namespace {
 constexpr std::int64_t first_interval_ns = 500_us;
 // They keep their pace this many times, for as long as our rate is still moving.
 constexpr int settling_reviews = 8;
-// We spend at most one part in this many reading the board, however often it changes.
-constexpr std::int64_t read_cost_ratio = 50;
 
 constexpr PerDirection<Directive> bypass{
     {{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
-
-PerDirection<Directive> directives_of(const PerDirection<Decision>& decisions) {
-  return {{decisions.values[0].directive, decisions.values[1].directive}};
-}
 
 }  // namespace
 
@@ -31,14 +25,21 @@ Coordinator::Coordinator(const PortName& name, const Settings& settings, const T
     : board_key_(name.board_key),
       settings_(settings),
       board_(board),
-      port_(wakeup),
-      journal_(log, name.device, name.number, settings.mode != Mode::observe),
+      port_(wakeup, settings.classes_each_qp),
+      journal_(log, name.device, name.number, settings),
       classifier_(settings.declared_class),
-      record_{.presence = {.tenant_id = tenant.id, .weight = settings.weight},
-              .observing = settings.mode == Mode::observe,
+      record_{.presence = {.tenant_id = tenant.id,
+                           .weight = settings.weight,
+                           .latency_target_ns = settings.latency_target_ns},
+              .mode = settings.mode,
               .pid = static_cast<std::uint32_t>(getpid()),
-              .tenant = tenant.name} {
-  port_.steer(record_.observing ? bypass : directives_of(decide_all()));
+              .tenant = tenant.name,
+              .device = name.device,
+              .rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns,
+              .weight_is_locked = settings.weight_is_locked,
+              .mode_is_locked = settings.mode_is_locked} {
+  decisions_ = decide_all();
+  steer();
 }
 
 Counters Coordinator::review(std::int64_t now_ns) {
@@ -46,47 +47,51 @@ Counters Coordinator::review(std::int64_t now_ns) {
   if (retired_) return report.counters;
   Presence& self = record_.presence;
   const Presence before = self;
-  classifier_.observe(report.traffic, now_ns);
-  self.tenant_class = classifier_.tenant_class();
+  const Mode mode_before = record_.mode;
+  classify(report, now_ns);
   const bool is_idle = self.tenant_class == TenantClass::idle;
-  if (is_idle) {
-    neighbours_.clear();
-  } else if (now_ns >= next_read_ns_) {
-    read_board(now_ns);
-  }
+  if (is_idle) neighbours_.clear();
+  const bool reads = !budget_.is_spent() || now_ns - last_read_ns_ >= Board::heartbeat_ns / 2;
+  budget_.spend(reads && !is_idle ? read_board(now_ns) : 0, now_ns);
 
-  bool changed = self.tenant_class != before.tenant_class;
+  bool changed = self.tenant_class != before.tenant_class || self.qp_class != before.qp_class ||
+                 self.weight != before.weight || record_.mode != mode_before;
   bool rate_moved = false;
   for (const Direction direction : directions) {
     rate_moved |= measure(direction, report, now_ns);
     changed |= self.load[direction].bulk != before.load[direction].bulk;
   }
-  record_.written_ns = wall_clock_ns();
+  const PerDirection<Decision> previous = std::exchange(decisions_, decide_all());
+  steer();
+
   if (is_idle) {
     board_.withdraw(board_key_);
   } else {
-    const bool settling = interval_ns_ < Board::heartbeat_ns;
-    board_.publish(board_key_, record_, changed || (rate_moved && settling));
+    describe(report);
+    // A capped tenant's processes divide the cap by their rates.
+    const bool rate_matters =
+        interval_ns_ < Board::heartbeat_ns || record_.rate_cap_bytes_per_ns > 0;
+    board_.publish(board_key_, record_, changed || (rate_moved && rate_matters));
   }
 
-  const PerDirection<Decision> previous = std::exchange(decisions_, decide_all());
-  if (!record_.observing) port_.steer(directives_of(decisions_));
   journal_.note_class(classifier_, report.traffic);
   journal_.note_turns(report.counters, now_ns, is_idle);
   for (const Direction direction : directions) {
     const Directive& directive = decisions_[direction].directive;
     changed |= directive.regime != previous[direction].directive.regime ||
-               directive.share != previous[direction].directive.share;
+               decisions_[direction].even_share != previous[direction].even_share;
     Lane::Report lane = report.lanes[direction];
     lane.window_bytes = port_.window_bytes(direction);
     if (directive.piece_bytes > 0) lane.piece_bytes = directive.piece_bytes;
     journal_.note_lane(direction, decisions_[direction], lane, self.load[direction], now_ns);
-    if (is_paced(directive.regime) && report.backend_taking_turns != nullptr) {
+    if (is_paced(record_.lanes[direction].regime) && report.backend_taking_turns != nullptr) {
       report.backend_taking_turns->prepare_hand_over();
     }
   }
 
-  if (changed) {
+  if (budget_.is_spent()) {
+    interval_ns_ = Board::heartbeat_ns;
+  } else if (changed) {
     interval_ns_ = first_interval_ns;
     patience_ = settling_reviews;
   } else if (rate_moved && patience_ > 0) {
@@ -98,6 +103,20 @@ Counters Coordinator::review(std::int64_t now_ns) {
   return report.counters;
 }
 
+void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
+  classifier_.observe(report.traffic, now_ns);
+  // Each of these QPs is light, whatever they come to together.
+  PerDirection<Traffic> sensitive = report.sensitive;
+  for (Traffic& traffic : sensitive.values) traffic.peak_large_bytes = 0;
+  qp_classifier_.observe(sensitive, now_ns);
+  Presence& self = record_.presence;
+  self.tenant_class = classifier_.tenant_class();
+  const bool is_bulk = self.tenant_class == TenantClass::bulk;
+  // A bulk process's light QPs keep it on the board when its transfers have ended.
+  if (self.tenant_class == TenantClass::idle) self.tenant_class = qp_classifier_.tenant_class();
+  self.qp_class = is_bulk ? qp_classifier_.tenant_class() : TenantClass::idle;
+}
+
 // Updates our load in one direction. Returns whether its rate has moved by a quarter.
 bool Coordinator::measure(Direction direction, const Port::Report& report, std::int64_t now_ns) {
   const Lane::Report& lane = report.lanes[direction];
@@ -105,19 +124,28 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   Load& load = record_.presence.load[direction];
   const double previous_bytes_per_ns = load.bytes_per_ns;
   meter.traffic.merge(report.traffic[direction]);
+  meter.unmanaged.merge(report.unmanaged[direction]);
   meter.hungry |= lane.was_hungry;
+  meter.capped |= lane.was_capped;
+  meter.waited_ns += lane.waited_ns;
 
-  // A rate over fewer round trips mostly measures the filling of the window.
+  // A shorter time mostly measures the filling of the window, or one burst under the cap.
+  const std::int64_t shortest_ns = meter.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
   const std::int64_t elapsed_ns = now_ns - meter.since_ns;
-  if (elapsed_ns >= std::clamp(8 * lane.delay_ns, first_interval_ns, Board::heartbeat_ns)) {
+  if (elapsed_ns >= std::clamp(8 * lane.delay_ns, shortest_ns, Board::heartbeat_ns)) {
     const Traffic traffic = std::exchange(meter.traffic, {});
+    const Traffic unmanaged = std::exchange(meter.unmanaged, {});
     const auto per_ns = [&](std::uint64_t bytes) {
       return static_cast<double>(bytes) / static_cast<double>(elapsed_ns);
     };
     meter.since_ns = now_ns;
-    meter.small_bytes_per_ns = per_ns(traffic.small_wire_bytes());
-    load.bytes_per_ns = meter.small_bytes_per_ns + per_ns(traffic.large_bytes);
-    load.hungry = std::exchange(meter.hungry, false);
+    meter.small_bytes_per_ns = per_ns(traffic.small_wire_bytes() - unmanaged.small_wire_bytes());
+    record_.lanes[direction].unmanaged_bytes_per_ns =
+        per_ns(unmanaged.small_wire_bytes() + unmanaged.large_bytes);
+    load.bytes_per_ns = per_ns(traffic.small_wire_bytes() + traffic.large_bytes);
+    const bool mostly_waited = 2 * std::exchange(meter.waited_ns, 0) > elapsed_ns;
+    load.capped = std::exchange(meter.capped, false) && mostly_waited;
+    load.hungry = std::exchange(meter.hungry, false) && mostly_waited && !load.capped;
     const std::uint64_t requests = meter.flooding ? traffic.requests() : traffic.large_requests;
     const std::uint64_t bytes = traffic.large_bytes + (meter.flooding ? traffic.small_bytes : 0);
     meter.mean_request_bytes = requests > 0 ? bytes / requests : 0;
@@ -131,30 +159,73 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
          std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
 }
 
-void Coordinator::read_board(std::int64_t now_ns) {
-  neighbours_.clear();
-  for (const Record& record : board_.read(board_key_, wall_clock_ns())) {
-    if (record_.observing || !record.observing) neighbours_.push_back(record.presence);
+// Returns how many entries the board had.
+int Coordinator::read_board(std::int64_t now_ns) {
+  last_read_ns_ = now_ns;
+  const std::uint64_t tenant_id = record_.presence.tenant_id;
+  const Board::View view = board_.read(board_key_, tenant_id, wall_clock_ns());
+  if (view.orders) {
+    const Rulings rulings = obey(*view.orders, settings_, tenant_id, geteuid());
+    record_.presence.weight = rulings.weight.value;
+    record_.mode = rulings.mode.value;
+    journal_.note_rulings(rulings);
   }
-  const std::int64_t cost_ns = monotonic_ns() - now_ns;
-  next_read_ns_ = now_ns + std::min(read_cost_ratio * cost_ns, Board::heartbeat_ns / 2);
+  neighbours_.clear();
+  for (const Record& record : view.records) {
+    if (is_passive(record_.mode) || !is_passive(record.mode))
+      neighbours_.push_back(record.presence);
+  }
+  return view.entries;
+}
+
+// Fills in what the record holds for `perf-shim top`.
+void Coordinator::describe(const Port::Report& report) {
+  record_.written_ns = wall_clock_ns();
+  std::size_t paused_qps = 0;
+  for (const Direction direction : directions) {
+    const Lane::Report& lane = report.lanes[direction];
+    Record::Lane& shown = record_.lanes[direction];
+    const bool is_timed =
+        !is_passive(record_.mode) && lane.delay_ns > 0 && report.traffic[direction].large_bytes > 0;
+    shown.added_delay_ns = is_timed ? lane.delay_ns - lane.base_delay_ns : 0;
+    if (is_paced(shown.regime)) paused_qps += lane.paused_qps;
+  }
+  // Between two turns all of them are in line, but the first is not waiting for another.
+  paused_qps = std::min(paused_qps, std::max<std::size_t>(report.active_qps, 1) - 1);
+  record_.paused_qps = static_cast<std::uint32_t>(paused_qps);
+  record_.running_qps = static_cast<std::uint32_t>(report.active_qps - paused_qps);
 }
 
 PerDirection<Decision> Coordinator::decide_all() const {
   PerDirection<Decision> decisions;
   for (const Direction direction : directions) {
-    decisions[direction] = decide(direction, record_.presence, neighbours_,
-                                  {.always_protect = settings_.mode == Mode::always,
-                                   .declared_sensitive = is_declared_sensitive(settings_),
-                                   .flooding = meters_[direction].flooding,
-                                   .fixed_piece_bytes = settings_.chunk_bytes,
-                                   .mean_request_bytes = meters_[direction].mean_request_bytes});
+    const Meter& meter = meters_[direction];
+    decisions[direction] =
+        decide(direction, record_.presence, neighbours_,
+               {.always_protect = record_.mode == Mode::always,
+                .declared_sensitive = is_declared_sensitive(settings_),
+                .flooding = meter.flooding,
+                .fixed_piece_bytes = settings_.chunk_bytes,
+                .mean_request_bytes = meter.mean_request_bytes,
+                .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
+                .small_bytes_per_ns = meter.small_bytes_per_ns,
+                .unmanaged_bytes_per_ns = record_.lanes[direction].unmanaged_bytes_per_ns,
+                .was_charging_small = decisions_[direction].directive.charge_small});
   }
   return decisions;
 }
 
+void Coordinator::steer() {
+  PerDirection<Directive> directives = bypass;
+  for (const Direction direction : directions) {
+    if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
+    record_.lanes[direction].regime = directives[direction].regime;
+  }
+  port_.steer(directives);
+}
+
 void Coordinator::note_board_change() {
-  if (next_review_ns_ != never) next_review_ns_ = std::min(next_review_ns_, next_read_ns_);
+  if (is_listening()) next_review_ns_ = 0;
 }
 
 Counters Coordinator::retire() {

@@ -1,6 +1,8 @@
 #include "perf_shim/runtime/journal.hpp"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 
 namespace perf_shim {
@@ -16,7 +18,33 @@ bool differ_by_half(std::uint64_t first, std::uint64_t second) {
   return 2 * std::max(first, second) > 3 * std::min(first, second);
 }
 
+std::string shortest_text(double number) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
+}
+
 }  // namespace
+
+void Journal::note_rulings(const Rulings& rulings) {
+  const auto& [weight, mode] = rulings;
+  if (const double previous = std::exchange(weight_, weight.value); previous != weight_) {
+    note_setting("weight", shortest_text(weight_), shortest_text(previous), weight.reason);
+  }
+  if (const Mode previous = std::exchange(mode_, mode.value); previous != mode_) {
+    note_setting("mode", name_of(mode_), name_of(previous), mode.reason);
+    lanes_ = {};
+  }
+}
+
+void Journal::note_setting(const char* setting, std::string_view value, std::string_view previous,
+                           std::string_view reason) {
+  log_.write("set", {{"device", device_},
+                     {"port", port_},
+                     {"setting", setting},
+                     {"value", value},
+                     {"previous", previous},
+                     {"reason", reason}});
+}
 
 void Journal::note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic) {
   const TenantClass previous = std::exchange(class_, classifier.tenant_class());
@@ -36,6 +64,8 @@ void Journal::note_class(const Classifier& classifier, const PerDirection<Traffi
 
 void Journal::note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
                         const Load& load, std::int64_t now_ns) {
+  if (mode_ == Mode::off) return;
+  const bool applied = mode_ != Mode::observe;
   Logged& logged = lanes_[direction];
   const Regime regime = decision.directive.regime;
   // A regime that was declared in advance is of no interest until there is traffic for it.
@@ -47,7 +77,7 @@ void Journal::note_lane(Direction direction, const Decision& decision, const Lan
                               {"state", regime == Regime::protect ? "on" : "off"},
                               {"reason", decision.reason},
                               {"protected_processes", decision.protected_processes},
-                              {"applied", applied_}});
+                              {"applied", applied}});
   }
 
   const bool moved = differ_by_half(lane.window_bytes, logged.window_bytes) ||
@@ -69,8 +99,9 @@ void Journal::note_lane(Direction direction, const Decision& decision, const Lan
                           {"delay_us", to_us(lane.delay_ns)},
                           {"base_delay_us", to_us(lane.base_delay_ns)},
                           {"gbps", to_gbps(load.bytes_per_ns)},
+                          {"cap_gbps", to_gbps(decision.directive.cap_bytes_per_ns)},
                           {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
-                          {"applied", applied_}});
+                          {"applied", applied}});
   }
 
   if (!std::exchange(logged.foreign_queue, lane.sees_foreign_queue) && lane.sees_foreign_queue) {

@@ -93,8 +93,9 @@ void Supervisor::run() {
     try {
       const std::lock_guard guard(mutex_);
       wake_ns = work(board.revents != 0, channels.revents != 0);
-      // A process that sends nothing has no use for news of its neighbours.
-      board.fd = board_ && wake_ns != Coordinator::never ? board_->change_descriptor() : -1;
+      const bool listens = std::ranges::any_of(
+          coordinators_, [](const auto& entry) { return entry.second->is_listening(); });
+      board.fd = listens ? board_->change_descriptor() : -1;
     } catch (const std::exception& error) {
       warn({"the progress thread will try again: ", error.what()});
       wake_ns = monotonic_ns() + backstop_interval_ns;

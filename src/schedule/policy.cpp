@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <optional>
+#include <vector>
 
 namespace perf_shim {
 namespace {
@@ -21,13 +23,19 @@ constexpr QueueTarget rate_target{.round_trips = 1, .min_bytes = 2_KiB, .piece_r
 // With nobody to protect, a longer queue makes shares less sensitive to errors in the baseline.
 constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .piece_round_trips = 2};
 
+// Of a declared latency target. The rest is left for the queue's swings.
+constexpr double target_part_for_queue = 0.5;
+constexpr double target_part_for_piece = 0.2;
+
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
 
 struct Census {
   struct Tenant {
     double weight = 0;
+    double bytes_per_ns = 0;
     std::uint32_t processes = 0;
+    bool capped = false;
   };
 
   void count(const Presence& process, const Load& load) {
@@ -35,23 +43,111 @@ struct Census {
     if (!load.bulk) return;
     Tenant& tenant = bulk_tenants[process.tenant_id];
     tenant.weight = std::max(tenant.weight, process.weight);
+    tenant.bytes_per_ns += load.bytes_per_ns;
+    tenant.capped |= load.capped;
     ++tenant.processes;
     if (load.base_delay_ns > 0 && (base_delay_ns == 0 || load.base_delay_ns < base_delay_ns)) {
       base_delay_ns = load.base_delay_ns;
     }
   }
 
-  [[nodiscard]] double share_of(const Presence& process) const {
+  struct Shares {
+    double nominal;  // the tenant's, by weight alone
+    double actual;   // with its part of what capped tenants cannot use
+  };
+
+  [[nodiscard]] Shares shares_of(const Tenant& own) const {
     double total_weight = 0;
     for (const auto& [id, tenant] : bulk_tenants) total_weight += tenant.weight;
-    const Tenant& own = bulk_tenants.at(process.tenant_id);
-    return own.weight / total_weight / own.processes;
+    double rest = 1;
+    double rest_weight = 0;
+    for (const auto& [id, tenant] : bulk_tenants) {
+      const bool leaves_some = tenant.capped && &tenant != &own &&
+                               tenant.bytes_per_ns < bytes_per_ns * tenant.weight / total_weight;
+      if (leaves_some) {
+        rest -= tenant.bytes_per_ns / bytes_per_ns;
+      } else {
+        rest_weight += tenant.weight;
+      }
+    }
+    return {.nominal = own.weight / total_weight, .actual = rest * own.weight / rest_weight};
   }
 
   std::map<std::uint64_t, Tenant> bulk_tenants;
   double bytes_per_ns = 0;
   std::int64_t base_delay_ns = 0;
 };
+
+// What one process asks of the bulk on its port, if anything. A declared target can only lengthen
+// the queue, and no further than it would be with nobody to protect.
+std::optional<QueueTarget> wish_of(const Presence& process, std::int64_t base_delay_ns) {
+  const TenantClass kind =
+      is_sensitive(process.tenant_class) ? process.tenant_class : process.qp_class;
+  if (!is_sensitive(kind)) return std::nullopt;
+  QueueTarget wish = kind == TenantClass::latency ? latency_target : rate_target;
+  if (base_delay_ns == 0) return wish;
+  const double round_trips =
+      static_cast<double>(process.latency_target_ns) / static_cast<double>(base_delay_ns);
+  wish.round_trips =
+      std::clamp(target_part_for_queue * round_trips, wish.round_trips, share_target.round_trips);
+  wish.piece_round_trips = std::clamp(target_part_for_piece * round_trips, wish.piece_round_trips,
+                                      share_target.piece_round_trips);
+  return wish;
+}
+
+QueueTarget stricter(const QueueTarget& first, const QueueTarget& second) {
+  return {std::min(first.round_trips, second.round_trips),
+          std::min(first.min_bytes, second.min_bytes),
+          std::min(first.piece_round_trips, second.piece_round_trips)};
+}
+
+// Divides a tenant's `total` rate evenly among a process and its siblings, except that what a
+// modest sibling leaves goes to the rest. Returns the part of it that is the process's.
+double part_among(std::vector<Load> siblings, double total_bytes_per_ns) {
+  std::ranges::sort(siblings, {}, &Load::bytes_per_ns);
+  auto claimants = static_cast<double>(siblings.size() + 1);
+  double rest = 1;
+  for (const Load& sibling : siblings) {
+    if (sibling.hungry || sibling.capped || total_bytes_per_ns <= 0) continue;
+    const double used = sibling.bytes_per_ns / total_bytes_per_ns;
+    if (used >= 0.9 * rest / claimants) break;
+    rest -= used;
+    --claimants;
+  }
+  return rest / claimants;
+}
+
+std::vector<Load> sibling_loads(Direction direction, const Presence& self,
+                                std::span<const Presence> neighbours) {
+  std::vector<Load> loads;
+  for (const Presence& neighbour : neighbours) {
+    if (neighbour.tenant_id == self.tenant_id) loads.push_back(neighbour.load[direction]);
+  }
+  return loads;
+}
+
+// Of its tenant's share.
+double part_of_share(const Load& own, std::vector<Load> siblings) {
+  std::erase_if(siblings, [](const Load& sibling) { return !sibling.bulk; });
+  double total_bytes_per_ns = own.bytes_per_ns;
+  for (const Load& sibling : siblings) total_bytes_per_ns += sibling.bytes_per_ns;
+  // Unless the process is held back, that rate says nothing of what the tenant is allowed.
+  if (!own.hungry) total_bytes_per_ns = 0;
+  // In steps, so that the share does not move with every change of rate.
+  return 4 / std::round(4 / part_among(std::move(siblings), total_bytes_per_ns));
+}
+
+// What is not scheduled comes off the cap. Small requests are scheduled once they take half of it.
+void apply_cap(Directive& directive, std::vector<Load> siblings,
+               const Circumstances& circumstances) {
+  const double cap = circumstances.cap_bytes_per_ns;
+  const double allowance = cap * part_among(std::move(siblings), cap);
+  directive.charge_small |= circumstances.small_bytes_per_ns >
+                            allowance * (circumstances.was_charging_small ? 0.25 : 0.5);
+  const double unscheduled = circumstances.unmanaged_bytes_per_ns +
+                             (directive.charge_small ? 0 : circumstances.small_bytes_per_ns);
+  directive.cap_bytes_per_ns = std::max(allowance - unscheduled, allowance / 16);
+}
 
 // A NIC serves one packet per QP in turn, so several QPs of short packets equal one of full ones.
 std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
@@ -97,35 +193,43 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   Decision decision;
   Load own_load = self.load[direction];
   own_load.bulk |= circumstances.always_protect;
-  bool protects_latency = circumstances.always_protect;
   Census census;
   census.count(self, own_load);
-  for (const Presence& neighbour : neighbours) {
-    census.count(neighbour, neighbour.load[direction]);
-    protects_latency |= neighbour.tenant_class == TenantClass::latency;
-    // Requests and replies cross the port both ways, so protection has no direction.
-    if (neighbour.tenant_class == TenantClass::latency ||
-        neighbour.tenant_class == TenantClass::rate) {
-      ++decision.protected_processes;
-    }
-  }
+  for (const Presence& neighbour : neighbours) census.count(neighbour, neighbour.load[direction]);
+
+  // Requests and replies cross the port both ways, so protection has no direction.
+  QueueTarget target = circumstances.always_protect ? latency_target : share_target;
+  const auto heed = [&](const Presence& process) {
+    const std::optional<QueueTarget> wish = wish_of(process, census.base_delay_ns);
+    if (wish) target = stricter(target, *wish);
+    decision.protected_processes += wish ? 1 : 0;
+  };
+  std::ranges::for_each(neighbours, heed);
+  if (self.tenant_class == TenantClass::bulk) heed(self);
+
   decision.bulk_tenants = static_cast<std::uint32_t>(census.bulk_tenants.size());
   decision.port_bytes_per_ns = census.bytes_per_ns;
 
+  const std::vector<Load> siblings = sibling_loads(direction, self, neighbours);
   Directive& directive = decision.directive;
+  const auto pace_as = [&](Regime regime) {
+    const Census::Tenant& tenant = census.bulk_tenants.at(self.tenant_id);
+    const Census::Shares shares = census.shares_of(tenant);
+    decision.even_share = shares.nominal / tenant.processes;
+    directive = pace(regime, target, census, shares.actual * part_of_share(own_load, siblings));
+  };
   if (circumstances.declared_sensitive) {
     directive.regime = Regime::open;
     decision.reason = "the declared class is never paced";
   } else if (!own_load.bulk) {
     decision.reason = "no bulk traffic";
   } else if (circumstances.always_protect || decision.protected_processes > 0) {
-    directive = pace(Regime::protect, protects_latency ? latency_target : rate_target, census,
-                     census.share_of(self));
+    pace_as(Regime::protect);
     decision.reason = circumstances.always_protect
                           ? "PERF_SHIM_MODE is always"
                           : "a latency or message-rate process uses the port";
   } else if (decision.bulk_tenants > 1) {
-    directive = pace(Regime::share, share_target, census, census.share_of(self));
+    pace_as(Regime::share);
     decision.reason = "another bulk tenant uses the port";
   } else {
     directive.regime = Regime::open;
@@ -134,6 +238,7 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   directive.running_limit = running_limit_for(circumstances.mean_request_bytes);
   directive.charge_small = circumstances.flooding && is_paced(directive.regime);
   if (circumstances.fixed_piece_bytes > 0) directive.piece_bytes = circumstances.fixed_piece_bytes;
+  if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
 }
 

@@ -1,5 +1,8 @@
 #include "perf_shim/schedule/policy.hpp"
 
+#include "perf_shim/schedule/passed_traffic.hpp"
+#include "perf_shim/schedule/rate_cap.hpp"
+#include "perf_shim/schedule/review_budget.hpp"
 #include "support/catch.hpp"
 
 using namespace perf_shim;
@@ -67,4 +70,91 @@ TEST_CASE("small requests are scheduled only while they starve a bulk tenant") {
   CHECK_FALSE(floods(1, true));
   neighbours[0].load[Direction::outbound].hungry = false;
   CHECK_FALSE(floods(8, false));
+}
+
+TEST_CASE("what a sibling or a capped tenant cannot use goes to those who can") {
+  Presence modest = bulk(1);
+  modest.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 0.01};
+  CHECK(directive_for(bulk(1), {modest, modest, bulk(2)}).share == 0.5);
+  CHECK(directive_for(modest, {bulk(1), bulk(2)}).share == 0.25);
+  Presence capped = bulk(2);
+  capped.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 1, .capped = true};
+  CHECK(directive_for(bulk(1), {capped}).share == Approx(0.8));
+}
+
+TEST_CASE("a cap is the tenant's, in every regime, and covers what is not scheduled") {
+  const auto cap_of = [](const Presence& self, const std::vector<Presence>& neighbours,
+                         Circumstances circumstances = {}) {
+    circumstances.cap_bytes_per_ns = 8;
+    return directive_for(self, neighbours, circumstances).cap_bytes_per_ns;
+  };
+  Presence modest = bulk(1);
+  modest.load[Direction::outbound] = {.bytes_per_ns = 2};
+  CHECK(cap_of(bulk(1), {}) == 8);
+  CHECK(cap_of(latency, {}, {.declared_sensitive = true}) == 8);
+  CHECK(cap_of(bulk(1), {bulk(1), bulk(2)}) == 4);
+  CHECK(cap_of(bulk(1), {modest, bulk(1)}) == 3);
+  CHECK(cap_of(bulk(1), {}, {.small_bytes_per_ns = 1, .unmanaged_bytes_per_ns = 2}) == 5);
+  CHECK(cap_of(bulk(1), {}, {.unmanaged_bytes_per_ns = 100}) > 0);
+  CHECK(directive_for(latency, {}, {.cap_bytes_per_ns = 8, .small_bytes_per_ns = 5}).charge_small);
+}
+
+TEST_CASE("a rate cap holds with late wake-ups and requests that cannot be cut") {
+  const std::uint64_t request_bytes = GENERATE(2_KiB, 16_MiB);
+  RateCap cap;
+  cap.set(1);
+  double sent_bytes = 0;
+  for (std::int64_t now_ns = 100_s; now_ns < 102_s; now_ns += 7_ms) {
+    for (; cap.balance_bytes(now_ns) >= 0; sent_bytes += static_cast<double>(request_bytes)) {
+      cap.charge(request_bytes);
+    }
+  }
+  CHECK(sent_bytes == Approx(2e9).epsilon(0.02));
+}
+
+TEST_CASE("the strictest latency target sets the queue, between the default and no protection") {
+  const auto queue_with = [](const std::vector<std::int64_t>& targets_ns) {
+    std::vector neighbours{bulk(2)};
+    for (const std::int64_t each : targets_ns) {
+      neighbours.emplace_back(latency).latency_target_ns = each;
+    }
+    return directive_for(bulk(1), neighbours).queue_bytes;
+  };
+  CHECK(queue_with({5_us}) > 2 * queue_with({0}));
+  CHECK(queue_with({5_us, 8_us}) == queue_with({5_us}));
+  CHECK(queue_with({5_us, 0}) == queue_with({0}));
+  CHECK(queue_with({1}) == queue_with({0}));
+  CHECK(queue_with({1_s}) <= queue_with({}));
+}
+
+TEST_CASE("a bulk process's latency QPs are protected from itself and from others") {
+  Presence server = bulk(1);
+  server.qp_class = TenantClass::latency;
+  CHECK(directive_for(server, {}).regime == Regime::protect);
+  CHECK(directive_for(bulk(2), {server}).regime == Regime::protect);
+}
+
+TEST_CASE("traffic that passes the scheduler still has a class") {
+  const auto class_of = [](int requests, std::uint64_t bytes) {
+    PassedTraffic passed;
+    for (int index = 0; index < requests; ++index) passed.note(bytes);
+    Classifier classifier(std::nullopt);
+    classifier.observe({{passed.take(200_ms)}}, 1_s);
+    CHECK(passed.take(200_ms).requests() == 0);
+    return classifier.tenant_class();
+  };
+  CHECK(class_of(1000, 16) == TenantClass::latency);
+  CHECK(class_of(100, 4_KiB) == TenantClass::latency);
+  CHECK(class_of(10'000, 4_KiB) == TenantClass::bulk);
+  CHECK(class_of(1, 1_MiB) == TenantClass::bulk);
+}
+
+TEST_CASE("a crowded board that never rests is read about once a heartbeat") {
+  ReviewBudget budget;
+  int reviews = 0;
+  for (std::int64_t now_ns = 0; now_ns < 100_s; ++reviews) {
+    budget.spend(256, now_ns);
+    now_ns += budget.is_spent() ? 200_ms : 500_us;
+  }
+  CHECK(reviews < 550);
 }

@@ -14,6 +14,14 @@
 namespace perf_shim::ab {
 namespace {
 
+void take_latencies(Figures& figures, const Figures& steps) {
+  figures.p50_us = steps.p50_us;
+  figures.p99_us = steps.p99_us;
+  figures.p999_us = steps.p999_us;
+  figures.latency_quantiles = steps.latency_quantiles;
+  figures.timeline_worst_us = steps.timeline_worst_us;
+}
+
 class Workload {
  public:
   Workload(const Ticket& ticket, Endpoint& endpoint, Transport& transport, std::int64_t start_ns)
@@ -32,26 +40,33 @@ class Workload {
     slots_ = free_slots_.size();
   }
 
-  Figures run() {
+  // `steps` is a second workload for the same thread, or null.
+  Figures run(Workload* steps) {
     while (monotonic_ns() < next_transfer_ns_) sleep_for(next_transfer_ns_ - monotonic_ns());
     if (tenant_.sleeps) ibv_req_notify_cq(endpoint_.cq.get(), 0);
-    std::vector<std::uint32_t> completed;
     while (monotonic_ns() < stop_ns_) {
-      completed.clear();
-      const bool may_have_more = transport_.poll(completed);
-      const std::int64_t now_ns = monotonic_ns();
-      recorder_.note_time(now_ns);
-      for (const std::uint32_t qp : completed) retire(qp, now_ns);
-      post(now_ns);
-      const bool is_resting = free_slots_.size() == slots_;
-      wait(may_have_more ? 0
-                         : std::min({stop_ns_, transport_.due_ns(),
-                                     is_resting ? next_transfer_ns_ : stop_ns_}));
+      const std::int64_t steps_due_ns = steps != nullptr ? steps->advance() : stop_ns_;
+      wait(std::min(advance(), steps_due_ns));
     }
-    return recorder_.finish(monotonic_ns());
+    Figures figures = recorder_.finish(monotonic_ns());
+    if (steps != nullptr) take_latencies(figures, steps->recorder_.finish(monotonic_ns()));
+    return figures;
   }
 
  private:
+  // Returns when there is more to do without a completion.
+  std::int64_t advance() {
+    completed_.clear();
+    const bool may_have_more = transport_.poll(completed_);
+    const std::int64_t now_ns = monotonic_ns();
+    recorder_.note_time(now_ns);
+    for (const std::uint32_t qp : completed_) retire(qp, now_ns);
+    post(now_ns);
+    if (may_have_more) return 0;
+    const bool is_resting = free_slots_.size() == slots_;
+    return std::min({stop_ns_, transport_.due_ns(), is_resting ? next_transfer_ns_ : stop_ns_});
+  }
+
   void retire(std::uint32_t qp, std::int64_t now_ns) {
     recorder_.record(posted_ns_[qp].front(), now_ns);
     posted_ns_[qp].pop_front();
@@ -102,6 +117,7 @@ class Workload {
   const std::int64_t stop_ns_;
   std::vector<std::deque<std::int64_t>> posted_ns_;  // by QP
   std::deque<std::uint32_t> free_slots_;             // the QP of each
+  std::vector<std::uint32_t> completed_;
   std::size_t slots_ = 0;
   std::uint64_t bytes_to_post_ = 0;
 };
@@ -113,6 +129,25 @@ std::unique_ptr<Transport> make_transport(Endpoint& endpoint, const Ticket& tick
   return ticket.treatment == Treatment::paper ? make_paper_transport(endpoint, ticket)
                                               : make_justitia_transport(endpoint, ticket);
 }
+
+// The second workload of a tenant that sends steps.
+struct Steps {
+  explicit Steps(Ticket main)
+      : ticket(std::move(main)),
+        endpoint(ticket.device, ticket.gid_index, ticket.tenant.step_bytes, false, 64) {
+    ticket.tenant = steps_of(ticket.tenant);
+    transport = make_plain_transport(endpoint, ticket.tenant);
+    peer.emplace(endpoint, ticket);
+  }
+  Steps(const Steps&) = delete;
+  Steps& operator=(const Steps&) = delete;
+  ~Steps() { endpoint.qps.clear(); }
+
+  Ticket ticket;
+  Endpoint endpoint;
+  std::unique_ptr<Transport> transport;
+  std::optional<Peer> peer;
+};
 
 // Tells the runner that we are ready, and hears when to begin.
 std::int64_t await_start() {
@@ -141,9 +176,14 @@ void run_tenant(const Ticket& ticket) {
   if (is_modelled) perf_shim_nic_settle();
   const auto transport = make_transport(endpoint, ticket);
   const Peer peer(endpoint, ticket);
+  const auto steps = tenant.step_bytes > 0 ? std::make_unique<Steps>(ticket) : nullptr;
   if (is_modelled) perf_shim_nic_settle();
-  Workload workload(ticket, endpoint, *transport, is_modelled ? ticket.start_ns : await_start());
-  std::cout << nlohmann::json(workload.run()) << std::endl;
+  const std::int64_t start_ns = is_modelled ? ticket.start_ns : await_start();
+  Workload workload(ticket, endpoint, *transport, start_ns);
+  const auto stepping = steps ? std::make_unique<Workload>(steps->ticket, steps->endpoint,
+                                                           *steps->transport, start_ns)
+                              : nullptr;
+  std::cout << nlohmann::json(workload.run(stepping.get())) << std::endl;
   // Before the far end goes, or the requests in flight would fail.
   endpoint.qps.clear();
 }

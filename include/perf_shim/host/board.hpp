@@ -2,17 +2,21 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/host/orders.hpp"
 #include "perf_shim/host/record.hpp"
 
 namespace perf_shim {
 
-// Names a port alike in every process and container.
+class Listing;
+
+// Names a port that is not on the PCI bus; see physical_port_key().
 inline std::string board_key(std::uint64_t node_guid, unsigned port_number) {
-  return std::to_string(node_guid) + '-' + std::to_string(port_number);
+  return id_text(node_guid) + '-' + std::to_string(port_number);
 }
 
 // The directory in which a host's processes meet. Each keeps one record per port there and reads
@@ -21,7 +25,20 @@ class Board : Pinned {
  public:
   static constexpr std::int64_t heartbeat_ns = 200_ms;
   // A killed or stopped neighbour is forgotten within this and one heartbeat.
-  static constexpr std::int64_t record_lifetime_ns = 750_ms;
+  static constexpr std::int64_t record_lifetime_ns = 700_ms;
+
+  struct View {
+    std::vector<Record> records;                     // the other processes' live ones
+    std::optional<std::vector<SignedOrder>> orders;  // none if we could not tell
+    int entries = 0;                                 // a measure of what it cost
+  };
+
+  // Creates the directory, open to all users, unless it exists. Returns false with errno.
+  static bool create(const std::string& directory);
+  static bool is_live(const Record& record, std::int64_t wall_now_ns) {
+    return record.written_ns > wall_now_ns - record_lifetime_ns &&
+           record.written_ns <= wall_now_ns + record_lifetime_ns;
+  }
 
   explicit Board(std::string directory);
   ~Board();
@@ -30,23 +47,26 @@ class Board : Pinned {
   void publish(const std::string& port, const Record& record, bool urgent);
   void withdraw(const std::string& port);
 
-  // The other processes' live records.
-  std::vector<Record> read(const std::string& port, std::int64_t wall_now_ns);
+  View read(const std::string& port, std::uint64_t tenant_id, std::int64_t wall_now_ns);
 
   // Readable after an urgent change. Negative if the kernel has no watch to spare.
   [[nodiscard]] int change_descriptor() const { return changes_.get(); }
   void acknowledge_changes();
 
  private:
+  struct OwnFile {
+    std::string name;
+    Descriptor descriptor;
+  };
+
   void prepare_directory();
   void report(std::string_view action);
-  [[nodiscard]] std::string file_name(const std::string& port) const;
+  std::optional<Record> read_neighbour(Listing& listing, std::int64_t wall_now_ns) const;
 
   std::string directory_;
-  std::string own_id_;
   Descriptor changes_;
-  std::map<std::string, Descriptor> own_files_;
-  std::map<std::string, Record> last_read_;  // by file name
+  std::map<std::string, OwnFile> own_files_;              // by port
+  std::map<std::string, Record, std::less<>> last_read_;  // by file name
   bool reported_ = false;
 };
 

@@ -1,4 +1,4 @@
-// The format of one process's record on the host board; docs/board.md describes it.
+// The formats of the files on the host board; docs/board.md describes them.
 #pragma once
 
 #include <array>
@@ -8,24 +8,56 @@
 #include <span>
 #include <string>
 
+#include "perf_shim/config/settings.hpp"
 #include "perf_shim/schedule/policy.hpp"
 
 namespace perf_shim {
 
+// What one process does on one port.
 struct Record {
+  struct Lane {
+    Regime regime = Regime::light;
+    double unmanaged_bytes_per_ns = 0;  // part of the load
+    std::int64_t added_delay_ns = 0;
+  };
+
   Presence presence;
-  bool observing = false;       // only other observers take notice
+  Mode mode = Mode::automatic;
   std::int64_t written_ns = 0;  // wall clock
-  std::uint32_t pid = 0;        // for people to read, never an identity
-  std::string tenant;           // likewise; cut to fit
+
+  // The rest is for people to read. Names are cut to fit, and are never an identity.
+  std::uint32_t pid = 0;
+  std::string tenant;
+  std::string device;
+  double rate_cap_bytes_per_ns = 0;
+  bool weight_is_locked = false;
+  bool mode_is_locked = false;
+  std::uint32_t running_qps = 0;
+  std::uint32_t paused_qps = 0;
+  PerDirection<Lane> lanes;
+};
+
+// In these modes a process holds nothing back, and only others like it take notice of it.
+constexpr bool is_passive(Mode mode) { return mode == Mode::observe || mode == Mode::off; }
+
+// What `perf-shim set` asks of a tenant, or of all of them.
+struct Order {
+  std::optional<std::uint64_t> tenant_id;  // none: the whole host
+  std::optional<double> weight;
+  std::optional<Mode> mode;
+  std::int64_t written_ns = 0;
+  std::string tenant;
 };
 
 inline constexpr std::uint16_t record_version = 1;
 inline constexpr std::size_t record_bytes = 256;
+using Block = std::array<std::byte, record_bytes>;
 
-std::array<std::byte, record_bytes> encode(const Record& record);
+Block encode(const Record& record);
+Block encode(const Order& order);
 
-// Takes any bytes. What it returns is within the ranges that the policy expects.
+// Both take any bytes. What they return is within the ranges that the policy expects.
 std::optional<Record> decode(std::span<const std::byte> bytes);
+std::optional<Order> decode_order(std::span<const std::byte> bytes);
 
 }  // namespace perf_shim

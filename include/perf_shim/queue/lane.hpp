@@ -4,6 +4,7 @@
 #include <map>
 
 #include "perf_shim/queue/queue_pair.hpp"
+#include "perf_shim/schedule/rate_cap.hpp"
 
 namespace perf_shim {
 
@@ -22,6 +23,8 @@ class Lane : Pinned {
     std::int64_t base_delay_ns = 0;
     bool sees_foreign_queue = false;
     bool was_hungry = false;
+    bool was_capped = false;
+    std::int64_t waited_ns = 0;  // with work in the backlog
     std::size_t running_qps = 0;
     std::size_t paused_qps = 0;
   };
@@ -42,10 +45,14 @@ class Lane : Pinned {
   };
   Served serve(std::int64_t now_ns);
 
+  // Lets a latency QP post out of turn, on an overdraft that the bulk QPs then make up for.
+  // Returns whether it did; then the caller must update() it.
+  bool serve_ahead(Flow& flow, std::int64_t now_ns);
+
   // The caller must then update() every flow that holds a lease.
   [[nodiscard]] bool must_engage() const {
     if (engaged_) return false;
-    return is_paced(regime()) || wants_sample_ ||
+    return schedules_each() || wants_sample_ ||
            (has_work() && (window_.is_draining() || leased_bytes_ >= window_.window_bytes()));
   }
   void engage();
@@ -60,19 +67,26 @@ class Lane : Pinned {
   void steer(const Directive& directive);
   [[nodiscard]] Regime regime() const { return window_.directive().regime; }
   [[nodiscard]] bool has_work() const { return activation_.has_work(); }
-  [[nodiscard]] std::int64_t delay_ns() const { return window_.delay_ns(); }
+  // How soon its waiting work may be able to move.
+  [[nodiscard]] std::int64_t sweep_interval_ns() const {
+    return waits_for_cap_ ? RateCap::quantum_ns : window_.delay_ns() / 4;
+  }
   [[nodiscard]] std::uint64_t window_bytes() const { return window_.window_bytes(); }
-  Report report();
+  Report report(std::int64_t now_ns);
 
  private:
+  [[nodiscard]] bool schedules_each() const { return is_paced(regime()) || cap_.is_set(); }
+  const Limits& limits_at(std::int64_t now_ns);
   void set_lease(Flow& flow, std::uint64_t bytes);
   bool hand_over(Flow& from, Flow& to, std::int64_t now_ns) const;
+  void count_waiting(std::int64_t now_ns);
   void publish_limits();
 
   const Direction direction_;
   DirectLane& direct_;
   Counters& counters_;
   Window window_;
+  RateCap cap_;
   Limits limits_{};
   std::int64_t limits_ns_ = 0;  // when they were worked out
   Activation<Flow> activation_;
@@ -80,9 +94,13 @@ class Lane : Pinned {
   Flow* last_served_ = nullptr;
   std::uint64_t leased_bytes_ = 0;
   std::uint64_t delivered_bytes_ = 0;
+  std::int64_t waited_ns_ = 0;
+  std::int64_t counted_until_ns_ = 0;
   bool engaged_ = false;
   bool wants_sample_ = false;
   bool was_hungry_ = false;
+  bool was_capped_ = false;
+  bool waits_for_cap_ = false;
 };
 
 }  // namespace perf_shim

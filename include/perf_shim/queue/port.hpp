@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
 #include "perf_shim/base/lock.hpp"
@@ -19,14 +20,16 @@ class Port : Pinned {
  public:
   struct Report {
     PerDirection<Traffic> traffic;
-    PerDirection<std::uint64_t> unmanaged_bytes;  // part of the traffic
+    PerDirection<Traffic> unmanaged;  // part of the traffic
+    PerDirection<Traffic> sensitive;  // the part from QPs that are not bulk, if each is classed
     PerDirection<Lane::Report> lanes;
     Counters counters;
-    bool has_active_qps = false;
+    bool has_active_qps = false;  // managed or not
+    std::size_t active_qps = 0;
     Backend* backend_taking_turns = nullptr;  // if several QPs are active
   };
 
-  explicit Port(Wakeup& wakeup);
+  explicit Port(Wakeup& wakeup, bool classes_each_qp = false);
 
   [[nodiscard]] const PerDirection<DirectLane>& direct_lanes() const { return direct_; }
 
@@ -63,7 +66,9 @@ class Port : Pinned {
  private:
   Lane& lane(Direction direction) { return lanes_[direction]; }
   void end_dormancy();
-  bool report_passed(Report& report);
+  void favour(QueuePair& qp, bool is_new, std::int64_t now_ns);
+  bool harvest(QueuePair& qp, Report& report, std::int64_t now_ns);
+  bool report_passed(Report& report, std::int64_t now_ns);
   void update(QueuePair& qp, std::int64_t now_ns);
   void update_watched(std::int64_t now_ns);
   void dispatch(std::int64_t now_ns);
@@ -74,6 +79,9 @@ class Port : Pinned {
   alignas(64) PerDirection<PassedTraffic> passed_;
   alignas(64) Lock lock_;
   Wakeup& wakeup_;
+  const bool classes_each_qp_;
+  std::unordered_map<const QueuePair*, Classifier> qp_classes_;  // only if so
+  bool had_sensitive_qps_ = false;
   Counters counters_;
   PerDirection<Traffic> departed_traffic_;
   PerDirection<Lane> lanes_;

@@ -9,6 +9,7 @@
 #include "perf_shim/host/board.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/runtime/journal.hpp"
+#include "perf_shim/schedule/review_budget.hpp"
 
 namespace perf_shim {
 
@@ -38,6 +39,10 @@ class Coordinator : Pinned {
   Counters review(std::int64_t now_ns);
   Counters retire();  // holds nothing back from now on, and leaves the board
 
+  // Whether news of the neighbours is worth a wake-up.
+  [[nodiscard]] bool is_listening() const {
+    return next_review_ns_ != never && !budget_.is_spent();
+  }
   void note_board_change();
   [[nodiscard]] std::int64_t next_review_ns() const { return next_review_ns_; }
 
@@ -45,15 +50,21 @@ class Coordinator : Pinned {
   // Traffic since the rates were last worked out.
   struct Meter {
     Traffic traffic;
+    Traffic unmanaged;
     bool hungry = false;
+    bool capped = false;
+    std::int64_t waited_ns = 0;
     std::int64_t since_ns = 0;
-    double small_bytes_per_ns = 0;
+    double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
     bool flooding = false;
   };
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
-  void read_board(std::int64_t now_ns);
+  void classify(const Port::Report& report, std::int64_t now_ns);
+  int read_board(std::int64_t now_ns);
+  void describe(const Port::Report& report);
+  void steer();
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
@@ -62,13 +73,15 @@ class Coordinator : Pinned {
   Port port_;
   Journal journal_;
   Classifier classifier_;
+  Classifier qp_classifier_{std::nullopt};
+  ReviewBudget budget_;
   Record record_;
   PerDirection<Meter> meters_;
   PerDirection<Decision> decisions_;
   std::vector<Presence> neighbours_;
   std::int64_t interval_ns_ = 0;
   std::int64_t next_review_ns_ = never;
-  std::int64_t next_read_ns_ = 0;
+  std::int64_t last_read_ns_ = 0;
   int patience_ = 0;
   bool retired_ = false;
 };

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "perf_shim/base/clock.hpp"
+#include "perf_shim/host/orders.hpp"
 #include "perf_shim/log/decision_log.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/schedule/classifier.hpp"
@@ -14,10 +15,14 @@ namespace perf_shim {
 // Turns one port's state into log events: those that change it, at a pace that people can read.
 class Journal {
  public:
-  // Decisions are logged as not `applied` in observe mode.
-  Journal(DecisionLog& log, std::string device, int port, bool applied)
-      : log_(log), device_(std::move(device)), port_(port), applied_(applied) {}
+  Journal(DecisionLog& log, std::string device, int port, const Settings& settings)
+      : log_(log),
+        device_(std::move(device)),
+        port_(port),
+        weight_(settings.weight),
+        mode_(settings.mode) {}
 
+  void note_rulings(const Rulings& rulings);
   void note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic);
   void note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
                  const Load& load, std::int64_t now_ns);
@@ -32,10 +37,14 @@ class Journal {
     bool foreign_queue = false;
   };
 
+  void note_setting(const char* setting, std::string_view value, std::string_view previous,
+                    std::string_view reason);
+
   DecisionLog& log_;
   std::string device_;
   int port_;
-  bool applied_;
+  double weight_;
+  Mode mode_;
   TenantClass class_ = TenantClass::idle;
   PerDirection<Logged> lanes_;
   Counters turns_;

@@ -11,9 +11,10 @@ namespace perf_shim {
 
 struct Load {
   bool bulk = false;    // competes for bandwidth
-  bool hungry = false;  // had more to send than it was allowed
+  bool hungry = false;  // had more to send than its window allowed, most of the time
   double bytes_per_ns = 0;
   std::int64_t base_delay_ns = 0;  // zero until measured
+  bool capped = false;             // or than its rate cap allowed
 };
 
 // What one process says of itself on one port.
@@ -21,6 +22,8 @@ struct Presence {
   std::uint64_t tenant_id = 0;
   double weight = 1;
   TenantClass tenant_class = TenantClass::idle;
+  TenantClass qp_class = TenantClass::idle;  // of its other QPs, if it is bulk and classes each QP
+  std::int64_t latency_target_ns = 0;        // the added delay that it accepts; zero: the default
   PerDirection<Load> load;
 };
 
@@ -31,11 +34,17 @@ struct Circumstances {
   bool flooding = false;
   std::uint64_t fixed_piece_bytes = 0;
   std::uint64_t mean_request_bytes = 0;
+
+  double cap_bytes_per_ns = 0;    // the tenant's
+  double small_bytes_per_ns = 0;  // on managed QPs
+  double unmanaged_bytes_per_ns = 0;
+  bool was_charging_small = false;
 };
 
 struct Decision {
   Directive directive;
   std::string_view reason;
+  double even_share = 1;  // what the share would be if all processes were equally busy
   std::uint32_t bulk_tenants = 0;
   std::uint32_t protected_processes = 0;
   double port_bytes_per_ns = 0;

@@ -26,7 +26,11 @@ struct PerDirection {
 // The numbers are stored on the host board.
 enum class TenantClass : std::uint8_t { idle = 0, latency = 1, rate = 2, bulk = 3 };
 
-// How one direction of one port is run.
+constexpr bool is_sensitive(TenantClass tenant_class) {
+  return tenant_class == TenantClass::latency || tenant_class == TenantClass::rate;
+}
+
+// How one direction of one port is run. These numbers are stored too.
 enum class Regime : std::uint8_t {
   light,    // no bulk traffic yet: a small fixed window
   open,     // bulk, and nobody to make room for: a few milliseconds of work in flight
@@ -65,6 +69,8 @@ inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 struct Directive {
   Regime regime = Regime::light;
   std::uint64_t piece_bytes = 0;  // zero: derive it from the window
+  double cap_bytes_per_ns = 0;    // for what is scheduled; zero: none
+  bool charge_small = false;      // schedule small requests too
 
   // For the paced regimes only.
   double share = 1;                    // of the port, for this process
@@ -73,7 +79,6 @@ struct Directive {
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
   double port_bytes_per_ns = 0;
   std::int64_t round_trip_ns = 0;  // with the intended queue; the same for all tenants
-  bool charge_small = false;       // schedule small requests too
 };
 
 }  // namespace perf_shim

@@ -1,0 +1,44 @@
+#include "perf_shim/host/orders.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <vector>
+
+namespace perf_shim {
+
+std::string id_text(std::uint64_t id) {
+  std::string text(16, '0');
+  for (auto digit = text.rbegin(); id != 0; id /= 16) *digit++ = "0123456789abcdef"[id % 16];
+  return text;
+}
+
+std::string order_prefix_for(std::optional<std::uint64_t> tenant_id) {
+  return std::string(order_file_prefix) + (tenant_id ? id_text(*tenant_id) : "host") + '.';
+}
+
+Rulings obey(std::span<const SignedOrder> orders, const Settings& settings, std::uint64_t tenant_id,
+             uid_t user) {
+  std::vector<SignedOrder> binding;
+  for (const SignedOrder& each : orders) {
+    const bool is_ours = each.order.tenant_id == tenant_id;
+    if (each.author == root_uid ? is_ours || !each.order.tenant_id : is_ours && each.author == user)
+      binding.push_back(each);
+  }
+  std::ranges::sort(binding, {}, [](const SignedOrder& each) {
+    return std::tuple(!each.order.tenant_id, each.author == root_uid, each.order.written_ns);
+  });
+
+  Rulings rulings{.weight = {settings.weight}, .mode = {settings.mode}};
+  for (const auto& [order, author] : binding) {
+    const bool by_root = author == root_uid;
+    std::string_view reason = by_root ? "set by root" : "set by the tenant's owner";
+    if (!order.tenant_id) reason = "set by root for the whole host";
+    if (order.weight && (by_root || !settings.weight_is_locked)) {
+      rulings.weight = {*order.weight, reason};
+    }
+    if (order.mode && (by_root || !settings.mode_is_locked)) rulings.mode = {*order.mode, reason};
+  }
+  return rulings;
+}
+
+}  // namespace perf_shim
