@@ -1,0 +1,65 @@
+// What the board says of the whole host. Reading it changes nothing.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "perf_shim/host/orders.hpp"
+
+namespace perf_shim::cli {
+
+struct Survey {
+  struct Process {
+    std::string port;
+    uid_t owner;
+    Record record;
+  };
+  struct StandingOrder : SignedOrder {
+    std::string file_name;
+  };
+
+  // By root, to off or observe.
+  [[nodiscard]] bool is_switched_off() const;
+
+  std::vector<Process> processes;  // the live ones, once for each port
+  std::vector<StandingOrder> orders;
+};
+
+// A board that does not exist is empty. Throws if it cannot be read.
+Survey survey(const std::string& directory);
+
+// One user's processes of one tenant on one port.
+struct TenantLoad {
+  struct Lane {
+    Regime regime = Regime::light;
+    double bytes_per_ns = 0;
+    double unmanaged_bytes_per_ns = 0;
+    std::int64_t added_delay_ns = 0;
+  };
+
+  std::string port;
+  std::string device;
+  std::uint64_t id = 0;
+  std::string name;
+  uid_t owner = 0;
+  std::string classes;  // such as "bulk+latency"
+  Mode mode = Mode::automatic;
+  double weight = 0;
+  double rate_cap_bytes_per_ns = 0;
+  std::int64_t latency_target_ns = 0;
+  std::vector<std::uint32_t> pids;
+  std::uint64_t running_qps = 0;
+  std::uint64_t paused_qps = 0;
+  PerDirection<Lane> lanes;
+};
+
+// Sorted by port and name. Names are valid UTF-8, but may hold control characters.
+std::vector<TenantLoad> tenants_of(const Survey& host);
+
+// With U+FFFD for whatever is not UTF-8.
+std::string valid_text(const std::string& bytes);
+
+}  // namespace perf_shim::cli
