@@ -1,7 +1,7 @@
 subdir('nic')
 
 rig = declare_dependency(
-  link_with: static_library('rig', 'rig/rig.cpp', dependencies: verbs),
+  link_with: static_library('rig', 'rig/extended.cpp', 'rig/rig.cpp', dependencies: verbs),
   include_directories: '.',
   dependencies: [verbs, threads],
 )

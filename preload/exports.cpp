@@ -12,8 +12,12 @@ namespace entry = perf_shim::entry;
 #define EXPORT extern "C" [[gnu::visibility("default")]]
 
 EXPORT ibv_context* ibv_open_device(ibv_device* device) { return entry::open_device(device); }
+EXPORT ibv_context* ibv_import_device(int cmd_fd) { return entry::import_device(cmd_fd); }
 EXPORT int ibv_close_device(ibv_context* context) { return entry::close_device(context); }
 EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return entry::dealloc_pd(pd); }
+EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
+  return entry::rereg_mr(mr, flags, pd, addr, length, access);
+}
 EXPORT int ibv_dereg_mr(ibv_mr* mr) { return entry::dereg_mr(mr); }
 
 EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
@@ -45,6 +49,16 @@ EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_ini
 EXPORT int ibv_destroy_qp(ibv_qp* qp) { return entry::destroy_qp(qp); }
 EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return entry::qp_to_qp_ex(qp); }
 
+EXPORT ibv_context* mlx5dv_open_device(ibv_device* device, mlx5dv_context_attr* attr) {
+  return entry::mlx5_open_device(device, attr);
+}
+EXPORT int mlx5dv_init_obj(mlx5dv_obj* obj, uint64_t obj_type) {
+  return entry::mlx5_init_obj(obj, obj_type);
+}
+EXPORT mlx5dv_devx_obj* mlx5dv_devx_obj_create(ibv_context* context, const void* in, size_t inlen,
+                                               void* out, size_t outlen) {
+  return entry::mlx5_devx_obj_create(context, in, inlen, out, outlen);
+}
 EXPORT ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* cq_attr,
                                    mlx5dv_cq_init_attr* mlx5_cq_attr) {
   return entry::mlx5_create_cq(context, cq_attr, mlx5_cq_attr);

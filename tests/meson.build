@@ -6,8 +6,14 @@ endif
 
 verbs_tests = executable(
   'verbs-tests',
-  files('verbs/channel_test.cpp', 'verbs/lifecycle_test.cpp', 'verbs/send_queue_test.cpp'),
-  dependencies: [rig, catch2],
+  files(
+    'verbs/channel_test.cpp',
+    'verbs/extended_test.cpp',
+    'verbs/lifecycle_test.cpp',
+    'verbs/other_objects_test.cpp',
+    'verbs/send_queue_test.cpp',
+  ),
+  dependencies: [rig, mlx5, catch2],
 )
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable('nic-tests', 'nic/strictness_test.cpp', dependencies: [rig, core, catch2])
@@ -45,6 +51,8 @@ endforeach
 
 foreach name, command : {
   'nic': [nic_tests],
+  'churn': [cli.full_path(), 'run', '--mode', 'always', '--dir', build / 'board', '--', verbs_tests, '[churn]'],
+  'unmanaged': [scripts / 'unmanaged', build],
   'settings': [scripts / 'settings', build],
   'verbs': [scripts / 'verbs', build, '~[softroce]', 'software', 'mlx5'],
   'differential-software': [scripts / 'differential', build, 'software', '200'],

@@ -111,7 +111,7 @@ class Bench {
     int left = 8000 / batch;
     repeat([] {},
            [&](int index) {
-             if (index == 0) mlx5::post_raw(queue.qp(), wqe, 0, batch);
+             if (index == 0) queue.post(wqe, batch);
            },
            [] {}, batch, left - 20);
   }

@@ -30,6 +30,7 @@ Driver::Gift open_context(Context& context, const Command& command) {
                                           .max_rq_desc_sz = 512,
                                           .max_send_wqebb = max_queue_entries,
                                           .max_recv_wr = max_queue_entries,
+                                          .max_srq_recv_wr = max_queue_entries,
                                           .num_ports = 1,
                                           .response_length = sizeof(mlx5_ib_alloc_ucontext_resp),
                                           .cqe_version = 1,
@@ -84,6 +85,23 @@ void free_pd(Context& context, const Command& command) {
   context.free_handles.insert(handle);
 }
 
+void create_xrc_srq(Context& context, const Command& command) {
+  const auto request = command.in<ib_uverbs_create_xsrq>(UVERBS_ATTR_CORE_IN);
+  if (request.srq_type != IBV_SRQT_XRC) refuse(EOPNOTSUPP);
+  if (!context.pds.contains(request.pd_handle)) refuse(EINVAL);
+  const std::uint32_t handle = allocate_handle(context);
+  context.xrc_srq_pds[handle] = request.pd_handle;
+  command.out(UVERBS_ATTR_CORE_OUT,
+              ib_uverbs_create_srq_resp{handle, request.max_wr, request.max_sge, handle});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_srq_resp{.srqn = handle});
+}
+
+void destroy_srq(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_destroy_srq>(UVERBS_ATTR_CORE_IN).srq_handle;
+  if (context.xrc_srq_pds.erase(handle) == 0) refuse(EINVAL);
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_destroy_srq_resp{});
+}
+
 void deregister_region(Context& context, const Command& command) {
   const std::uint32_t handle = command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle;
   context.regions.erase(object_at(context.region_keys, handle));
@@ -117,7 +135,11 @@ Driver::Gift Driver::run(Context& context, const Command& command) {
     create_qp_by_method(context, command);
   } else if (command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
     allocate_doorbell_page(context, command);
-  } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY)) {
+  } else if (command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE)) {
+    // It can be made and destroyed, and does nothing.
+    command.out_handle(MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE, allocate_handle(context));
+  } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY) &&
+             !command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY)) {
     refuse(EPROTONOSUPPORT);
   }
   return {};
@@ -137,6 +159,12 @@ Driver::Gift Driver::run_older_command(Context& context, const Command& command)
     case IB_USER_VERBS_CMD_DEALLOC_PD: free_pd(context, command); break;
     case IB_USER_VERBS_CMD_REG_MR: register_region(context, command); break;
     case IB_USER_VERBS_CMD_DEREG_MR: deregister_region(context, command); break;
+    case IB_USER_VERBS_CMD_OPEN_XRCD:
+      command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_open_xrcd_resp{allocate_handle(context)});
+      break;
+    case IB_USER_VERBS_CMD_CLOSE_XRCD: break;
+    case IB_USER_VERBS_CMD_CREATE_XSRQ: create_xrc_srq(context, command); break;
+    case IB_USER_VERBS_CMD_DESTROY_SRQ: destroy_srq(context, command); break;
     case IB_USER_VERBS_CMD_CREATE_CQ: create_cq(context, command); break;
     case IB_USER_VERBS_CMD_DESTROY_CQ: destroy_cq(context, command); break;
     case IB_USER_VERBS_EX_CMD_CREATE_QP | extended: create_qp_by_command(context, command); break;
@@ -172,6 +200,9 @@ void Driver::query_device(const Command& command) const {
                            .max_res_rd_atom = 1U << 22U,
                            .max_qp_init_rd_atom = 16,
                            .atomic_cap = IBV_ATOMIC_HCA,
+                           .max_srq = 1U << 16U,
+                           .max_srq_wr = max_queue_entries,
+                           .max_srq_sge = 30,
                            .max_pkeys = 1,
                            .phys_port_cnt = 1},
                   .response_length = offsetof(ib_uverbs_ex_query_device_resp, odp_caps)});

@@ -68,8 +68,11 @@ void Driver::create_qp_by_command(Context& context, const Command& command) {
 
 std::uint32_t Driver::create_qp(Context& context, const Command& command,
                                 const ib_uverbs_ex_create_qp& request) {
-  if (request.qp_type != IBV_QPT_RC) refuse(EOPNOTSUPP);
-  if (!context.pds.contains(request.pd_handle)) refuse(EINVAL);
+  const auto type = static_cast<ibv_qp_type>(request.qp_type);
+  if (type != IBV_QPT_RC && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV)
+    refuse(EOPNOTSUPP);
+  const bool sends = type != IBV_QPT_XRC_RECV;
+  if (sends && !context.pds.contains(request.pd_handle)) refuse(EINVAL);
   const auto rings = command.in<mlx5_ib_create_qp>(UVERBS_ATTR_UHW_IN);
   const std::uint32_t receive_slot_bytes = 1U << (rings.rq_wqe_shift & 15U);
   Qp qp{
@@ -77,9 +80,10 @@ std::uint32_t Driver::create_qp(Context& context, const Command& command,
       .number = next_qp_number_++,
       .user_handle = request.user_handle,
       .user_index = rings.uidx,
+      .type = type,
       .pd = request.pd_handle,
-      .send_cq = &object_at(context.cqs, request.send_cq_handle),
-      .receive_cq = &object_at(context.cqs, request.recv_cq_handle),
+      .send_cq = sends ? &object_at(context.cqs, request.send_cq_handle) : nullptr,
+      .receive_cq = type == IBV_QPT_RC ? &object_at(context.cqs, request.recv_cq_handle) : nullptr,
       .create_flags = request.create_flags,
       .doorbell_page = rings.bfreg_index,
       .record_address = rings.db_addr,

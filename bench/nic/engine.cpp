@@ -122,7 +122,7 @@ Wqe Engine::fetch(Qp& qp) {
     blocks = std::min(blocks_of(bytes), available);
   }
   Wqe wqe = parse_wqe(std::span(bytes).first(std::size_t{blocks} * block_bytes), qp.number,
-                      progress.send_position);
+                      progress.send_position, qp.type == IBV_QPT_XRC_SEND);
   if (available > qp.send_blocks) {
     // The producer has lapped us, or gone backwards.
     wqe.malformed = true;

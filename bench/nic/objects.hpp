@@ -77,7 +77,8 @@ struct Qp {
   std::uint32_t number;
   std::uint64_t user_handle;
   std::uint32_t user_index;
-  std::uint32_t pd;
+  ibv_qp_type type;
+  std::uint32_t pd;  // of an XRC responder: that of the SRQ which the current request names
   Cq* send_cq;
   Cq* receive_cq;
   std::uint32_t create_flags;
@@ -123,6 +124,7 @@ struct Context {
   std::map<std::uint32_t, Cq> cqs;
   std::map<std::uint32_t, Qp> qps;
   std::set<std::uint32_t> pds;
+  std::map<std::uint32_t, std::uint32_t> xrc_srq_pds;  // these SRQs hold no receives
   std::uint32_t next_handle = 0;
   std::set<std::uint32_t> free_handles;
 };

@@ -101,6 +101,16 @@ EXPORT int fstat(int descriptor, struct stat* status) noexcept {
   return ours ? nic::describe_device(status) : result;
 }
 
+// What libraries call that were built against glibc before 2.33.
+// NOLINTBEGIN(readability-identifier-naming)
+EXPORT int __xstat(int /*version*/, const char* path, struct stat* status) noexcept {
+  return stat(path, status);
+}
+EXPORT int __fxstat(int /*version*/, int descriptor, struct stat* status) noexcept {
+  return fstat(descriptor, status);
+}
+// NOLINTEND(readability-identifier-naming)
+
 // With RDMA netlink, libibverbs would list the host's devices and never look at our sysfs tree.
 EXPORT int socket(int domain, int type, int protocol) noexcept {
   if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return nic::fail_with(EPROTONOSUPPORT);

@@ -120,6 +120,12 @@ Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) const {
 
 // The responder checks a whole message on its first packet.
 std::optional<Engine::Outcome> Engine::admit(Qp& qp, Qp& responder, const Wqe& wqe) {
+  if (responder.type == IBV_QPT_XRC_RECV) {
+    const auto srq = responder.context->xrc_srq_pds.find(wqe.srq_number);
+    if (srq == responder.context->xrc_srq_pds.end())
+      return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+    responder.pd = srq->second;
+  }
   if (!is_send(wqe)) {
     const std::uint32_t access = remote_access_for(wqe);
     if (is_atomic(wqe) && wqe.remote_address % sizeof(std::uint64_t) != 0) {

@@ -4,6 +4,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <stdexcept>
 
@@ -16,6 +17,11 @@ struct WaitSegment {
   std::uint64_t reserved;
   __be32 index;
   __be32 object_number;
+};
+
+struct XrcSegment {
+  __be32 srq_number;
+  std::array<std::byte, 12> reserved;
 };
 
 void require(bool condition) {
@@ -101,7 +107,8 @@ std::uint32_t blocks_of(std::span<const std::byte> first_block) {
   return std::max(static_cast<std::uint32_t>((bytes + block_bytes - 1) / block_bytes), 1U);
 }
 
-Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position) {
+Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position,
+              bool is_xrc) {
   Wqe wqe{.blocks = static_cast<std::uint32_t>(bytes.size() / block_bytes)};
   try {
     const auto control = take<mlx5_wqe_ctrl_seg>(bytes);
@@ -115,7 +122,9 @@ Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::ui
     // The bits above the position are the opcode's modifier, and we know none.
     require(header >> 8U == position && be32toh(control.qpn_ds) >> 8U == qp_number);
     require(size >= sizeof control && size - sizeof control <= bytes.size());
-    take_body(bytes.first(size - sizeof control), wqe);
+    bytes = bytes.first(size - sizeof control);
+    if (is_xrc) wqe.srq_number = be32toh(take<XrcSegment>(bytes).srq_number);
+    take_body(bytes, wqe);
   } catch (const std::invalid_argument&) {
     wqe.malformed = true;
   }

@@ -27,6 +27,7 @@ struct Wqe {
   bool fenced = false;
   std::uint32_t immediate = 0;  // in network order
 
+  std::uint32_t srq_number = 0;  // XRC
   std::uint64_t remote_address = 0;
   std::uint32_t remote_key = 0;
   std::uint64_t swap_or_add = 0;
@@ -45,7 +46,8 @@ struct Wqe {
 std::uint32_t blocks_of(std::span<const std::byte> first_block);
 
 // `position` is the block counter at which the QP found it.
-Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position);
+Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position,
+              bool is_xrc);
 
 std::vector<Segment> parse_receive_wqe(std::span<const std::byte> bytes);
 

@@ -17,12 +17,18 @@ constexpr unsigned remote_access =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
 Owned<ibv_qp> make_qp(const Host& host, ibv_cq* cq, const QpOptions& options, ibv_qp_cap& caps) {
-  ibv_qp_init_attr attributes{.send_cq = cq,
-                              .recv_cq = cq,
-                              .cap = {options.depth, options.receives, options.sges, 1, 64},
-                              .qp_type = IBV_QPT_RC,
-                              .sq_sig_all = options.signal_all ? 1 : 0};
-  auto qp = own(ibv_create_qp(host.pd.get(), &attributes));
+  ibv_qp_init_attr_ex attributes{.send_cq = cq,
+                                 .recv_cq = cq,
+                                 .cap = {options.depth, options.receives, options.sges, 1, 64},
+                                 .qp_type = IBV_QPT_RC,
+                                 .sq_sig_all = options.signal_all ? 1 : 0,
+                                 .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                 .pd = host.pd.get()};
+  if (options.has_builders) {
+    attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    attributes.send_ops_flags = IBV_QP_EX_WITH_TSO - 1;  // all that come before it
+  }
+  auto qp = own(ibv_create_qp_ex(host.context.get(), &attributes));
   caps = attributes.cap;
   return qp;
 }
@@ -61,7 +67,7 @@ int best_gid_index(ibv_context* context, int count) {
 }  // namespace
 
 void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, std::uint8_t reads,
-             ibv_mtu mtu) {
+             ibv_mtu mtu, std::uint8_t timeout_code) {
   ibv_qp_attr attributes{.path_mtu = mtu,
                          .dest_qp_num = peer_number,
                          .qp_access_flags = remote_access,
@@ -70,7 +76,7 @@ void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, 
                          .max_dest_rd_atomic = reads,
                          .min_rnr_timer = 12,
                          .port_num = 1,
-                         .timeout = 20,
+                         .timeout = timeout_code,
                          .retry_cnt = 7,
                          .rnr_retry = 7};
   const auto step = [&](ibv_qp_state state, int mask) {
@@ -114,6 +120,13 @@ Owned<ibv_cq> Host::make_cq(int entries, ibv_comp_channel* channel) const {
   return own(ibv_create_cq(context.get(), entries, nullptr, channel, 0));
 }
 
+Owned<ibv_cq> Host::make_extended_cq(int entries, ibv_comp_channel* channel) const {
+  ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(entries),
+                                 .channel = channel,
+                                 .wc_flags = IBV_WC_STANDARD_FLAGS};
+  return own(ibv_cq_ex_to_cq(ibv_create_cq_ex(context.get(), &attributes)));
+}
+
 Buffer::Buffer(const Host& host, std::size_t size)
     : bytes(size + margin_bytes),
       region(own(ibv_reg_mr(host.pd.get(), bytes.data(), size,
@@ -140,8 +153,8 @@ Connection::Connection(const Host& near_host, ibv_cq* near_cq, const Host& far_h
 void Connection::reconnect() const {
   move_to(near.get(), IBV_QPS_RESET);
   move_to(far.get(), IBV_QPS_RESET);
-  connect(far.get(), near->qp_num, near_address, options.reads);
-  connect(near.get(), far->qp_num, far_address, options.reads);
+  connect(far.get(), near->qp_num, near_address, options.reads, IBV_MTU_4096, options.timeout_code);
+  connect(near.get(), far->qp_num, far_address, options.reads, IBV_MTU_4096, options.timeout_code);
 }
 
 void move_to(ibv_qp* qp, ibv_qp_state state) {
@@ -155,11 +168,11 @@ void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge) {
   require(ibv_post_recv(qp, &wr, &bad_wr) == 0, "cannot post a receive");
 }
 
-std::vector<ibv_wc> collect(ibv_cq* cq, std::size_t count) {
+std::vector<ibv_wc> collect(ibv_cq* cq, std::size_t count, int (*poll)(ibv_cq*, int, ibv_wc*)) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   std::vector<ibv_wc> completions(count);
   for (std::size_t got = 0; got < count;) {
-    const int polled = ibv_poll_cq(cq, static_cast<int>(count - got), &completions[got]);
+    const int polled = poll(cq, static_cast<int>(count - got), &completions[got]);
     require(polled >= 0, "polling failed");
     require(std::chrono::steady_clock::now() < deadline, "a completion never came");
     got += static_cast<std::size_t>(polled);

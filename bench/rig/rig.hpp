@@ -19,6 +19,7 @@ struct Deleter {
   void operator()(ibv_mr* mr) const { ibv_dereg_mr(mr); }
   void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
   void operator()(ibv_cq* cq) const { ibv_destroy_cq(cq); }
+  void operator()(ibv_srq* srq) const { ibv_destroy_srq(srq); }
   void operator()(ibv_qp* qp) const { ibv_destroy_qp(qp); }
 };
 
@@ -42,6 +43,8 @@ struct Host {
   Host(const std::string& device, int gid_index);
 
   [[nodiscard]] Owned<ibv_cq> make_cq(int entries, ibv_comp_channel* channel = nullptr) const;
+  [[nodiscard]] Owned<ibv_cq> make_extended_cq(int entries,
+                                               ibv_comp_channel* channel = nullptr) const;
   [[nodiscard]] bool is_soft_roce() const { return address.is_global != 0; }
   [[nodiscard]] double link_gbps() const;
 
@@ -78,6 +81,8 @@ struct QpOptions {
   std::uint32_t receives = 256;
   bool signal_all = false;
   std::uint8_t reads = 4;
+  bool has_builders = false;  // the ibv_wr_* calls
+  std::uint8_t timeout_code = 20;
 };
 
 // Two RC QPs that are connected to each other.
@@ -96,11 +101,17 @@ struct Connection {
 };
 
 void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, std::uint8_t reads,
-             ibv_mtu mtu = IBV_MTU_4096);
+             ibv_mtu mtu = IBV_MTU_4096, std::uint8_t timeout_code = 20);
 void move_to(ibv_qp* qp, ibv_qp_state state);
 void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge);
 
+// Makes the ibv_wr_* calls for a chain, from ibv_wr_start up to ibv_wr_complete or ibv_wr_abort.
+ibv_qp_ex* build(ibv_qp* qp, const ibv_send_wr* chain);
+// ibv_poll_cq by way of ibv_start_poll, for an extended CQ.
+int poll_extended(ibv_cq* cq, int capacity, ibv_wc* completions);
+
 // Polls until `count` completions have come, or throws after a minute.
-std::vector<ibv_wc> collect(ibv_cq* cq, std::size_t count);
+std::vector<ibv_wc> collect(ibv_cq* cq, std::size_t count,
+                            int (*poll)(ibv_cq*, int, ibv_wc*) = ibv_poll_cq);
 
 }  // namespace rig

@@ -25,8 +25,4 @@ void Sender::post_accepted(Batch& batch, std::size_t begin, std::size_t end) {
   }
 }
 
-ibv_qp* Backend::create_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) {
-  return real_verbs().create_qp(pd, &attributes);
-}
-
 }  // namespace perf_shim

@@ -34,7 +34,9 @@ ProviderTraits traits_of(const ibv_device_attr& device) {
           .purges_completions = !soft_roce,
           .arming_reports_unpolled = !soft_roce,
           .arms_again_before_event_is_read = device.vendor_id != mellanox_vendor,
-          .supports_atomics = device.atomic_cap != IBV_ATOMIC_NONE};
+          .supports_atomics = device.atomic_cap != IBV_ATOMIC_NONE,
+          .cursor_shows_send_flags = device.vendor_id != mellanox_vendor,
+          .queues_before_ready = soft_roce};
 }
 
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port) {

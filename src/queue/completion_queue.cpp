@@ -98,6 +98,11 @@ void CompletionQueue::tell_port(bool is_late) {
   if (Port* port = qp != nullptr ? qp->port.load() : nullptr) port->attend(*qp, timing, is_late);
 }
 
+void CompletionQueue::expose() {
+  const std::lock_guard guard(lock_);
+  is_exposed_ = true;
+}
+
 void CompletionQueue::reap() {
   const std::lock_guard guard(lock_);
   reap_locked();
@@ -114,6 +119,7 @@ bool CompletionQueue::reap_if_neglected() {
 
 void CompletionQueue::reap_locked() {
   constexpr int batch_size = 16;
+  if (is_exposed_) return;
   // More can always come, so stop after what the CQ can have held when we began.
   for (int left = cq_->cqe; left >= 0 && stash_.reserve(batch_size); left -= batch_size) {
     std::array<ibv_wc, batch_size> completions{};
@@ -132,7 +138,7 @@ void CompletionQueue::reap_locked() {
 // While the application is armed, so is the provider, or else an event of its is on the way.
 CompletionQueue::Armed CompletionQueue::arm(int solicited_only) {
   const std::lock_guard guard(lock_);
-  if (route_ == nullptr) return {.error = provider_arm_(cq_, solicited_only)};
+  if (route_ == nullptr || is_exposed_) return {.error = provider_arm_(cq_, solicited_only)};
   if (armed_ || route_->is_mediated()) reap_locked();
 
   const bool awaited_any = armed_ && !solicited_only_;
@@ -155,6 +161,7 @@ CompletionQueue::Armed CompletionQueue::arm(int solicited_only) {
 
 int CompletionQueue::filter_event() {
   const std::lock_guard guard(lock_);
+  if (is_exposed_) return 1;
   const bool mediated = route_->is_mediated();
   int events = 0;
   if (events_owed_ > 0) {

@@ -1,4 +1,5 @@
 core_sources += files(
+  'builder.cpp',
   'channel.cpp',
   'completion_queue.cpp',
   'event_route.cpp',

@@ -4,7 +4,7 @@
 
 namespace perf_shim {
 
-void Request::assign(const ibv_send_wr& wr, bool split_immediate) {
+void Request::assign(const ibv_send_wr& wr, Splitting splitting) {
   const auto sges = sges_of(wr);
   const bool is_inline = (wr.send_flags & IBV_SEND_INLINE) != 0;
   if (is_inline && !sges.empty()) {
@@ -25,8 +25,10 @@ void Request::assign(const ibv_send_wr& wr, bool split_immediate) {
   offset_ = 0;
   next_sge_ = 0;
   // Each piece of a SEND would consume a receive of its own.
-  splittable_ = !is_inline && (wr.opcode == IBV_WR_RDMA_WRITE || wr.opcode == IBV_WR_RDMA_READ ||
-                               (wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && split_immediate));
+  splittable_ =
+      !is_inline && splitting != Splitting::none &&
+      (wr.opcode == IBV_WR_RDMA_WRITE || wr.opcode == IBV_WR_RDMA_READ ||
+       (wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && splitting == Splitting::with_immediate));
 }
 
 std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges) {
@@ -60,6 +62,20 @@ std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sg
   }
   offset_ += bytes;
   return bytes;
+}
+
+std::uint64_t Request::repeats_of(const ibv_send_wr& piece, std::uint64_t bytes) const {
+  const ibv_sge& next = sges_[next_sge_];
+  const ibv_sge& last = piece.sg_list[0];
+  const bool continues = last.length == bytes && last.addr + bytes == next.addr &&
+                         last.lkey == next.lkey && bytes % cut_alignment_bytes == 0;
+  return continues && next.length > 0 ? (next.length - 1) / bytes : 0;
+}
+
+void Request::skip(std::uint64_t bytes) {
+  sges_[next_sge_].addr += bytes;
+  sges_[next_sge_].length -= static_cast<std::uint32_t>(bytes);
+  offset_ += bytes;
 }
 
 bool Request::uses_key(std::uint32_t lkey) const {

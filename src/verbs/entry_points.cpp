@@ -25,24 +25,46 @@ auto* find_managed(Object* object) {
   return device != nullptr ? device->find(object) : nullptr;
 }
 
-}  // namespace
+// Null, with errno, where the loaded libmlx5 lacks the call.
+void release_work_using(const ibv_mr* mr) {
+  const CancellationDeferred cancellation_deferred;
+  if (Device* device = registry.find(mr->context)) device->release_work_using(mr);
+}
 
-ibv_context* open_device(ibv_device* device) {
+template <class Result, class... Parameters, class... Arguments>
+Result* call_if_present(Result* (*function)(Parameters...), Arguments... arguments) {
+  if (function != nullptr) return function(arguments...);
+  errno = EOPNOTSUPP;
+  return nullptr;
+}
+
+// The device is not known in advance for a context that is imported.
+ibv_context* open_context(ibv_device* device, const std::function<ibv_context*()>& open) {
   const CancellationDeferred cancellation_deferred;
   ibv_context* context = nullptr;
   try {
     Runtime& runtime = Runtime::instance();
-    if (runtime.settings().mode == Mode::off) return real_verbs().open_device(device);
-    context =
-        runtime.backends().open_device(device, [&] { return real_verbs().open_device(device); });
+    if (runtime.settings().mode == Mode::off) return open();
+    context = device != nullptr ? runtime.backends().open_device(device, open) : open();
     if (context == nullptr) return nullptr;
     registry.add(context, std::make_unique<Device>(context, runtime));
     hook_inline_verbs(context);
-    return context;
   } catch (const std::exception& error) {
-    warn({"the device ", device->name, " is not isolated: ", error.what()});
-    return context != nullptr ? context : real_verbs().open_device(device);
+    if (context == nullptr) context = open();
+    if (context != nullptr)
+      warn({"the device ", context->device->name, " is not isolated: ", error.what()});
   }
+  return context;
+}
+
+}  // namespace
+
+ibv_context* open_device(ibv_device* device) {
+  return open_context(device, [device] { return real_verbs().open_device(device); });
+}
+
+ibv_context* import_device(int descriptor) {
+  return open_context(nullptr, [descriptor] { return real_verbs().import_device(descriptor); });
 }
 
 int close_device(ibv_context* context) {
@@ -59,8 +81,14 @@ int dealloc_pd(ibv_pd* pd) {
   return set_up(pd->context, &Device::dealloc_pd, real_verbs().dealloc_pd, pd);
 }
 
+int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
+  release_work_using(mr);
+  return real_verbs().rereg_mr(mr, flags, pd, address, length, access);
+}
+
 int dereg_mr(ibv_mr* mr) {
-  return set_up(mr->context, &Device::dereg_mr, real_verbs().dereg_mr, mr);
+  release_work_using(mr);
+  return real_verbs().dereg_mr(mr);
 }
 
 ibv_comp_channel* create_comp_channel(ibv_context* context) {
@@ -115,35 +143,68 @@ int destroy_qp(ibv_qp* qp) {
   return set_up(qp->context, &Device::destroy_qp, real_verbs().destroy_qp, qp);
 }
 
-// The mlx5 back end extends QPs that the application created as plain ones.
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
-  if (!mlx5::is_posting_raw() && find_managed(qp) != nullptr) return nullptr;
-  return real_verbs().qp_to_qp_ex(qp);
+  if (mlx5::is_posting_raw) return reinterpret_cast<ibv_qp_ex*>(qp);
+  // The mlx5 back end extends QPs that the application created as plain ones.
+  const QueuePair* pair = find_managed(qp);
+  return pair != nullptr && !pair->builder ? nullptr : real_verbs().qp_to_qp_ex(qp);
+}
+
+ibv_context* mlx5_open_device(ibv_device* device, mlx5dv_context_attr* attributes) {
+  const auto open = [&] { return call_if_present(real_mlx5dv().open_device, device, attributes); };
+  return open_context(device, std::cref(open));
+}
+
+int mlx5_init_obj(mlx5dv_obj* objects, std::uint64_t kinds) {
+  if (real_mlx5dv().init_obj == nullptr) return EOPNOTSUPP;
+  const CancellationDeferred cancellation_deferred;
+  ibv_qp* qp = (kinds & MLX5DV_OBJ_QP) != 0 ? objects->qp.in : nullptr;
+  ibv_cq* cq = (kinds & MLX5DV_OBJ_CQ) != 0 ? objects->cq.in : nullptr;
+  if (qp != nullptr || cq != nullptr) {
+    if (Device* device = registry.find(qp != nullptr ? qp->context : cq->context))
+      device->expose(qp, cq);
+  }
+  return real_mlx5dv().init_obj(objects, kinds);
+}
+
+mlx5dv_devx_obj* mlx5_devx_obj_create(ibv_context* context, const void* command,
+                                      std::size_t command_bytes, void* reply,
+                                      std::size_t reply_bytes) {
+  constexpr std::uint16_t create_qp_command = 0x500;
+  const CancellationDeferred cancellation_deferred;
+  mlx5dv_devx_obj* object = call_if_present(real_mlx5dv().devx_obj_create, context, command,
+                                            command_bytes, reply, reply_bytes);
+  Device* device = object != nullptr ? registry.find(context) : nullptr;
+  if (device != nullptr && be16toh(*static_cast<const __be16*>(command)) == create_qp_command) {
+    device->count_unmanaged_qp({"it was made through DEVX",
+                                "for UCX, perf-shim run --profile ucx; for NVSHMEM, "
+                                "NVSHMEM_REMOTE_TRANSPORT=ibrc and NVSHMEM_IB_ENABLE_IBGDA=0"});
+  }
+  return object;
 }
 
 ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
                           mlx5dv_cq_init_attr* vendor) {
   const CancellationDeferred cancellation_deferred;
-  const auto create = [context, vendor](ibv_cq_init_attr_ex* adjusted) -> ibv_cq_ex* {
-    if (real_mlx5dv().create_cq != nullptr)
-      return real_mlx5dv().create_cq(context, adjusted, vendor);
-    errno = EOPNOTSUPP;
-    return nullptr;
+  const auto create = [context, vendor](ibv_cq_init_attr_ex* adjusted) {
+    return call_if_present(real_mlx5dv().create_cq, context, adjusted, vendor);
   };
   Device* device = registry.find(context);
-  return device != nullptr ? device->create_extended_cq(attributes, create) : create(attributes);
+  return device != nullptr ? device->create_extended_cq(attributes, vendor, create)
+                           : create(attributes);
 }
 
 ibv_qp* mlx5_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
                        mlx5dv_qp_init_attr* vendor) {
   const CancellationDeferred cancellation_deferred;
-  if (real_mlx5dv().create_qp == nullptr) {
-    errno = EOPNOTSUPP;
-    return nullptr;
-  }
-  ibv_qp* qp = real_mlx5dv().create_qp(context, attributes, vendor);
+  const auto create = [&] {
+    return call_if_present(real_mlx5dv().create_qp, context, attributes, vendor);
+  };
   Device* device = registry.find(context);
-  return device != nullptr ? device->pass_through(qp, "it was made by mlx5dv_create_qp") : qp;
+  if (device == nullptr || real_mlx5dv().create_qp == nullptr) return create();
+  const mlx5dv_qp_init_attr none{};
+  return device->create_extended_qp(attributes, vendor != nullptr ? vendor : &none,
+                                    std::cref(create));
 }
 
 }  // namespace perf_shim::entry

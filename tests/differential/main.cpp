@@ -1,6 +1,8 @@
-// usage: differential FIRST_SEED COUNT [BOARD_DIRECTORY]
+// usage: differential [--brisk] FIRST_SEED COUNT [BOARD_DIRECTORY]
 // Prints a transcript that must be the same with and without the shim. Given a board, it also
 // plays a neighbour that keeps changing, so that the shim changes regime with work in flight.
+#include <atomic>
+#include <future>
 #include <iostream>
 #include <optional>
 #include <thread>
@@ -30,7 +32,8 @@ void play_neighbour(const std::stop_token& stop, const std::string& directory, s
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  const Pace pace = std::erase(arguments, "--brisk") > 0 ? Pace::brisk : Pace::thorough;
   const std::uint64_t first_seed = std::stoull(arguments.at(0));
   const std::uint64_t count = std::stoull(arguments.at(1));
   const rig::Host near(rig::Side::near);
@@ -40,9 +43,23 @@ int main(int argc, char** argv) try {
     neighbour.emplace(play_neighbour, arguments[2],
                       be64toh(ibv_get_device_guid(near.context->device)));
   }
-  for (std::uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
-    run_trial(near, far, seed, std::cout);
+  // Two at a time, so that they compete for the port.
+  std::atomic<std::uint64_t> requests = 0;
+  const auto transcript_of = [&](std::uint64_t seed) {
+    std::ostringstream transcript;
+    try {
+      if (seed < first_seed + count) requests += run_trial(near, far, seed, pace, transcript);
+    } catch (const std::exception& error) {
+      throw std::runtime_error("seed " + std::to_string(seed) + ": " + error.what());
+    }
+    return transcript.str();
+  };
+  for (std::uint64_t seed = first_seed; seed < first_seed + count; seed += 2) {
+    auto second = std::async(std::launch::async, transcript_of, seed + 1);
+    std::cout << transcript_of(seed);
+    std::cout << second.get();
   }
+  std::cout << "requests " << requests << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "differential: " << error.what() << '\n';

@@ -27,30 +27,33 @@ std::size_t digest_of(const rig::Buffer& buffer) {
 }  // namespace
 
 Stream::Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv_cq* far_cq,
-               Dice& dice, std::ostream& transcript)
-    : dice_(dice),
-      transcript_(transcript),
+               std::uint64_t seed, Pace pace)
+    : dice_(seed),
+      pace_(pace),
       near_(near),
       far_(far),
       frees_slots_on_poll_(!near.is_soft_roce()),
       local_(near, buffer_bytes),
       remote_(far, buffer_bytes),
-      connection_(near, near_cq, far, far_cq,
-                  {.depth = dice.pick({1, 2, 5, 16, 40}),
-                   .sges = dice.pick({1, 2, 6}),
-                   .signal_all = dice.one_in(4),
-                   .reads = static_cast<std::uint8_t>(dice.pick({1, 4, 16}))}) {
-  local_.fill(dice.any());
-  remote_.fill(dice.any());
+      connection_(
+          near, near_cq, far, far_cq,
+          {.depth = pace == Pace::brisk ? dice_.pick({40, 120}) : dice_.pick({1, 2, 5, 16, 40}),
+           .sges = dice_.pick({1, 2, 6}),
+           .signal_all = dice_.one_in(4),
+           .reads = static_cast<std::uint8_t>(dice_.pick({1, 4, 16})),
+           .has_builders = dice_.one_in(2)}) {
+  local_.fill(dice_.any());
+  remote_.fill(dice_.any());
   const ibv_qp_cap& caps = connection_.caps;
-  transcript << "qp depth " << caps.max_send_wr << " sges " << caps.max_send_sge << " inline "
-             << caps.max_inline_data << '\n';
+  transcript_ << "qp depth " << caps.max_send_wr << " sges " << caps.max_send_sge << " inline "
+              << caps.max_inline_data << '\n';
   // It can only be flushed, and then looks like a failed send.
   rig::post_receive(connection_.near.get(), idle_receive_id, local_.sge(0, 8));
 }
 
 std::uint32_t Stream::random_length() {
   if (dice_.one_in(4)) return dice_.pick({0, 1, 8, 16, 64, 200});
+  if (pace_ == Pace::brisk && !dice_.one_in(16)) return dice_.below(3000);
   if (dice_.one_in(6)) return dice_.below(max_length);
   const std::uint32_t boundary =
       dice_.pick({256, 1024, 2048, 4096, 16384}) * dice_.pick({1, 1, 2, 3, 5});
@@ -156,11 +159,12 @@ void Stream::post_chain(std::deque<Request>& chain) {
       ++expected_receives_;
     }
     ++outstanding_;
+    ++posted_requests_;
   }
 
   const std::deque<Request> original = chain;
   ibv_send_wr* bad_wr = nullptr;
-  const int error = ibv_post_send(connection_.near.get(), &chain.front().wr, &bad_wr);
+  const int error = submit(chain, chain.size() <= room, bad_wr);
   rig::require(chain.size() > room ? bad_wr == &chain[room].wr : error == 0, "the wrong depth");
   transcript_ << "post " << chain.size() << " error " << error << '\n';
 
@@ -179,10 +183,23 @@ void Stream::post_chain(std::deque<Request>& chain) {
   }
 }
 
-void Stream::post_requests() {
+int Stream::submit(std::deque<Request>& chain, bool fits, ibv_send_wr*& bad_wr) {
+  ibv_qp* qp = connection_.near.get();
+  // The providers' own builders are at fault in these: libmlx5's overwrite a live WQE on a full
+  // queue, and Soft-RoCE's add a list's lengths up wrongly.
+  const auto has_list = [](const Request& request) { return request.sges.size() > 1; };
+  const bool can_build = connection_.options.has_builders && fits &&
+                         (frees_slots_on_poll_ || std::ranges::none_of(chain, has_list));
+  if (!can_build || dice_.one_in(4)) return ibv_post_send(qp, &chain.front().wr, &bad_wr);
+  if (frees_slots_on_poll_ && dice_.one_in(8)) ibv_wr_abort(rig::build(qp, &chain.back().wr));
+  transcript_ << "build\n";
+  return ibv_wr_complete(rig::build(qp, &chain.front().wr));
+}
+
+void Stream::post_requests(bool is_being_polled) {
   const std::uint32_t depth = connection_.caps.max_send_wr;
   // Where slots come back by themselves, a full queue is a matter of timing.
-  const bool overfills = frees_slots_on_poll_ && dice_.one_in(3);
+  const bool overfills = frees_slots_on_poll_ && !is_being_polled && dice_.one_in(3);
   std::uint32_t left = overfills ? depth + 1 : 1 + dice_.below(depth);
   for (outstanding_ = 0; left > 0;) {
     std::deque<Request> chain(std::min(left, dice_.pick({1, 1, 2, 5, 40})));

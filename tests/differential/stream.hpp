@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <deque>
-#include <ostream>
 #include <random>
+#include <sstream>
 #include <utility>
 
 #include "rig/rig.hpp"
@@ -25,16 +25,19 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
+// Brisk trials are long and deep, and most of their requests are short.
+enum class Pace : std::uint8_t { thorough, brisk };
+
 // One connection with memory of its own, and the random requests on it.
 class Stream {
  public:
   static constexpr std::uint64_t idle_receive_id = 0x1d1e;
 
-  Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv_cq* far_cq, Dice& dice,
-         std::ostream& transcript);
+  Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv_cq* far_cq,
+         std::uint64_t seed, Pace pace);
 
   // Each ends on a completion, so that afterwards the queue is known to be empty.
-  void post_requests();
+  void post_requests(bool is_being_polled);
   void post_requests_with_fault();
 
   // What must now come, on the near CQ and on the far one.
@@ -46,6 +49,8 @@ class Stream {
   void recover();
 
   void write_memory_digest();
+  std::string take_transcript() { return std::exchange(transcript_, {}).str(); }
+  [[nodiscard]] std::uint64_t posted_requests() const { return posted_requests_; }
   [[nodiscard]] const rig::Connection& connection() const { return connection_; }
 
  private:
@@ -61,9 +66,12 @@ class Stream {
   void make_request(Request& request);
   void make_faulty_request(Request& request);
   void post_chain(std::deque<Request>& chain);
+  int submit(std::deque<Request>& chain, bool fits, ibv_send_wr*& bad_wr);
 
-  Dice& dice_;
-  std::ostream& transcript_;
+  Dice dice_;
+  Pace pace_;
+  std::ostringstream transcript_;
+  std::uint64_t posted_requests_ = 0;
   const rig::Host& near_;
   const rig::Host& far_;
   bool frees_slots_on_poll_;

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <chrono>
+#include <future>
 #include <list>
 #include <thread>
 
@@ -12,34 +13,56 @@ namespace {
 
 class Trial {
  public:
-  Trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed, std::ostream& transcript)
+  Trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed, Pace pace,
+        std::ostream& transcript)
       : dice_(seed),
         transcript_(transcript),
+        rounds_(pace == Pace::brisk ? 100 : 6),
         always_has_length_(near.is_soft_roce()),
+        is_extended_(dice_.one_in(2)),
         channel_(dice_.one_in(2) ? rig::own(ibv_create_comp_channel(near.context.get())) : nullptr),
-        near_cq_(near.make_cq(255, channel_.get())),
-        far_cq_(far.make_cq(255)) {
+        near_cq_(make_cq(near, channel_.get())),
+        far_cq_(make_cq(far, nullptr)) {
     for (std::uint32_t count = dice_.pick({1, 2, 3}); count > 0; --count) {
-      streams_.emplace_back(near, near_cq_.get(), far, far_cq_.get(), dice_, transcript);
+      streams_.emplace_back(near, near_cq_.get(), far, far_cq_.get(), dice_.any(), pace);
     }
   }
 
-  void run() {
-    for (int round = 0; round < 6; ++round) {
+  std::uint64_t run() {
+    for (int round = 0; round < rounds_; ++round) {
+      poll_ = is_extended_ && !dice_.one_in(4) ? rig::poll_extended : ibv_poll_cq;
+      const bool has_threads = dice_.one_in(3);
+      transcript_ << "round" << (has_threads ? " threads" : "") << (channel_ ? " channel" : "")
+                  << (poll_ == rig::poll_extended ? " start_poll\n" : "\n");
       Stream* failing = nullptr;
+      std::vector<std::future<void>> posters;
       for (Stream& stream : streams_) {
-        if (failing == nullptr && dice_.one_in(8)) {
-          failing = &stream;
-          stream.post_requests_with_fault();
-        } else {
-          stream.post_requests();
-        }
+        if (failing == nullptr && dice_.one_in(8)) failing = &stream;
+        posters.push_back(std::async(has_threads ? std::launch::async : std::launch::deferred,
+                                     [&, fails = failing == &stream] {
+                                       fails ? stream.post_requests_with_fault()
+                                             : stream.post_requests(has_threads);
+                                     }));
+      }
+      sent_.clear();
+      for (std::future<void>& poster : posters) {
+        while (poster.wait_for(std::chrono::microseconds(20)) == std::future_status::timeout)
+          drain(3);
+        poster.get();
       }
       finish_round(failing);
     }
+    std::uint64_t requests = 0;
+    for (const Stream& stream : streams_) requests += stream.posted_requests();
+    return requests;
   }
 
  private:
+  rig::Owned<ibv_cq> make_cq(const rig::Host& host, ibv_comp_channel* channel) const {
+    constexpr int entries = 511;
+    return is_extended_ ? host.make_extended_cq(entries, channel) : host.make_cq(entries, channel);
+  }
+
   void finish_round(Stream* failing) {
     std::size_t sends = 0;
     std::size_t receives = 0;
@@ -48,9 +71,12 @@ class Trial {
       receives += stream.take_expected_receives();
     }
     if (dice_.one_in(4)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    const auto sent = channel_ ? await(sends) : rig::collect(near_cq_.get(), sends);
+    if (channel_) await(sends);
+    rig::require(sent_.size() <= sends, "an extra completion");
+    std::ranges::copy(rig::collect(near_cq_.get(), sends - sent_.size(), poll_),
+                      std::back_inserter(sent_));
     if (failing != nullptr) failing->fail_both_ends();
-    const auto received = rig::collect(far_cq_.get(), receives);
+    const auto received = rig::collect(far_cq_.get(), receives, poll_);
     for (ibv_cq* cq : {near_cq_.get(), far_cq_.get()}) {
       if (ibv_wc extra{}; ibv_poll_cq(cq, 1, &extra) != 0) {
         throw std::runtime_error("an extra completion: wr_id " + std::to_string(extra.wr_id) +
@@ -61,26 +87,27 @@ class Trial {
     // Only the order within each queue is defined.
     for (Stream& stream : streams_) {
       const rig::Connection& connection = stream.connection();
-      write(sent, connection.near.get(), false);
-      write(sent, connection.near.get(), true);
+      write(sent_, connection.near.get(), false);
+      write(sent_, connection.near.get(), true);
       write(received, connection.far.get(), false);
       if (&stream == failing) stream.recover();
       stream.write_memory_digest();
+      transcript_ << stream.take_transcript();
     }
   }
 
-  std::vector<ibv_wc> await(std::size_t count) {
+  std::size_t drain(int batch) {
+    std::array<ibv_wc, 16> polled{};
+    for (int got = 0; (got = poll_(near_cq_.get(), batch, polled.data())) > 0;) {
+      sent_.insert(sent_.end(), polled.begin(), polled.begin() + got);
+    }
+    return sent_.size();
+  }
+
+  void await(std::size_t count) {
     const bool sleeps_in_poll = dice_.one_in(2);
     const int batch = static_cast<int>(dice_.pick({1, 3, 16}));
-    std::vector<ibv_wc> completions;
-    const auto drain = [&] {
-      std::array<ibv_wc, 16> polled{};
-      for (int got = 0; (got = ibv_poll_cq(near_cq_.get(), batch, polled.data())) > 0;) {
-        completions.insert(completions.end(), polled.begin(), polled.begin() + got);
-      }
-      return completions.size() >= count;
-    };
-    while (ibv_req_notify_cq(near_cq_.get(), 0) == 0 && !drain()) {
+    while (ibv_req_notify_cq(near_cq_.get(), 0) == 0 && drain(batch) < count) {
       pollfd descriptor{channel_->fd, POLLIN, 0};
       rig::require(!sleeps_in_poll || poll(&descriptor, 1, 60'000) == 1, "an event never came");
       ibv_cq* cq = nullptr;
@@ -88,7 +115,6 @@ class Trial {
       rig::require(ibv_get_cq_event(channel_.get(), &cq, &context) == 0, "cannot get an event");
       ibv_ack_cq_events(cq, 1);
     }
-    return completions;
   }
 
   void write(const std::vector<ibv_wc>& completions, const ibv_qp* qp, bool idle_receive) {
@@ -110,7 +136,11 @@ class Trial {
 
   Dice dice_;
   std::ostream& transcript_;
+  int rounds_;
   bool always_has_length_;
+  bool is_extended_;
+  int (*poll_)(ibv_cq*, int, ibv_wc*) = ibv_poll_cq;
+  std::vector<ibv_wc> sent_;  // this round's
   rig::Owned<ibv_comp_channel> channel_;
   rig::Owned<ibv_cq> near_cq_;
   rig::Owned<ibv_cq> far_cq_;
@@ -119,8 +149,8 @@ class Trial {
 
 }  // namespace
 
-void run_trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed,
-               std::ostream& transcript) {
-  transcript << "seed " << seed << std::endl;
-  Trial(near, far, seed, transcript).run();
+std::uint64_t run_trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed, Pace pace,
+                        std::ostream& transcript) {
+  transcript << "seed " << seed << '\n';
+  return Trial(near, far, seed, pace, transcript).run();
 }

@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Fixture, "a malformed WQE is an error") {
   mlx5::Loopback queue(near.pd.get(), 0);
   mlx5::ControlWqe wqe =
       mlx5::wait_wqe(queue.number(), queue.cq().number(), mlx5::already_arrived, mlx5::signalled);
-  REQUIRE(mlx5::post_raw(queue.qp(), wqe, 0) == 0);
+  REQUIRE(queue.post(wqe) == 0);
   REQUIRE_FALSE(next_entry(queue).failed);
 
   SECTION("another QP's number") { wqe.control.qpn_ds ^= htobe32(0x100); }
@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Fixture, "a malformed WQE is an error") {
   SECTION("an ENABLE for a QP that is not managed") {
     wqe = mlx5::enable_wqe(queue.number(), queue.number(), 1);
   }
-  REQUIRE(mlx5::post_raw(queue.qp(), wqe, 0) == 0);
+  REQUIRE(queue.post(wqe) == 0);
   const auto entry = next_entry(queue);
   CHECK(entry.failed);
   CHECK(entry.syndrome == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
@@ -93,7 +93,7 @@ TEST_CASE_METHOD(Fixture, "a malformed WQE is an error") {
 TEST_CASE_METHOD(Fixture, "a WAIT for CQE zero is not a 0_WAIT") {
   mlx5::Loopback queue(near.pd.get(), 0);
   const auto wqe = mlx5::wait_wqe(queue.number(), queue.cq().number(), 0, mlx5::signalled);
-  REQUIRE(mlx5::post_raw(queue.qp(), wqe, 0) == 0);
+  REQUIRE(queue.post(wqe) == 0);
   pause(50);
   CHECK_FALSE(queue.cq().pop());
 }

@@ -32,7 +32,7 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
                        .send_flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
                        .wr = {.rdma = {random(), 5}}};
   Request request;
-  request.assign(wr, true);
+  request.assign(wr, Splitting::with_immediate);
 
   std::vector<std::pair<std::uint32_t, std::uint64_t>> expected;
   std::vector<std::pair<std::uint32_t, std::uint64_t>> carried;
@@ -64,7 +64,8 @@ TEST_CASE("SENDs, inline data and by default WRITE_WITH_IMM stay whole") {
   const auto [opcode, flags] = GENERATE(table<ibv_wr_opcode, unsigned>(
       {{IBV_WR_SEND, 0}, {IBV_WR_RDMA_WRITE_WITH_IMM, 0}, {IBV_WR_RDMA_WRITE, IBV_SEND_INLINE}}));
   Request request;
-  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags}, false);
+  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags},
+                 Splitting::plain);
   ibv_send_wr piece{};
   CHECK(request.cut(256, piece, nullptr) == 900);
   CHECK(length_of(piece) == 900);

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -6,6 +7,14 @@
 #include <map>
 
 #include "support/fixture.hpp"
+
+namespace {
+
+long entries_in(const char* directory) {
+  return std::distance(std::filesystem::directory_iterator(directory), {});
+}
+
+}  // namespace
 
 TEST_CASE_METHOD(Fixture, "moving to ERR flushes each request once, in order") {
   const auto connection = connect();
@@ -120,9 +129,6 @@ TEST_CASE_METHOD(Fixture, "QPs come and go while another thread works on their C
 }
 
 TEST_CASE("closing the last device gives back every descriptor and thread") {
-  const auto count = [](const char* directory) {
-    return std::distance(std::filesystem::directory_iterator(directory), {});
-  };
   const auto use_a_device = [] {
     const Fixture fixture;
     const auto connection = fixture.connect();
@@ -130,12 +136,77 @@ TEST_CASE("closing the last device gives back every descriptor and thread") {
   };
   use_a_device();
   Fixture::pause(20);  // a joined thread stays listed for a moment
-  const auto descriptors = count("/proc/self/fd");
-  const auto threads = count("/proc/self/task");
+  const auto descriptors = entries_in("/proc/self/fd");
+  const auto threads = entries_in("/proc/self/task");
   use_a_device();
   Fixture::pause(20);
-  CHECK(count("/proc/self/fd") == descriptors);
-  CHECK(count("/proc/self/task") == threads);
+  CHECK(entries_in("/proc/self/fd") == descriptors);
+  CHECK(entries_in("/proc/self/task") == threads);
+}
+
+TEST_CASE("20,000 QPs that go with work in flight leave nothing behind", "[emulated][.churn]") {
+  const Fixture fixture;
+  const auto churn = [&](int connections) {
+    for (int made = 0; made < connections; ++made) {
+      const auto connection =
+          fixture.connect({.depth = 4, .receives = 1, .has_builders = made % 2 == 0});
+      fixture.write(connection, 1, Fixture::large_bytes / 16, 0);
+      fixture.post_stuck_send(connection, 2);
+      fixture.write(connection, 3, Fixture::large_bytes);
+    }
+    const auto heap = mallinfo2();
+    return std::array{static_cast<long>(heap.uordblks + heap.hblkhd), entries_in("/proc/self/fd"),
+                      entries_in("/proc/self/task")};
+  };
+  const auto [bytes_before, descriptors_before, threads_before] = churn(200);
+  const auto [bytes, descriptors, threads] = churn(10'000);
+  // The smallest block that could leak with each QP would come to ten times this.
+  CHECK(bytes - bytes_before < 64 * 1024L);
+  CHECK(std::abs(descriptors - descriptors_before) <= 2);  // the board may be being read
+  CHECK(threads == threads_before);
+}
+
+TEST_CASE_METHOD(Fixture,
+                 "when the peer dies in mid-transfer, one request fails and the rest flush") {
+  auto connection = connect({.timeout_code = 12});
+  const auto sibling = connect();
+  write(connection, 1, large_bytes);
+  REQUIRE(succeeds(cq.get(), 1));
+  post_stuck_send(connection, 2);
+  write(connection, 3, large_bytes, 0);
+  write(connection, 4, large_bytes);
+  pause(20);
+  connection.far.reset();
+  const auto failed = rig::collect(cq.get(), 3);
+  CHECK((failed[0].wr_id == 2 && failed[0].status == IBV_WC_RETRY_EXC_ERR));
+  CHECK((failed[1].wr_id == 3 && failed[1].status == IBV_WC_WR_FLUSH_ERR));
+  CHECK((failed[2].wr_id == 4 && failed[2].status == IBV_WC_WR_FLUSH_ERR));
+  write(sibling, 5, large_bytes);
+  CHECK(succeeds(cq.get(), 5));
+}
+
+TEST_CASE_METHOD(Fixture, "a large request to a dead peer fails once") {
+  auto connection = connect({.timeout_code = 12});
+  connection.far.reset();
+  write(connection, 1, large_bytes, 0);
+  const ibv_wc wc = next(cq.get());
+  CHECK((wc.wr_id == 1 && wc.status == IBV_WC_RETRY_EXC_ERR));
+  CHECK(stays_empty(cq.get()));
+}
+
+TEST_CASE("a process exits with work that can never finish", "[fork]") {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const Fixture own;
+    const auto connection = own.connect();
+    own.post_stuck_send(connection, 1);
+    own.write(connection, 2, Fixture::large_bytes);
+    std::exit(7);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK((WIFEXITED(status) && WEXITSTATUS(status) == 7));
 }
 
 TEST_CASE_METHOD(Fixture, "a child that opens its own device leaves its parent alone",

@@ -96,8 +96,13 @@ void Endpoint::add_raw_qp(std::uint32_t depth) {
   if (real_mlx5dv().is_supported == nullptr || !real_mlx5dv().is_supported(host.context->device)) {
     throw std::runtime_error("the paper's policy needs an mlx5 device");
   }
-  ibv_qp_init_attr attributes{.send_cq = cq.get(), .recv_cq = cq.get(), .cap = {depth, 1, 1, 1, 0}};
-  qps.push_back(rig::own(mlx5::create_raw_qp(host.pd.get(), attributes, 0)));
+  QpRequest request{.attributes = {.send_cq = cq.get(),
+                                   .recv_cq = cq.get(),
+                                   .cap = {depth, 1, 1, 1, 0},
+                                   .qp_type = IBV_QPT_RC,
+                                   .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                   .pd = host.pd.get()}};
+  qps.push_back(rig::own(mlx5::create_raw_qp(request, 0)));
 }
 
 nlohmann::json Endpoint::describe() const {

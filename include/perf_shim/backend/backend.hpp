@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/provider/qp_request.hpp"
 #include "perf_shim/schedule/yield_pacer.hpp"
 
 namespace perf_shim {
@@ -19,7 +20,7 @@ using PostSend = decltype(ibv_context_ops::post_send);
 
 // Provider WRs on their way to one QP. The 0_WAITs before a WR take the wr_ids below its own.
 struct Batch {
-  static constexpr std::size_t capacity = 16;
+  static constexpr std::size_t capacity = 64;
   static constexpr std::size_t sge_capacity = 128;
 
   std::array<ibv_send_wr, capacity> wrs;
@@ -51,6 +52,9 @@ class Sender : Pinned {
   // For requests that we have already accepted: each will complete, if only as an error.
   virtual void post(Batch& batch) { post_accepted(batch, 0, batch.size); }
 
+  // We have replaced the QP's ibv_wr_* pointers, and keep the provider's in `calls`.
+  virtual void call_through(const ibv_qp_ex& /*calls*/) {}
+
   [[nodiscard]] virtual WqeTimes wqe_times() const { return {}; }
   [[nodiscard]] virtual bool can_hand_over() const { return false; }
 
@@ -80,7 +84,7 @@ class Backend : Pinned {
   // Send queue slots that we want beyond the application's.
   [[nodiscard]] virtual std::uint32_t extra_slots() const { return 64; }
 
-  virtual ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& attributes);
+  virtual ibv_qp* create_qp(QpRequest& request) { return request.create(); }
 
   virtual std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send) {
     return std::make_unique<Sender>(qp, post_send);

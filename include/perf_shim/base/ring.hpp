@@ -9,9 +9,9 @@
 
 namespace perf_shim {
 
-// A FIFO that grows on demand and never shrinks, so that a steady load allocates nothing. Slots
-// are reused as they are, which lets an element keep its own buffers. Each element has a position
-// that counts up, wraps at 2^32 and survives growth.
+// A FIFO that grows on demand and shrinks only when told to, so that a steady load allocates
+// nothing. Slots are reused as they are, which lets an element keep its own buffers. Each element
+// has a position that counts up, wraps at 2^32 and survives growth.
 template <class T>
 class Ring {
  public:
@@ -37,6 +37,13 @@ class Ring {
   void pop_front() { ++begin_; }
   void pop_back() { --end_; }
   void clear() { begin_ = end_; }
+
+  // Frees the slots of an empty ring, if it has more than `kept` of them.
+  void trim(std::uint32_t kept) {
+    if (!empty() || capacity() <= kept) return;
+    slots_ = std::vector<T>();
+    mask_ = ~0U;
+  }
 
   // The predicate may change the elements that it keeps. Their positions change.
   template <class Predicate>

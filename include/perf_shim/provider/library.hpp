@@ -5,6 +5,7 @@
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 
+#include <cerrno>
 #include <cstdint>
 
 namespace perf_shim {
@@ -19,12 +20,14 @@ void* find_symbol(const char* library, const char* name, const char* version);
 
 struct VerbsLibrary {
   PERF_SHIM_IBV(open_device, "IBVERBS_1.1");
+  PERF_SHIM_IBV(import_device, "IBVERBS_1.10");
   PERF_SHIM_IBV(close_device, "IBVERBS_1.1");
   PERF_SHIM_IBV(query_device, "IBVERBS_1.1");
   PERF_SHIM_IBV(query_port, "IBVERBS_1.1");
   PERF_SHIM_IBV(query_gid, "IBVERBS_1.1");
   PERF_SHIM_IBV(alloc_pd, "IBVERBS_1.1");
   PERF_SHIM_IBV(dealloc_pd, "IBVERBS_1.1");
+  PERF_SHIM_IBV(rereg_mr, "IBVERBS_1.1");
   PERF_SHIM_IBV(dereg_mr, "IBVERBS_1.1");
   PERF_SHIM_IBV(create_comp_channel, "IBVERBS_1.0");
   PERF_SHIM_IBV(destroy_comp_channel, "IBVERBS_1.0");
@@ -43,6 +46,8 @@ struct VerbsLibrary {
 // Null where libmlx5 is not loaded or is too old.
 struct Mlx5Library {
   PERF_SHIM_MLX5DV(is_supported, "MLX5_1.8");
+  PERF_SHIM_MLX5DV(open_device, "MLX5_1.7");
+  PERF_SHIM_MLX5DV(devx_obj_create, "MLX5_1.7");
   PERF_SHIM_MLX5DV(create_cq, "MLX5_1.1");
   PERF_SHIM_MLX5DV(create_qp, "MLX5_1.3");
   PERF_SHIM_MLX5DV(init_obj, "MLX5_1.2");
@@ -65,6 +70,11 @@ struct ProviderTraits {
   bool arming_reports_unpolled = true;  // if they came after the last event
   bool arms_again_before_event_is_read = true;
   bool supports_atomics = false;
+  bool cursor_shows_send_flags = true;  // as ibv_poll_cq does
+  bool queues_before_ready = false;     // a post before RTS fails, but its requests stay
+
+  // From ibv_wr_complete, for too many requests, entries or inline bytes.
+  [[nodiscard]] int overfull_batch_error() const { return frees_slots_on_ack ? ENOSPC : ENOMEM; }
 };
 
 ProviderTraits traits_of(const ibv_device_attr& device);

@@ -22,6 +22,7 @@ class CompletionQueue : Pinned {
   Headroom& headroom() { return headroom_; }
 
   [[nodiscard]] ibv_cq* cq() const { return cq_; }
+  [[nodiscard]] const ProviderTraits& traits() const { return traits_; }
 
   // Inline, because most polls find nothing.
   int poll(int capacity, ibv_wc* completions) {
@@ -38,6 +39,17 @@ class CompletionQueue : Pinned {
     lock_.unlock();
     return 0;
   }
+
+  // For ibv_start_poll and its kin, which show one completion at a time.
+  struct Cursor {
+    Lock lock;
+    ibv_wc wc{};
+  };
+  Cursor& cursor() { return cursor_; }
+
+  // The application reads and arms the CQ by hand, so we never touch it unasked again.
+  void expose();
+  [[nodiscard]] bool is_exposed() const { return is_exposed_; }
 
   void reap();
   // Returns false, and does nothing, if the application polls often enough by itself.
@@ -103,6 +115,8 @@ class CompletionQueue : Pinned {
   std::uint32_t events_owed_ = 0;  // for earlier armings
 
   Headroom headroom_;
+  Cursor cursor_;
+  std::atomic<bool> is_exposed_{false};
 };
 
 }  // namespace perf_shim

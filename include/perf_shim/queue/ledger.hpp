@@ -53,6 +53,8 @@ class Ledger {
 
   [[nodiscard]] bool reserve(std::uint32_t count) { return entries_.reserve(count); }
 
+  void trim(std::uint32_t kept) { entries_.trim(kept); }
+
   [[nodiscard]] std::uint32_t size() const { return entries_.size(); }
   [[nodiscard]] std::uint32_t capacity() const { return entries_.capacity(); }
 
@@ -75,6 +77,13 @@ class Ledger {
   void make_visible(std::uint64_t token) {
     entries_.at(static_cast<std::uint32_t>(token)).visible = true;
     note_signal(token);
+  }
+
+  // For `count` more pieces like the newest entry.
+  void repeat(std::uint32_t count) {
+    const Entry entry = entries_.back();
+    for (std::uint32_t copy = 0; copy < count; ++copy) entries_.push_back() = entry;
+    accounts_[entry.direction].posted += std::uint64_t{count} * entry.charged_bytes;
   }
 
   // For a WAIT or an ENABLE.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "perf_shim/queue/builder.hpp"
 #include "perf_shim/queue/send_queue.hpp"
 #include "perf_shim/schedule/activation.hpp"
 #include "perf_shim/schedule/window.hpp"
@@ -34,6 +35,7 @@ struct QueuePair : Pinned {
       : queue(std::move(sender), shape, headroom), send_cq(cq), backend(device_backend) {}
 
   SendQueue queue;
+  std::unique_ptr<Builder> builder;  // if the application asked for the ibv_wr_* calls
   CompletionQueue& send_cq;
   Backend& backend;
   std::atomic<Port*> port{nullptr};  // from the first RTS until RESET

@@ -11,6 +11,10 @@
 
 namespace perf_shim {
 
+// WRITE, SEND and READ use no field beyond `wr.rdma`.
+inline constexpr std::size_t rdma_wr_bytes =
+    offsetof(ibv_send_wr, wr) + sizeof(ibv_send_wr{}.wr.rdma);
+
 inline std::span<const ibv_sge> sges_of(const ibv_send_wr& wr) {
   return {wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
 }
@@ -25,17 +29,25 @@ inline Direction direction_of(const ibv_send_wr& wr) {
   return wr.opcode == IBV_WR_RDMA_READ ? Direction::inbound : Direction::outbound;
 }
 
+// Which WRITEs and READs of a QP may be split.
+enum class Splitting : std::uint8_t { none, plain, with_immediate };
+
 class Request {
  public:
   // NCCL's LL128 protocol polls flags inside the data, and relies on 128 bytes landing together.
   static constexpr std::uint64_t cut_alignment_bytes = 128;
 
   // Copies all that the caller may reuse once its post returns. Throws std::bad_alloc.
-  void assign(const ibv_send_wr& wr, bool split_immediate);
+  void assign(const ibv_send_wr& wr, Splitting splitting);
 
   // Takes the next piece of at most `limit_bytes`, or all the rest if the request cannot be split.
   // `sges` must have room for sge_count() entries. Returns the piece's length.
   std::uint64_t cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges);
+
+  // How many more pieces of `bytes` would come from the last piece's SGE, and not end the request.
+  [[nodiscard]] std::uint64_t repeats_of(const ibv_send_wr& piece, std::uint64_t bytes) const;
+  // Takes them, for a caller that makes their WRs itself.
+  void skip(std::uint64_t bytes);
 
   [[nodiscard]] const ibv_send_wr& wr() const { return wr_; }  // without its lists
   [[nodiscard]] std::uint64_t length() const { return length_; }

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "perf_shim/backend/backend.hpp"
@@ -39,14 +41,15 @@ class SendQueue {
   struct Shape {
     ibv_qp_cap caps;            // as the application would have them without us
     std::uint32_t extra_slots;  // that the provider's queue has beyond those
+    std::uint64_t operations;   // that it has ibv_wr_* calls for
     bool signal_all;
-    bool split_immediate;
+    Splitting splitting;
     ProviderTraits traits;
   };
 
   struct Path {
     const PerDirection<DirectLane>* lanes;
-    std::uint64_t max_message_bytes;
+    std::uint64_t max_message_bytes = 2_GiB;
     std::uint32_t max_reads;  // outstanding on the wire
   };
 
@@ -64,7 +67,17 @@ class SendQueue {
   // The same for one small, plain request on a QP with nothing else to do. Else calls `General`.
   template <auto General>
   int post_express(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr);
+  // All of a chain or none. If only the provider can judge it, our wr_ids and flags are put into
+  // the chain, and `post_itself` hands it over.
+  using PostItself = std::function<int()>;
+  Posted post_together(std::span<ibv_send_wr> chain, const PostItself& post_itself);
   int bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window, ibv_mw_bind bind);
+
+  // Raw WQEs are posted through fields of the ibv_qp_ex. The application holds this lock while it
+  // uses them, and closes them to us for good if it has been seen to use them without it.
+  Lock& extended_fields_lock() { return extended_fields_lock_; }
+  void call_through(const ibv_qp_ex& provider_calls) { sender_->call_through(provider_calls); }
+  void close_extended_fields() { may_borrow_fields_ = false; }
 
   // For the CQ. A visible completion frees slots when the application gets it: at once if
   // `delivering`, or else by a later call to free_slots().
@@ -135,6 +148,8 @@ class SendQueue {
   enum class Route : std::uint8_t { backlog, free, leased };
 
   // send_queue/post.cpp
+  Posted post_locked(ibv_send_wr* wr, ibv_send_wr** bad_wr);
+  int post_unscheduled(std::span<ibv_send_wr> chain, const PostItself& post_itself);
   int post_direct(ibv_send_wr*& wr);
   Route route(const ibv_send_wr& wr, std::uint64_t length);
   [[nodiscard]] bool is_ordinary(const ibv_send_wr& wr, std::uint64_t length) const;
@@ -151,18 +166,25 @@ class SendQueue {
   void count(Direction direction, std::uint64_t length);
 
   // send_queue/issue.cpp
-  bool issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes,
-                     ibv_send_wr*& unheard);
+  struct Issue;
+  bool issue_charged(Issue& issue);
+  void repeat_piece(Issue& issue, std::uint64_t bytes);
   std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
   std::optional<std::uint32_t> yield(const Grant& grant, std::uint64_t bytes, bool can_wait);
+  void count_unsplit(const Request& request);
+  std::unique_lock<Lock> borrow_extended_fields();
   void release_backlog_locked();
 
   // send_queue/state.cpp
   void stop_locked();
   bool take_extras(std::uint32_t count);
   void return_extras(std::uint32_t count);
+  void trim_if_idle();
 
-  [[nodiscard]] bool is_full() const { return accepted_ - freed_ >= shape_.caps.max_send_wr; }
+  [[nodiscard]] std::uint32_t free_slot_count() const {
+    return shape_.caps.max_send_wr - (accepted_ - freed_);
+  }
+  [[nodiscard]] bool is_full() const { return free_slot_count() == 0; }
   [[nodiscard]] bool is_free(Direction direction, std::uint64_t length) const {
     return length < (*path_.lanes)[direction].free_below_bytes.load(std::memory_order_relaxed);
   }
@@ -170,9 +192,11 @@ class SendQueue {
     return shape_.signal_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0;
   }
   // Where slots come back by themselves, an application need never signal; but we must hear.
+  [[nodiscard]] std::uint64_t slot_signal_run() const {
+    return shape_.traits.frees_slots_on_ack ? shape_.caps.max_send_wr / 2 + 1 : ~0U;
+  }
   [[nodiscard]] bool needs_slot_signal() const {
-    return shape_.traits.frees_slots_on_ack &&
-           2 * (ledger_.unsignalled_run() + 1) > shape_.caps.max_send_wr;
+    return shape_.traits.frees_slots_on_ack && ledger_.unsignalled_run() + 1 >= slot_signal_run();
   }
   void signal(ibv_send_wr& wr) {
     wr.send_flags |= IBV_SEND_SIGNALED;
@@ -201,6 +225,8 @@ class SendQueue {
   std::optional<std::uint64_t> enable_token_;
   const WqeTimes wqe_times_ = sender_->wqe_times();
   YieldPacer pacer_;
+  Lock extended_fields_lock_;
+  bool may_borrow_fields_ = true;  // under that lock
   PerDirection<Traffic> traffic_;
   // By opcode. One addition counts both a request, in the high bits, and its bytes.
   static constexpr std::uint64_t express_request = std::uint64_t{1} << 37U;
@@ -232,9 +258,8 @@ int SendQueue::post_express(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   caller_.bad_wr = bad_wr;
   express_tally_[wr->opcode] += length + express_request;
 
-  // These opcodes use no field beyond `wr.rdma`.
   ibv_send_wr copy;
-  std::memcpy(&copy, wr, offsetof(ibv_send_wr, wr) + sizeof copy.wr.rdma);
+  std::memcpy(&copy, wr, rdma_wr_bytes);
   copy.wr_id = ledger_.record_free(wr->wr_id);
   if ((copy.send_flags & IBV_SEND_SIGNALED) != 0) ledger_.make_visible(copy.wr_id);
   if (const int error = provider_post_(qp, &copy, &caller_.refused); error != 0) [[unlikely]] {

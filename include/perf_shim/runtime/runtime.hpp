@@ -20,6 +20,7 @@ class Runtime : Pinned {
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] bool provider_locks_are_off() const { return provider_locks_are_off_; }
+  DecisionLog& log() { return log_; }
   Tally& tally() { return tally_; }
   BackendSelector& backends() { return backends_; }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <mutex>
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -11,7 +11,14 @@
 
 namespace perf_shim {
 
-// What the process has done in all, for the summary. Thread-safe.
+// Why the shim cannot do its work for something, and what would change that.
+struct Obstacle {
+  std::string_view reason;
+  std::string_view fix = "none";
+  bool may_hide_bulk = true;  // earns a warning
+};
+
+// What the process has done in all, and what has got past us, for the summary. Thread-safe.
 class Tally {
  public:
   explicit Tally(DecisionLog& log) : log_(log) {}
@@ -19,20 +26,30 @@ class Tally {
   void add(const Counters& counters);
   void count_managed_qp(std::string_view backend);
 
-  // Logs each reason once. A QP that could carry bulk traffic earns a warning too.
-  void count_unmanaged_qp(std::string_view device, std::string_view reason, bool warns);
+  // Each reason is logged once, and the first that may hide bulk traffic gives the one warning.
+  void count_unmanaged_qp(std::string_view device, const Obstacle& obstacle,
+                          bool was_managed = false);
+  // The job has reached verbs without us, so we cannot even count its QPs.
+  void note_bypass(std::string_view reason, std::string_view fix);
 
   // Unless nothing has happened since the last one.
   void write_summary();
 
  private:
+  struct Unmanaged {
+    std::string fix;
+    std::uint64_t qps = 0;
+  };
+
+  void warn_once(std::string_view subject, const Obstacle& obstacle);
+
   DecisionLog& log_;
   std::mutex mutex_;
   Counters counters_;
   std::string_view backend_ = "none";
   std::uint64_t managed_qps_ = 0;
-  std::uint64_t unmanaged_qps_ = 0;
-  std::set<std::string> reasons_;
+  std::map<std::string, Unmanaged, std::less<>> unmanaged_;  // by reason
+  bool has_warned_ = false;
   bool has_news_ = true;
 };
 

@@ -15,11 +15,16 @@
 #include "perf_shim/base/shortcut_table.hpp"
 #include "perf_shim/queue/channel.hpp"
 #include "perf_shim/runtime/runtime.hpp"
+#include "perf_shim/verbs/passed_qp.hpp"
 
 namespace perf_shim {
 
 inline constinit ShortcutTable<ibv_qp, QueuePair> qp_shortcuts;
 inline constinit ShortcutTable<ibv_cq, CompletionQueue> cq_shortcuts;
+
+inline constexpr Obstacle direct_access{
+    "the job writes its WQEs or reads its CQEs itself (mlx5dv_init_obj)",
+    "use a verbs transport; for UCX, perf-shim run --profile ucx"};
 
 // One open context and the objects in it that we manage. The application keeps the provider's own
 // QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.
@@ -48,6 +53,9 @@ class Device : Pinned {
     return cq != nullptr ? cq_table_.find(cq->handle) : nullptr;
   }
   [[nodiscard]] Channel* find(const ibv_comp_channel* channel) const;
+  [[nodiscard]] PassedQp* find_passed(const ibv_qp* qp) const {
+    return passed_table_.find(qp->handle);
+  }
 
   // device/completions.cpp
   ibv_comp_channel* create_channel(ibv_context* context);
@@ -55,19 +63,28 @@ class Device : Pinned {
   ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
                     int vector);
   using CreateExtendedCq = std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>;
-  ibv_cq_ex* create_extended_cq(ibv_cq_init_attr_ex* attributes, const CreateExtendedCq& create);
+  ibv_cq_ex* create_extended_cq(ibv_cq_init_attr_ex* attributes, const mlx5dv_cq_init_attr* vendor,
+                                const CreateExtendedCq& create);
   int destroy_cq(ibv_cq* cq);
 
-  // device/queue_pairs.cpp
+  // device/qp_creation.cpp
   ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
-  ibv_qp* pass_through(ibv_qp* qp, std::string_view reason);
+  using CreateQp = std::function<ibv_qp*()>;  // exactly as the application asked
+  ibv_qp* create_extended_qp(ibv_qp_init_attr_ex* attributes, const mlx5dv_qp_init_attr* vendor,
+                             const CreateQp& create_unmanaged);
+
+  // device/qp_states.cpp
   int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
   int destroy_qp(ibv_qp* qp);
+  // The application is about to write WQEs or read CQEs itself. Either may be null.
+  void expose(ibv_qp* qp, ibv_cq* cq);
 
   // device/device.cpp
   ibv_pd* alloc_parent_domain(ibv_parent_domain_init_attr* attributes);
   int dealloc_pd(ibv_pd* pd);
-  int dereg_mr(ibv_mr* mr);
+  // Before a region changes or goes: deferred work must not meet a recycled key.
+  void release_work_using(const ibv_mr* mr);
+  void count_unmanaged_qp(const Obstacle& obstacle, bool was_managed = false);
 
  private:
   // What the QP's transitions have told us of where it leads.
@@ -86,6 +103,7 @@ class Device : Pinned {
   struct ManagedQp {
     std::unique_ptr<QueuePair> pair;
     Connection connection;
+    bool is_given_up = false;
   };
 
   // A QP that is being destroyed.
@@ -98,11 +116,20 @@ class Device : Pinned {
   };
 
   bool adopt_cq(ibv_cq* cq, Channel* channel, bool managed);
+  bool can_filter(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor);
+  bool is_thread_domain(ibv_pd* pd);
 
-  std::string_view obstacle_to_managing(ibv_pd* pd, const ibv_qp_init_attr& attributes);
-  ibv_qp* create_managed_qp(ibv_pd* pd, ibv_qp_init_attr& attributes);
-  NativeCaps native_caps(ibv_pd* pd, ibv_qp_init_attr attributes);
+  std::optional<Obstacle> obstacle_to_managing(const QpRequest& request);
+  ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const CreateQp& create_unmanaged);
+  ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
+  ibv_qp* pass_through(ibv_qp* qp, const Obstacle& obstacle);
+  NativeCaps native_caps(QpRequest request);
   Backend& backend();
+
+  int modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
+  void follow_passed(PassedQp& passed, const ibv_qp_attr& attributes, int mask);
+  Port& port_numbered(std::uint8_t number);
+  void give_up(ManagedQp& managed, const Obstacle& obstacle);
   void finish_departure_of(std::uint32_t qp_number);
   void finish(Departure& departure);
   void start_scheduling(ManagedQp& managed);
@@ -117,6 +144,7 @@ class Device : Pinned {
   Supervisor& supervisor_;
 
   HandleTable<QueuePair> qp_table_;
+  HandleTable<PassedQp> passed_table_;
   HandleTable<CompletionQueue> cq_table_;
   HandleTable<Channel> channel_table_;  // by descriptor
 
@@ -127,10 +155,12 @@ class Device : Pinned {
   std::unordered_map<Channel*, std::unique_ptr<Channel>> channels_;
   std::unordered_map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
   std::unordered_map<QueuePair*, ManagedQp> qps_;
-  std::map<std::array<std::uint32_t, 6>, NativeCaps> native_caps_;
+  std::unordered_map<const PassedQp*, std::unique_ptr<PassedQp>> passed_qps_;
+  std::map<std::array<std::uint64_t, 8>, NativeCaps> native_caps_;
   std::set<ibv_pd*> thread_domain_pds_;
   std::list<Departure> departures_;
 
+  std::atomic<bool> has_logged_priority_{false};
   std::array<std::atomic<Port*>, 256> ports_{};  // by number
 };
 

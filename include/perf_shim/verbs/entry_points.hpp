@@ -4,11 +4,15 @@
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 
+#include <cstdint>
+
 namespace perf_shim::entry {
 
 ibv_context* open_device(ibv_device* device);
+ibv_context* import_device(int descriptor);
 int close_device(ibv_context* context);
 int dealloc_pd(ibv_pd* pd);
+int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access);
 int dereg_mr(ibv_mr* mr);
 
 ibv_comp_channel* create_comp_channel(ibv_context* context);
@@ -26,6 +30,11 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* in
 int destroy_qp(ibv_qp* qp);
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp);
 
+ibv_context* mlx5_open_device(ibv_device* device, mlx5dv_context_attr* attributes);
+int mlx5_init_obj(mlx5dv_obj* objects, std::uint64_t kinds);
+mlx5dv_devx_obj* mlx5_devx_obj_create(ibv_context* context, const void* command,
+                                      std::size_t command_bytes, void* reply,
+                                      std::size_t reply_bytes);
 ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
                           mlx5dv_cq_init_attr* vendor);
 ibv_qp* mlx5_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,

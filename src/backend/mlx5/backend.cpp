@@ -52,6 +52,7 @@ class Mlx5Sender final : public Sender {
   Mlx5Sender(ibv_qp* qp, PostSend post_send, std::uint32_t silent_cq_number, const WqeTimes& times,
              GatePool* gates)
       : Sender(qp, post_send),
+        raw_(qp),
         yield_(wait_wqe(qp->qp_num, silent_cq_number, already_arrived, 0)),
         times_(times),
         gates_(gates) {}
@@ -64,10 +65,12 @@ class Mlx5Sender final : public Sender {
       post_accepted(batch, std::exchange(begin, index), index);
       // Only the first of a batch can follow a memory window operation.
       yield_.control.fm_ce_se = index == 0 ? small_fence : 0;
-      post_raw(qp(), yield_, batch.wrs[index].wr_id - waits, waits);
+      raw_.post(yield_, batch.wrs[index].wr_id - waits, waits);
     }
     post_accepted(batch, begin, batch.size);
   }
+
+  void call_through(const ibv_qp_ex& calls) override { raw_.call_through(calls); }
 
   [[nodiscard]] WqeTimes wqe_times() const override { return times_; }
   [[nodiscard]] bool can_hand_over() const override { return gates_ != nullptr && !gate_; }
@@ -76,14 +79,14 @@ class Mlx5Sender final : public Sender {
     gate_ = gates_->take();
     if (!gate_) return std::nullopt;
     const GateTicket ticket = gate_->close();
-    if (post_raw(qp(), gate_->enable_from(qp()->qp_num), wr_id) == 0) return ticket;
+    if (raw_.post(gate_->enable_from(qp()->qp_num), wr_id) == 0) return ticket;
     open_gate();
     return_gate();
     return std::nullopt;
   }
 
   void post_pause(const GateTicket& ticket, std::uint64_t wr_id) override {
-    post_raw(qp(), wait_wqe(qp()->qp_num, ticket.cq_number, ticket.cqe_index, small_fence), wr_id);
+    raw_.post(wait_wqe(qp()->qp_num, ticket.cq_number, ticket.cqe_index, small_fence), wr_id);
   }
 
   void open_gate() override {
@@ -95,6 +98,7 @@ class Mlx5Sender final : public Sender {
   }
 
  private:
+  RawPoster raw_;
   ControlWqe yield_;
   WqeTimes times_;
   GatePool* gates_;
@@ -109,8 +113,8 @@ class Mlx5Backend final : public Backend {
   [[nodiscard]] std::string_view name() const override { return "mlx5"; }
   [[nodiscard]] std::uint32_t extra_slots() const override { return 256; }
 
-  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& attributes) override {
-    return create_raw_qp(pd, attributes, capabilities_.create_flags);
+  ibv_qp* create_qp(QpRequest& request) override {
+    return create_raw_qp(request, capabilities_.create_flags);
   }
 
   std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send) override {

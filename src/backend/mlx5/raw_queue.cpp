@@ -12,8 +12,6 @@ namespace {
 
 constexpr int private_cq_entries = 15;
 
-constinit thread_local bool posting_raw = false;
-
 // Any address of the device's own will do.
 ibv_ah_attr own_address(ibv_context* context) {
   ibv_device_attr device{};
@@ -55,50 +53,53 @@ void connect_to_itself(ibv_qp* qp) {
 
 }  // namespace
 
-ibv_qp* create_raw_qp(ibv_pd* pd, ibv_qp_init_attr& attributes, std::uint32_t create_flags) {
-  ibv_qp_init_attr_ex extended{
-      .qp_context = attributes.qp_context,
-      .send_cq = attributes.send_cq,
-      .recv_cq = attributes.recv_cq,
-      .srq = attributes.srq,
-      .cap = attributes.cap,
-      .qp_type = IBV_QPT_RC,
-      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-      .pd = pd,
-      // libmlx5 sizes WQEs by the largest operation named here, and a bind is the largest of all.
-      .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
-                        IBV_QP_EX_WITH_BIND_MW,
-  };
-  mlx5dv_qp_init_attr vendor{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
-                             .send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE};
+ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
+  ibv_qp_init_attr_ex& attributes = request.attributes;
+  if (!request.has_builders()) {
+    attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    // libmlx5 sizes WQEs by the largest operation named here, and a bind is the largest of all.
+    attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                                IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_BIND_MW;
+  }
+  mlx5dv_qp_init_attr& vendor = request.vendor ? *request.vendor : request.vendor.emplace();
+  vendor.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+  vendor.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
   std::optional<CreateFlagsScope> scope;
   if (create_flags != 0) {
-    extended.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
     scope.emplace(create_flags);
   }
-  Owned<ibv_qp> qp(real_mlx5dv().create_qp(pd->context, &extended, &vendor));
+  Owned<ibv_qp> qp(request.create());
   if (qp && scope && !scope->applied()) {
     qp.reset();
     errno = EOPNOTSUPP;
   }
-  if (qp) attributes.cap = extended.cap;
   return qp.release();
 }
 
-int post_raw(ibv_qp* qp, const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count) {
-  ibv_qp_ex* extended = real_verbs().qp_to_qp_ex(qp);
-  mlx5dv_qp_ex* vendor = real_mlx5dv().qp_ex_from_ibv_qp_ex(extended);
-  posting_raw = true;
-  ibv_wr_start(extended);
-  for (std::uint32_t copy = 0; copy < count; ++copy) {
-    extended->wr_id = first_wr_id + copy;
-    mlx5dv_wr_raw_wqe(vendor, &wqe);
-  }
-  posting_raw = false;
-  return ibv_wr_complete(extended);
-}
+RawPoster::RawPoster(ibv_qp* qp)
+    : extended_(real_verbs().qp_to_qp_ex(qp)),
+      vendor_(real_mlx5dv().qp_ex_from_ibv_qp_ex(extended_)),
+      calls_(extended_) {}
 
-bool is_posting_raw() { return posting_raw; }
+// libmlx5 takes the wr_id from a field that the application may set at any time. We borrow it, and
+// start again if the application has written to it meanwhile.
+int RawPoster::post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count) const {
+  const std::atomic_ref field(extended_->wr_id);
+  for (;; calls_->wr_abort(extended_)) {
+    calls_->wr_start(extended_);
+    is_posting_raw = true;
+    const std::uint64_t borrowed = field.exchange(first_wr_id);
+    bool undisturbed = true;
+    for (std::uint64_t wr_id = first_wr_id, end = wr_id + count; undisturbed && wr_id != end;) {
+      mlx5dv_wr_raw_wqe(vendor_, &wqe);
+      std::uint64_t expected = wr_id++;
+      undisturbed = field.compare_exchange_strong(expected, wr_id != end ? wr_id : borrowed);
+    }
+    is_posting_raw = false;
+    if (undisturbed) return calls_->wr_complete(extended_);
+  }
+}
 
 PrivateCq::PrivateCq(ibv_context* context)
     : cq_(own(real_verbs().create_cq(context, private_cq_entries, nullptr, nullptr, 0),
@@ -125,9 +126,13 @@ std::optional<PrivateCq::Entry> PrivateCq::pop() {
 }
 
 Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth) : cq_(pd->context) {
-  ibv_qp_init_attr attributes{
-      .send_cq = cq_.get(), .recv_cq = cq_.get(), .cap = {.max_send_wr = depth, .max_send_sge = 1}};
-  qp_ = own(create_raw_qp(pd, attributes, create_flags), "cannot create a private QP");
+  QpRequest request{.attributes = {.send_cq = cq_.get(),
+                                   .recv_cq = cq_.get(),
+                                   .cap = {.max_send_wr = depth, .max_send_sge = 1},
+                                   .qp_type = IBV_QPT_RC,
+                                   .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                   .pd = pd}};
+  qp_ = own(create_raw_qp(request, create_flags), "cannot create a private QP");
   connect_to_itself(qp_.get());
 }
 

@@ -18,7 +18,7 @@ void require(bool passed, const std::string& failure) {
 }
 
 void post(Loopback& queue, const ControlWqe& wqe) {
-  require(post_raw(queue.qp(), wqe, 0) == 0, "libmlx5 refused a raw WQE");
+  require(queue.post(wqe) == 0, "libmlx5 refused a raw WQE");
 }
 
 PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) {
@@ -86,7 +86,7 @@ class Trial {
         waits ? wait_wqe(runner.number(), feeder.cq().number(), 0, 0) : nop_wqe(runner.number());
     timed.control.fm_ce_se = 0;
     post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
-    post_raw(runner.qp(), timed, 0, count);
+    runner.post(timed, count);
     post(runner, nop_wqe(runner.number()));
     run_nop(witness_);
 

@@ -17,12 +17,24 @@ bool has_room(const Batch& batch, const Request& request) {
 
 }  // namespace
 
+// One grant, as it is being used.
+struct SendQueue::Issue {
+  explicit Issue(const Grant& granted) : grant(granted) {}
+
+  const Grant& grant;
+  std::uint64_t bytes = 0;
+  ibv_send_wr* unheard = nullptr;  // the last charged WR, if it may be signalled and is not
+  std::unique_lock<Lock> yields;   // owned if WAITs are to space the pieces
+  Batch batch;
+};
+
 std::uint64_t SendQueue::issue(const Grant& grant) {
   const std::lock_guard guard(lock_);
   if (state_ != State::scheduling) return 0;
-  Batch batch;
-  std::uint64_t issued_bytes = 0;
-  ibv_send_wr* unheard = nullptr;  // the last charged WR, if it may be signalled and is not
+  Issue issue(grant);
+  if (grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0)
+    issue.yields = borrow_extended_fields();
+  Batch& batch = issue.batch;
   while (!backlog_.empty() && has_room(batch, backlog_.front())) {
     const Request& head = backlog_.front();
     const Direction direction = direction_of(head.wr());
@@ -31,29 +43,30 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
       const bool extra = !wanted && needs_slot_signal() && take_extras(1);
       append(batch, all_the_rest, false, {.extra = extra});
       if (extra) signal(batch.wrs[batch.size - 1]);
-      if (wanted || extra) unheard = nullptr;
+      if (wanted || extra) issue.unheard = nullptr;
       continue;
     }
-    if (direction != grant.direction || issued_bytes >= grant.room_bytes) break;
-    if (!issue_charged(batch, grant, issued_bytes, unheard)) break;
+    if (direction != grant.direction || issue.bytes >= grant.room_bytes) break;
+    if (!issue_charged(issue)) break;
   }
   // The port must hear when this batch ends, or its room would never come back.
-  if (unheard != nullptr) signal(*unheard);
+  if (issue.unheard != nullptr) signal(*issue.unheard);
   sender_->post(batch);
-  return issued_bytes;
+  return issue.bytes;
 }
 
 // Returns false if the head of the backlog has to wait for a completion.
-bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& issued_bytes,
-                              ibv_send_wr*& unheard) {
+bool SendQueue::issue_charged(Issue& issue) {
+  const Grant& grant = issue.grant;
   const Request& head = backlog_.front();
   std::uint64_t piece_bytes = grant.piece_bytes;
   if (grant.direction == Direction::inbound) {
     // Each piece of a READ takes one of few slots; together they must still fill the window.
     piece_bytes = std::max(piece_bytes, grant.window_bytes / std::max(path_.max_reads, 1U));
   }
-  bool cuts = head.is_splittable() && head.remaining_bytes() > piece_bytes &&
-              (head.is_started() || head.length() > grant.whole_bytes);
+  const bool is_too_long = head.remaining_bytes() > piece_bytes &&
+                           (head.is_started() || head.length() > grant.whole_bytes);
+  bool cuts = is_too_long && head.is_splittable();
 
   const Ledger::Account& account = ledger_.account(grant.direction);
   const std::uint64_t next_bytes = cuts ? piece_bytes : head.remaining_bytes();
@@ -61,9 +74,9 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
       needs_slot_signal() || account.posted - account.covered + next_bytes >= grant.signal_bytes;
   // Whatever could end the batch needs an extra slot, so that it can be signalled.
   const bool may_end_batch =
-      signal_due || head.is_started() || unheard != nullptr || grant.now_ns != 0;
+      signal_due || head.is_started() || issue.unheard != nullptr || grant.now_ns != 0;
   bool extra = cuts || (may_end_batch && !wants_completion(head.wr()));
-  const bool can_wait = unheard != nullptr || ledger_.expects_completion();
+  const bool can_wait = issue.unheard != nullptr || ledger_.expects_completion();
   if (extra && !take_extras(1)) {
     blocked_ = can_wait;
     if (blocked_) return false;
@@ -72,25 +85,89 @@ bool SendQueue::issue_charged(Batch& batch, const Grant& grant, std::uint64_t& i
     cuts = extra = false;
   }
 
-  const bool yields = grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0;
-  const std::optional<std::uint32_t> waits = yields ? yield(grant, next_bytes, can_wait) : 0;
+  const std::optional<std::uint32_t> waits = issue.yields ? yield(grant, next_bytes, can_wait) : 0;
   if (!waits) {
     if (extra) return_extras(1);
     blocked_ = true;
     return false;
   }
-  const double held_ns = yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
+  if (is_too_long && !cuts) count_unsplit(head);
+  const double held_ns = issue.yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
+  Batch& batch = issue.batch;
   const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
                                      {.posted_ns = grant.now_ns,
                                       .delivered_bytes = grant.delivered_bytes,
                                       .held_ns = static_cast<std::uint32_t>(held_ns),
                                       .extra = extra});
   batch.waits_before[batch.size - 1] = *waits;
-  issued_bytes += bytes;
+  issue.bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   if (extra && signal_due) signal(wr);
-  unheard = extra && !signal_due ? &wr : nullptr;
+  issue.unheard = extra && !signal_due ? &wr : nullptr;
+  if (cuts && !issue.yields && issue.bytes < grant.room_bytes) repeat_piece(issue, piece_bytes);
   return true;
+}
+
+// Most pieces differ from the one before only in their addresses, and are far cheaper to copy than
+// to cut. This does what as many calls of issue_charged() would.
+void SendQueue::repeat_piece(Issue& issue, std::uint64_t bytes) {
+  Request& head = backlog_.front();
+  Batch& batch = issue.batch;
+  ibv_send_wr* wr = &batch.wrs[batch.size - 1];
+  const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+      {head.repeats_of(*wr, bytes), (issue.grant.room_bytes - issue.bytes + bytes - 1) / bytes,
+       Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used,
+       shape_.extra_slots - extras_}));
+  if (count == 0 || head.length() < small_request_bytes || !take_extras(count)) return;
+
+  const Ledger::Account& account = ledger_.account(issue.grant.direction);
+  std::uint64_t unheard_bytes = account.posted - account.covered;
+  const std::uint64_t signal_bytes = std::min(issue.grant.signal_bytes, slot_signal_run() * bytes);
+  const unsigned flags = wr->send_flags & ~unsigned{IBV_SEND_FENCE | IBV_SEND_SIGNALED};
+  ibv_sge* sge = wr->sg_list;
+  for (const ibv_send_wr* last = wr + count; wr != last; ++wr, ++sge) {
+    sge[1] = {sge->addr + bytes, sge->length, sge->lkey};
+    std::memcpy(wr + 1, wr, rdma_wr_bytes);
+    ++wr[1].wr_id;
+    wr[1].sg_list = sge + 1;
+    wr[1].wr.rdma.remote_addr += bytes;
+    unheard_bytes += bytes;
+    const bool signal_due = unheard_bytes >= signal_bytes;
+    wr[1].send_flags = signal_due ? flags | IBV_SEND_SIGNALED : flags;
+    if (signal_due) unheard_bytes = 0;
+  }
+  // The ledger hears of the last signal only, and before the pieces that follow it.
+  const auto unheard_pieces = static_cast<std::uint32_t>(unheard_bytes / bytes);
+  if (unheard_pieces < count) {
+    ledger_.repeat(count - unheard_pieces);
+    ledger_.note_signal(wr->wr_id - unheard_pieces);
+  }
+  ledger_.repeat(std::min(unheard_pieces, count));
+  issue.unheard = unheard_pieces > 0 ? wr : nullptr;
+
+  std::fill_n(&batch.waits_before[batch.size], count, 0);
+  batch.size += count;
+  batch.sges_used += count;
+  head.skip(count * bytes);
+  issue.bytes += count * bytes;
+  traffic_[issue.grant.direction].large_bytes += count * bytes;
+  counters_.sub_requests += count;
+}
+
+void SendQueue::count_unsplit(const Request& request) {
+  if (request.length() <= light_window_bytes) return;
+  const ibv_wr_opcode opcode = request.wr().opcode;
+  Unsplit reason = opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? Unsplit::immediate : Unsplit::send;
+  if (shape_.splitting == Splitting::none) reason = Unsplit::out_of_order;
+  if (request.is_splittable()) reason = Unsplit::no_headroom;
+  counters_.unsplit_bytes[static_cast<std::size_t>(reason)] += request.remaining_bytes();
+}
+
+// Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.
+std::unique_lock<Lock> SendQueue::borrow_extended_fields() {
+  std::unique_lock borrowed(extended_fields_lock_, std::try_to_lock);
+  if (borrowed && !may_borrow_fields_) borrowed.unlock();
+  return borrowed;
 }
 
 // Moves the next piece of the head into the batch, and returns what it is charged.
@@ -158,7 +235,9 @@ void SendQueue::release_backlog_locked() {
 
 std::optional<GateTicket> SendQueue::enable_successor() {
   const std::lock_guard guard(lock_);
-  if (state_ != State::scheduling || !sender_->can_hand_over() || !take_extras(1)) return {};
+  if (state_ != State::scheduling || !sender_->can_hand_over()) return {};
+  const auto borrowed = borrow_extended_fields();
+  if (!borrowed || !take_extras(1)) return {};
   const auto ticket = sender_->post_enable(ledger_.next_token());
   if (!ticket) {
     return_extras(1);
@@ -172,7 +251,8 @@ std::optional<GateTicket> SendQueue::enable_successor() {
 
 void SendQueue::pause_until(const GateTicket& ticket) {
   const std::lock_guard guard(lock_);
-  if (state_ != State::scheduling || !take_extras(1)) return;
+  const auto borrowed = borrow_extended_fields();
+  if (state_ != State::scheduling || !borrowed || !take_extras(1)) return;
   sender_->post_pause(ticket, ledger_.record_control());
   ++counters_.waits;
 }

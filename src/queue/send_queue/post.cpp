@@ -14,6 +14,40 @@ constexpr std::size_t direct_chain_capacity = 32;
 
 SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   const std::lock_guard guard(lock_);
+  return post_locked(wr, bad_wr);
+}
+
+SendQueue::Posted SendQueue::post_together(std::span<ibv_send_wr> chain,
+                                           const PostItself& post_itself) {
+  const std::lock_guard guard(lock_);
+  if (chain.size() > free_slot_count()) return {.error = shape_.traits.overfull_batch_error()};
+  const auto can_defer = [this](const ibv_send_wr& wr) { return is_ordinary(wr, length_of(wr)); };
+  const bool may_be_refused = state_ != State::scheduling && !shape_.traits.queues_before_ready;
+  if (may_be_refused || !std::ranges::all_of(chain, can_defer)) {
+    return {post_unscheduled(chain, post_itself), !std::exchange(active_, true)};
+  }
+  if (!ledger_.reserve(backlog_.size() + static_cast<std::uint32_t>(chain.size()))) return {ENOMEM};
+  ibv_send_wr* bad_wr = nullptr;
+  Posted posted = post_locked(chain.data(), &bad_wr);
+  if (bad_wr != nullptr && bad_wr != chain.data()) [[unlikely]] {
+    // There was no memory to defer the rest, and it is too late to refuse it.
+    posted.error = post_unscheduled({bad_wr, chain.data() + chain.size()},
+                                    [&] { return sender_->post_now(bad_wr, &caller_.refused); });
+  }
+  return posted;
+}
+
+int SendQueue::post_unscheduled(std::span<ibv_send_wr> chain, const PostItself& post_itself) {
+  close_express_lane();
+  release_backlog_locked();
+  if (!ledger_.reserve(static_cast<std::uint32_t>(chain.size()))) return ENOMEM;
+  for (ibv_send_wr& wr : chain) record_direct(wr, length_of(wr), Route::free);
+  const int error = post_itself();
+  for (std::size_t left = error != 0 ? chain.size() : 0; left > 0; --left) undo_direct();
+  return error;
+}
+
+inline SendQueue::Posted SendQueue::post_locked(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Posted posted{.needs_port = !std::exchange(active_, true)};
   while (wr != nullptr) {
     const ibv_send_wr* first = wr;
@@ -160,7 +194,7 @@ int SendQueue::defer(const ibv_send_wr& wr) {
   if (!backlog_.reserve(1) || !ledger_.reserve(backlog_.size() + 1)) return ENOMEM;
   Request& request = backlog_.push_back();
   try {
-    request.assign(wr, shape_.split_immediate);
+    request.assign(wr, shape_.splitting);
   } catch (const std::bad_alloc&) {
     backlog_.pop_back();
     return ENOMEM;
@@ -186,16 +220,14 @@ inline void SendQueue::count(Direction direction, std::uint64_t length) {
 int SendQueue::bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window,
                            ibv_mw_bind bind) {
   const std::lock_guard guard(lock_);
-  close_express_lane();
-  release_backlog_locked();
-  if (is_full() || !ledger_.reserve(1)) return ENOMEM;
+  if (is_full()) return ENOMEM;
   ibv_send_wr wr{.wr_id = bind.wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind.send_flags};
-  record_direct(wr, 0, Route::free);
-  bind.wr_id = wr.wr_id;
-  bind.send_flags = wr.send_flags;
-  const int error = provider(qp(), window, &bind);
-  if (error != 0) undo_direct();
-  return error;
+  const auto post_itself = [&] {
+    bind.wr_id = wr.wr_id;
+    bind.send_flags = wr.send_flags;
+    return provider(qp(), window, &bind);
+  };
+  return post_unscheduled({&wr, 1}, std::cref(post_itself));
 }
 
 }  // namespace perf_shim

@@ -44,6 +44,7 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
     sender_->return_gate();
     completed.needs_port = true;
   }
+  if (!active_) trim_if_idle();
   return completed;
 }
 
@@ -96,7 +97,15 @@ bool SendQueue::harvest(PerDirection<Traffic>& traffic, Counters& counters) {
     traffic[direction].merge(std::exchange(own, {}));
   }
   counters += std::exchange(counters_, {});
+  if (!active_) trim_if_idle();
   return active_;
+}
+
+// What stays is enough for a client that sends a few requests now and then.
+void SendQueue::trim_if_idle() {
+  if (!backlog_.empty()) return;
+  backlog_.trim(4);
+  ledger_.trim(16);
 }
 
 void SendQueue::open_gate() {

@@ -1,6 +1,7 @@
 // The life of completion channels and CQs.
 #include <cerrno>
 
+#include "perf_shim/verbs/data_path.hpp"
 #include "perf_shim/verbs/device.hpp"
 
 namespace perf_shim {
@@ -46,8 +47,7 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
     return real_verbs().create_cq(context, size, cq_context,
                                   ours != nullptr ? ours->provider_channel() : channel, vector);
   };
-  const bool can_filter = channel == nullptr || ours != nullptr;
-  ibv_cq* cq = can_filter && Headroom::can_add_to(entries)
+  ibv_cq* cq = (channel == nullptr || ours != nullptr) && Headroom::can_add_to(entries)
                    ? create(entries + Headroom::added_entries)
                    : nullptr;
   const bool managed = cq != nullptr;
@@ -55,12 +55,44 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
   return cq != nullptr && adopt_cq(cq, ours, managed) ? cq : nullptr;
 }
 
-// We do not filter these CQs, but the kernel must be given the provider's channel.
+// An ibv_wc must hold all that the application can read of a completion.
+bool Device::can_filter(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor) {
+  const bool has_flags = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
+  const bool has_domain = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
+  constexpr std::uint64_t layout_only =
+      MLX5DV_CQ_INIT_ATTR_MASK_FLAGS | MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
+  return (attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) == 0 &&
+         attributes.comp_mask <= (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) &&
+         (!has_flags || attributes.flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED) &&
+         (!has_domain || !is_thread_domain(attributes.parent_domain)) &&
+         (vendor == nullptr || (vendor->comp_mask & ~layout_only) == 0) &&
+         (attributes.channel == nullptr || find(attributes.channel) != nullptr) &&
+         Headroom::can_add_to(static_cast<int>(attributes.cqe));
+}
+
 ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
+                                      const mlx5dv_cq_init_attr* vendor,
                                       const CreateExtendedCq& create) {
   Channel* ours = find(attributes->channel);
+  if (can_filter(*attributes, vendor)) {
+    // Without the single-threaded flag, because our thread polls too.
+    ibv_cq_init_attr_ex enlarged{.cqe = attributes->cqe + Headroom::added_entries,
+                                 .cq_context = attributes->cq_context,
+                                 .channel = ours != nullptr ? ours->provider_channel() : nullptr,
+                                 .comp_vector = attributes->comp_vector,
+                                 .wc_flags = attributes->wc_flags,
+                                 .comp_mask = attributes->comp_mask};
+    if ((enlarged.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
+      enlarged.parent_domain = attributes->parent_domain;
+    }
+    if (ibv_cq_ex* cq = create(&enlarged)) {
+      if (!adopt_cq(ibv_cq_ex_to_cq(cq), ours, true)) return nullptr;
+      if (find(ibv_cq_ex_to_cq(cq)) != nullptr) hook_cursor(cq);
+      return cq;
+    }
+  }
   if (ours == nullptr) return create(attributes);
-  // In place, because the caller's structure may be of another version than ours.
+  // In place, because the caller's structure may be of a later version than ours.
   attributes->channel = ours->provider_channel();
   ibv_cq_ex* cq = create(attributes);
   attributes->channel = ours->facade();

@@ -3,6 +3,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "perf_shim/host/physical_port.hpp"
+
 namespace perf_shim {
 namespace {
 
@@ -81,11 +83,31 @@ int Device::dealloc_pd(ibv_pd* pd) {
   return error;
 }
 
-int Device::dereg_mr(ibv_mr* mr) {
+bool Device::is_thread_domain(ibv_pd* pd) {
+  const std::lock_guard guard(supervisor_.mutex());
+  return thread_domain_pds_.contains(pd);
+}
+
+void Device::release_work_using(const ibv_mr* mr) {
   for (unsigned number = 1; number <= attributes_.phys_port_cnt; ++number) {
     if (Port* port = ports_[number]) port->release_backlogs_using(mr->lkey);
   }
-  return real_verbs().dereg_mr(mr);
+}
+
+void Device::count_unmanaged_qp(const Obstacle& obstacle, bool was_managed) {
+  runtime_.tally().count_unmanaged_qp(context_->device->name, obstacle, was_managed);
+}
+
+// Needs the supervisor's mutex. Throws.
+Port& Device::port_numbered(std::uint8_t number) {
+  if (ports_[number] == nullptr) {
+    ports_[number] =
+        &supervisor_.port({.board_key = physical_port_key(context_->device->ibdev_path,
+                                                          be64toh(attributes_.node_guid), number),
+                           .device = context_->device->name,
+                           .number = number});
+  }
+  return *ports_[number];
 }
 
 }  // namespace perf_shim

@@ -8,18 +8,33 @@
 
 #include "perf_shim/backend/mlx5/wqe.hpp"
 #include "perf_shim/provider/owned.hpp"
+#include "perf_shim/provider/qp_request.hpp"
 
 namespace perf_shim::mlx5 {
 
-// Like ibv_create_qp, with the same WQE size, but the QP takes raw WQEs.
-ibv_qp* create_raw_qp(ibv_pd* pd, ibv_qp_init_attr& attributes, std::uint32_t create_flags);
+// Like QpRequest::create, with the same WQE size, but the QP takes raw WQEs.
+ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags);
 
-// Posts copies of `wqe` with consecutive wr_ids. The caller must know that they fit: on a full
-// queue libmlx5 overwrites a live WQE.
-int post_raw(ibv_qp* qp, const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count = 1);
+// Posts to such a QP.
+class RawPoster {
+ public:
+  explicit RawPoster(ibv_qp* qp);
 
-// libmlx5 calls the exported ibv_qp_to_qp_ex from inside post_raw.
-bool is_posting_raw();
+  // Where the provider's function pointers are kept, once the QP holds ours.
+  void call_through(const ibv_qp_ex& calls) { calls_ = &calls; }
+
+  // Posts copies of `wqe` with consecutive wr_ids. The caller must know that they fit: on a full
+  // queue libmlx5 overwrites a live WQE.
+  int post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count = 1) const;
+
+ private:
+  ibv_qp_ex* extended_;
+  mlx5dv_qp_ex* vendor_;
+  const ibv_qp_ex* calls_;
+};
+
+// libmlx5 calls the exported ibv_qp_to_qp_ex for each raw WQE.
+inline constinit thread_local bool is_posting_raw = false;
 
 // A CQ that we read by hand, so that libmlx5 does not print the errors that the self-test expects.
 class PrivateCq {
@@ -52,6 +67,9 @@ class Loopback {
   [[nodiscard]] ibv_qp* qp() const { return qp_.get(); }
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
   PrivateCq& cq() { return cq_; }
+  int post(const ControlWqe& wqe, std::uint32_t count = 1) const {
+    return RawPoster(qp()).post(wqe, 0, count);
+  }
 
  private:
   PrivateCq cq_;

@@ -1,7 +1,7 @@
-#include "perf_shim/verbs/data_path.hpp"
-
+// The calls that go through the context: posts, polls, and the extended set-up calls.
 #include <cerrno>
 
+#include "perf_shim/verbs/data_path.hpp"
 #include "perf_shim/verbs/registry.hpp"
 
 namespace perf_shim {
@@ -15,10 +15,20 @@ int post(QueuePair& qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   return posted.error;
 }
 
+int post_passed(const Device& device, ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
+  const int error = device.provider().ops.post_send(qp, first, bad_wr);
+  if (const PassedQp* passed = error == 0 ? device.find_passed(qp) : nullptr) {
+    for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
+      passed->count(direction_of(*wr), length_of(*wr));
+    }
+  }
+  return error;
+}
+
 [[gnu::noinline]] int post_send_in_general(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   const Device& device = *registry.find(qp->context);
   QueuePair* pair = device.find(qp);
-  if (pair == nullptr || wr == nullptr) return device.provider().ops.post_send(qp, wr, bad_wr);
+  if (pair == nullptr || wr == nullptr) return post_passed(device, qp, wr, bad_wr);
   const int error = post(*pair, wr, bad_wr);
   if (error == ENOMEM && pair->queue.shape().traits.frees_slots_on_ack) [[unlikely]] {
     // This provider would have freed slots without a poll.
@@ -65,7 +75,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
   const CancellationDeferred cancellation_deferred;
   Device& device = *registry.find(context);
-  return device.create_extended_cq(attributes, [&](ibv_cq_init_attr_ex* adjusted) {
+  return device.create_extended_cq(attributes, nullptr, [&](ibv_cq_init_attr_ex* adjusted) {
     return device.provider().create_cq_ex(context, adjusted);
   });
 }
@@ -73,31 +83,25 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes) {
   const CancellationDeferred cancellation_deferred;
   Device& device = *registry.find(context);
-  return device.pass_through(device.provider().create_qp_ex(context, attributes),
-                             "it was made by ibv_create_qp_ex");
+  return device.create_extended_qp(
+      attributes, nullptr, [&] { return device.provider().create_qp_ex(context, attributes); });
 }
 
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
   return registry.find(context)->alloc_parent_domain(attributes);
 }
 
-// A null pointer tells the inline that the provider lacks the verb.
-template <class Function>
-void replace(Function*& pointer, Function* hook) {
-  if (pointer != nullptr) pointer = hook;
-}
-
 }  // namespace
 
 void hook_inline_verbs(ibv_context* context) {
-  replace(context->ops.post_send, post_send);
-  replace(context->ops.bind_mw, bind_mw);
-  replace(context->ops.poll_cq, poll_cq);
-  replace(context->ops.req_notify_cq, req_notify_cq);
+  replace_if_present(context->ops.post_send, post_send);
+  replace_if_present(context->ops.bind_mw, bind_mw);
+  replace_if_present(context->ops.poll_cq, poll_cq);
+  replace_if_present(context->ops.req_notify_cq, req_notify_cq);
   verbs_context* extended = verbs_get_ctx(context);
-  replace(extended->create_cq_ex, create_cq_ex);
-  replace(extended->create_qp_ex, create_qp_ex);
-  replace(extended->alloc_parent_domain, alloc_parent_domain);
+  replace_if_present(extended->create_cq_ex, create_cq_ex);
+  replace_if_present(extended->create_qp_ex, create_qp_ex);
+  replace_if_present(extended->alloc_parent_domain, alloc_parent_domain);
 }
 
 }  // namespace perf_shim
