@@ -12,6 +12,9 @@ namespace perf_shim::cli {
 void add_run(CLI::App& app, const std::vector<std::string>& command);
 void add_emulate(CLI::App& app, const std::vector<std::string>& command, int& exit_status);
 void add_ab(CLI::App& app, const std::vector<std::string>& command, int& exit_status);
+void add_config(CLI::App& app, int& exit_status);
+void add_log(CLI::App& app);
+void add_doctor(CLI::App& app, int& exit_status);
 
 void add_live_commands(CLI::App& app);  // top, metrics and set
 

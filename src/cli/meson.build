@@ -1,7 +1,29 @@
 subdir('ab')
 subdir('live')
 
+operator_front = static_library(
+  'operator_front',
+  files(
+    'doctor/devices.cpp',
+    'doctor/host.cpp',
+    'doctor/report.cpp',
+    'log/event.cpp',
+    'log/merger.cpp',
+    'log/sentence.cpp',
+    'log/show.cpp',
+    'log/spells.cpp',
+    'log/summary.cpp',
+    'log/trace.cpp',
+    'settings/profiles.cpp',
+    'settings/report.cpp',
+  ),
+  # spdlog brings the headers of fmt.
+  dependencies: [ab_front, spdlog],
+)
+
 cli_parts = declare_dependency(
-  sources: files('ab/command.cpp', 'emulate.cpp', 'main.cpp', 'run.cpp'),
+  sources: files('ab/command.cpp', 'commands.cpp', 'emulate.cpp', 'main.cpp'),
+  include_directories: '.',
+  link_with: operator_front,
   dependencies: [ab_front, live_front, dependency('CLI11', include_type: 'system')],
 )

@@ -1,1 +1,2 @@
-core_sources += files('settings.cpp', 'values.cpp')
+config_sources = files('configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'problems.cpp', 'values.cpp')
+core_sources += config_sources

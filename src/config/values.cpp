@@ -47,6 +47,23 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string_view without_quotes(std::string_view text) {
+  text = trimmed(text);
+  const bool has_quotes =
+      text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
+  return has_quotes ? trimmed(text.substr(1, text.size() - 2)) : text;
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+    if (!without_quotes(item).empty()) items.emplace_back(without_quotes(item));
+  }
+  return items;
+}
+
 std::optional<double> parse_number(std::string_view text) { return parse_scaled(text, {{"", 1}}); }
 
 std::optional<double> parse_whole(std::string_view text) { return if_whole(parse_number(text)); }
@@ -77,7 +94,11 @@ std::optional<double> parse_ns(std::string_view text) {
                                                {"ms", 1_ms},
                                                {"msec", 1_ms},
                                                {"s", 1_s},
-                                               {"sec", 1_s}});
+                                               {"sec", 1_s},
+                                               {"m", 60_s},
+                                               {"min", 60_s},
+                                               {"h", 3600_s},
+                                               {"d", 86400_s}});
   return duration_ns ? std::optional(std::round(*duration_ns)) : std::nullopt;
 }
 

@@ -8,6 +8,7 @@
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
@@ -45,10 +46,12 @@ Runtime& Runtime::instance() {
       pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   const std::lock_guard guard(lifecycle_mutex);
   if (current == nullptr) {
-    std::vector<std::string> problems;
-    Settings settings = read_settings(process_environment(), problems);
-    for (const std::string& problem : problems) warn({problem, "; ignoring it"});
-    current = new Runtime(std::move(settings));
+    const CancellationDeferred cancellation_deferred;  // files are read under the lock
+    Configuration configuration = read_configuration();
+    if (!configuration.problems.empty()) {
+      warn({configuration.problems.in_one_line(), "; ignoring it"});
+    }
+    current = new Runtime(std::move(configuration.settings));
   }
   return *current;
 }
@@ -82,11 +85,12 @@ void Runtime::release_supervisor() {
 
 void Runtime::at_exit() {
   Runtime* runtime = current;
-  if (runtime == nullptr) return;
+  if (runtime == nullptr || runtime->settings_.mode == Mode::off) return;
   // exit() may have been called by a signal handler that interrupted the holder.
   std::unique_lock guard(lifecycle_mutex, std::defer_lock);
-  if (!wait_until([&] { return guard.try_lock(); }, 1_s) || !runtime->supervisor_) return;
-  runtime->supervisor_->retire_ports();
+  if (!wait_until([&] { return guard.try_lock(); }, 1_s)) return;
+  // A job that bypasses the shim has a log, but no supervisor.
+  if (runtime->supervisor_) runtime->supervisor_->retire_ports();
   runtime->tally_.write_summary();
   runtime->log_.close();
 }

@@ -4,4 +4,6 @@ cli_tests = executable(
   dependencies: [ab_front, catch2],
 )
 test('cli', cli_tests, suite: 'unit')
-test('ab', find_program('ab'), args: build, depends: programs + tenant, suite: 'emulated', timeout: 300)
+foreach name : ['ab', 'config', 'doctor', 'log']
+  test('cli-' + name, find_program(meson.current_source_dir() / name), args: build, depends: programs, suite: 'emulated', timeout: 300)
+endforeach

@@ -1,20 +1,6 @@
-#include "perf_shim/config/settings.hpp"
-
-#include "support/catch.hpp"
+#include "config/reading.hpp"
 
 using namespace perf_shim;
-
-namespace {
-
-struct Reading {
-  explicit Reading(const std::vector<std::string_view>& environment)
-      : settings(read_settings(environment, problems)) {}
-
-  std::vector<std::string> problems;
-  Settings settings;
-};
-
-}  // namespace
 
 TEST_CASE("an empty variable is an unset one") {
   const Reading reading({"PERF_SHIM_MODE=", "PERF_SHIM_DIR= ", "PERF_SHIM_WEIGHT", "PATH=/bin"});
@@ -52,17 +38,17 @@ TEST_CASE("a wrong value is named, and changes nothing") {
       "PERF_SHIM_RATE_CAP=10", "PERF_SHIM_RATE_CAP=10G", "PERF_SHIM_LATENCY_TARGET=20",
       "PERF_SHIM_SERVICE_LEVEL=bulk=16", "PERF_SHIM_TRAFFIC_CLASS=160", "PERF_SHIM_MOOD=off");
   const Reading reading({entry});
-  REQUIRE(reading.problems.size() == 1);
-  CHECK(reading.problems[0].starts_with(entry.substr(0, entry.find('='))));
+  REQUIRE(reading.problems.messages().size() == 1);
+  CHECK(reading.complaints().starts_with(entry.substr(0, entry.find('='))));
   CHECK(reading.settings.mode == Mode::automatic);
   CHECK(reading.settings.weight == 1);
   CHECK(reading.settings.chunk_bytes == 0);
 }
 
 TEST_CASE("the tenant is the named one, else the Slurm job, else the pod") {
-  std::vector<std::string_view> environment{"HOSTNAME=web-0"};
+  std::vector<std::string> environment{"HOSTNAME=web-0"};
   const auto tenant_with = [&](std::string_view entry) {
-    environment.push_back(entry);
+    environment.emplace_back(entry);
     return Reading(environment).settings.tenant;
   };
   CHECK(tenant_with("USER=x").empty());
@@ -87,4 +73,25 @@ TEST_CASE("a target, classes for each QP, and priorities on the fabric are read"
   CHECK(settings.traffic_classes[static_cast<std::size_t>(TenantClass::latency)] == 160);
   CHECK(settings.traffic_classes[static_cast<std::size_t>(TenantClass::bulk)] == 32);
   CHECK(!settings.traffic_classes[static_cast<std::size_t>(TenantClass::rate)]);
+}
+
+TEST_CASE("a near miss gets a suggestion, and a far one none") {
+  const auto [entry, ending] = GENERATE(table<std::string, std::string>({
+      {"PERF_SHIM_MOOD=off", "(did you mean PERF_SHIM_MODE?)"},
+      {"perf_shim_weight=2", "(did you mean PERF_SHIM_WEIGHT?)"},
+      {"PERF_SHIM_COLOUR=red", "is not a setting"},
+      {"PERF_SHIM_CLASS=perqp", "(did you mean per-qp?)"},
+      {"PERF_SHIM_BACKEND=soft", "(did you mean software?)"},
+      {"PERF_SHIM_MODE=quick", "observe or off"},
+  }));
+  CAPTURE(entry);
+  CHECK(Reading({entry}).complaints().ends_with(ending));
+}
+
+TEST_CASE("quotes around a value go, but a tenant's name keeps its own") {
+  const Reading reading(
+      {"PERF_SHIM_MODE='off'", "PERF_SHIM_LOG=\"/a b\"", "PERF_SHIM_TENANT=\"x\""});
+  CHECK(reading.settings.mode == Mode::off);
+  CHECK(reading.settings.log == "/a b");
+  CHECK(reading.settings.tenant == "\"x\"");
 }

@@ -30,6 +30,7 @@ struct Settings {
   bool split_immediate = false;
   std::string board_directory = "/dev/shm/perf-shim";
   std::string log = "none";
+  std::string config_file;
 
   double rate_cap_bytes_per_ns = 0;    // for the tenant, per port and direction; zero: none
   std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
@@ -47,25 +48,24 @@ inline bool is_declared_sensitive(const Settings& settings) {
          settings.declared_class == TenantClass::rate;
 }
 
-// One row of the table behind the environment variables, the flags and their help.
+inline constexpr std::string_view variable_prefix = "PERF_SHIM_";
+
+// One row of the table behind the variables, the keys, the flags, their help and the manual.
 struct Option {
-  std::string_view variable;
-  std::string_view flag;
+  std::string_view variable;  // PERF_SHIM_RATE_CAP
   std::string_view accepted;
   std::string_view meaning;
-  bool (*parse)(std::string_view text, Settings& settings);  // false: not an accepted value
+  bool (*parse)(std::string_view text, Settings& settings);  // false: refused, and nothing changed
+  std::string (*show)(const Settings& settings);
+
+  [[nodiscard]] std::string key() const;   // rate_cap
+  [[nodiscard]] std::string flag() const;  // --rate-cap
 };
 
 std::span<const Option> options();
-
-// Reads "NAME=value" entries. A wrong one keeps its default and adds a line to `problems`.
-Settings read_settings(std::span<const std::string_view> environment,
-                       std::vector<std::string>& problems);
+const Option* find_option(std::string_view key);  // null if there is none
 
 // For a command of the tool: what a job started from here would get. Throws if anything is wrong.
 Settings command_settings();
-
-// This process's entries; none if it runs with more privilege than its caller.
-std::vector<std::string_view> process_environment();
 
 }  // namespace perf_shim

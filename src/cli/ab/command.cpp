@@ -8,7 +8,7 @@
 #include "own_commands.hpp"
 #include "page.hpp"
 #include "perf_shim/base/posix.hpp"
-#include "perf_shim/config/settings.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "report.hpp"
@@ -74,11 +74,30 @@ Words shim_environment(const AbOptions& options) {
 }
 
 std::uint64_t chunk_bytes_of(const AbOptions& options) {
-  const std::string entry = "PERF_SHIM_CHUNK=" + options.chunk;
-  std::vector<std::string> problems;
-  const Settings settings = read_settings(std::array<std::string_view, 1>{entry}, problems);
-  if (!problems.empty()) throw std::runtime_error("--chunk: " + problems[0]);
+  const Option& chunk = *find_option("chunk");
+  Settings settings;
+  if (!options.chunk.empty() && !chunk.parse(options.chunk, settings)) {
+    throw std::runtime_error(refusal(chunk.flag(), options.chunk, chunk.accepted));
+  }
   return settings.chunk_bytes;
+}
+
+// The administrator's file holds for these jobs as for any other, which may change the figures.
+void note_policy() {
+  const Configuration policy = read_configuration({.environment = {}});
+  if (!policy.problems.empty()) throw std::runtime_error(policy.problems.in_one_line());
+  if (const auto lock = policy.locks.find(find_option("log")); lock != policy.locks.end()) {
+    throw std::runtime_error("ab reads the shim's log, but " + lock->second.place + " locks log");
+  }
+  std::string keys;
+  for (const auto& [option, origin] : policy.origins) {
+    if (origin.layer == Origin::Layer::administrator || policy.locks.contains(option)) {
+      keys += (keys.empty() ? "" : ", ") + option->key();
+    }
+  }
+  if (keys.empty()) return;
+  std::cerr << "The administrator sets or locks " << keys
+            << " for these runs too (see \"perf-shim config\")\n";
 }
 
 ab::RealDevice real_device(const AbOptions& options) {
@@ -202,6 +221,7 @@ void add_ab(CLI::App& app, const std::vector<std::string>& command, int& exit_st
   subcommand->callback([subcommand, options, &command, &exit_status] {
     check_combination(*subcommand, *options, !command.empty());
     if (!options->listen.empty()) ab::serve(real_device(*options), options->listen);
+    note_policy();
     if (command.empty()) {
       run_scenario(*options);
     } else {

@@ -4,7 +4,6 @@ ab_front_library = static_library(
     'built_in.cpp',
     'chart.cpp',
     'comparison.cpp',
-    'ini.cpp',
     'own_commands.cpp',
     'own_commands_report.cpp',
     'page.cpp',

@@ -3,14 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <stdexcept>
+#include <system_error>
 
 #include "built_in.hpp"
 #include "format.hpp"
-#include "ini.hpp"
-#include "perf_shim/base/posix.hpp"
+#include "perf_shim/config/ini.hpp"
 #include "perf_shim/config/settings.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
@@ -18,7 +16,6 @@
 namespace perf_shim::cli {
 namespace {
 
-constexpr std::size_t max_file_bytes = 1_MiB;
 constexpr std::size_t max_tenants = 64;
 constexpr std::size_t max_name_bytes = 64;
 
@@ -32,18 +29,22 @@ struct Range {
 constexpr Range part_range{parse_part, 0, 1, "from 0% to 100%"};
 constexpr Range depth_range{parse_whole, 1, 8192, "a whole number from 1 to 8192"};
 
+[[noreturn]] void fail(const IniPlace& place, const std::string& problem) {
+  throw std::runtime_error(place.text() + ": " + problem);
+}
+
 // Hands out a section's values by key, and so learns which keys exist.
 class Keys {
  public:
   explicit Keys(const IniSection& section) : section_(section) {}
 
   const IniEntry* find(std::string_view key) {
-    known_.push_back(key);
+    known_.emplace_back(key);
     const IniEntry* found = nullptr;
     for (const IniEntry& entry : section_.entries) {
-      if (entry.key != key) continue;
+      if (entry.key != key || entry.value.empty()) continue;
       if (found != nullptr) {
-        entry.place.fail(fmt::format("{} is already set on line {}", key, found->place.line));
+        fail(entry.place, fmt::format("{} is already set on line {}", key, found->place.line));
       }
       found = &entry;
     }
@@ -70,27 +71,25 @@ class Keys {
   void refuse_others(std::string_view owner) const {
     for (const IniEntry& entry : section_.entries) {
       if (std::ranges::find(known_, entry.key) != known_.end()) continue;
-      std::string list;
-      for (const auto key : known_) list += (list.empty() ? "" : ", ") + std::string(key);
-      entry.place.fail(fmt::format("{} is not a key {}: use {}", cited(entry.key), owner, list));
+      fail(entry.place, fmt::format("{} is not a key {}{}: use {}", cited(entry.key), owner,
+                                    suggestion(entry.key, known_), listed(known_)));
     }
   }
 
   [[noreturn]] static void refuse(const IniEntry& entry, std::string_view accepted) {
-    entry.place.fail(
-        fmt::format("{} is {} but must be {}", entry.key, cited(entry.value), accepted));
+    fail(entry.place, refusal(entry.key, entry.value, accepted));
   }
 
  private:
   const IniSection& section_;
-  std::vector<std::string_view> known_;
+  std::vector<std::string> known_;
 };
 
 void read_head(const IniSection& section, ab::Scenario& scenario) {
   Keys keys(section);
   int version = 0;
   keys.read("version", version, {parse_whole, 1, 1, "1, the only one that this release reads"});
-  if (version == 0) section.place.fail("a scenario must begin with \"version = 1\"");
+  if (version == 0) fail(section.place, "a scenario must begin with \"version = 1\"");
   keys.read("duration", scenario.modelled_duration_ns,
             {parse_ns, 1_ms, 10_s, "a time from 1ms to 10s"});
   keys.read("warm_up", scenario.warm_up, {parse_part, 0, 0.99, "from 0% to 99%"});
@@ -98,16 +97,15 @@ void read_head(const IniSection& section, ab::Scenario& scenario) {
 }
 
 std::string tenant_name(const IniSection& section) {
-  const std::string_view heading = section.heading;
-  const std::size_t gap = std::min(heading.find_first_of(" \t"), heading.size());
-  std::string name(without_quotes(heading.substr(gap)));
-  if (lower_case(heading.substr(0, gap)) != "tenant" || name.empty()) {
-    section.place.fail("the heading is " + cited(heading) + " but must be [tenant NAME]");
+  const std::string& name = section.name;
+  if (section.kind != "tenant" || name.empty()) {
+    fail(section.place,
+         refusal("the heading", trimmed(section.kind + ' ' + name), "[tenant NAME]"));
   }
   if (name.size() > max_name_bytes || printable(name) != name) {
-    section.place.fail(
-        fmt::format("the name {} must be at most {} bytes, with no control characters", cited(name),
-                    max_name_bytes));
+    fail(section.place,
+         fmt::format("the name {} must be at most {} bytes, with no control characters",
+                     cited(name), max_name_bytes));
   }
   return name;
 }
@@ -176,43 +174,38 @@ void add_tenants(const IniSection& section, ab::Scenario& scenario) {
   keys.read("count", count, {parse_whole, 1, max_tenants, "a whole number from 1 to 64"});
   keys.read("stagger", stagger, part_range);
   keys.refuse_others("of a tenant");
-  if (stagger > 0 && count == 0) section.place.fail("stagger needs a count");
+  if (stagger > 0 && count == 0) fail(section.place, "stagger needs a count");
 
   for (int index = 0; index < std::max(count, 1); ++index) {
     ab::Tenant tenant = first;
     tenant.name = count == 0 ? name : name + std::to_string(index + 1);
     tenant.start += index * stagger;
     if (const std::string objection = objection_to(tenant, scenario); !objection.empty()) {
-      section.place.fail("tenant " + cited(tenant.name) + ": " + objection);
+      fail(section.place, "tenant " + cited(tenant.name) + ": " + objection);
     }
     scenario.tenants.push_back(tenant);
   }
 }
 
-std::string read_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(max_file_bytes + 1, '\0');
-  if (file) file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!file.is_open() || file.bad()) {
-    const std::string cause = error_text(errno);
-    throw std::runtime_error(fmt::format("cannot read the scenario {}: {} (built in: {})", path,
-                                         cause, built_in_names()));
-  }
-  text.resize(static_cast<std::size_t>(file.gcount()));
-  if (text.size() > max_file_bytes) {
-    throw std::runtime_error(path + " is over 1 MiB, which is too large for a scenario");
-  }
-  return text;
+std::string read_scenario_file(const std::string& path) try {
+  return read_small_file(path, Pipes::awaited);
+} catch (const std::system_error& error) {
+  const std::string names = built_in_names();
+  throw std::runtime_error(fmt::format("cannot read the scenario {}: {}{}; built in are {}", path,
+                                       error.code().message(), suggestion(path, split_list(names)),
+                                       names));
 }
 
 }  // namespace
 
 ab::Scenario parse_scenario(std::string_view text, const std::string& name) {
-  const std::vector<IniSection> sections = parse_ini(text, name);
+  Problems problems;
+  const std::vector<IniSection> sections = parse_ini(text, name, problems);
+  if (!problems.empty()) throw std::runtime_error(problems.messages()[0]);
   ab::Scenario scenario{.name = name};
   read_head(sections[0], scenario);
   for (const IniSection& section : std::span(sections).subspan(1)) add_tenants(section, scenario);
-  if (scenario.tenants.empty()) sections[0].place.fail("a scenario needs a [tenant NAME] section");
+  if (scenario.tenants.empty()) fail(sections[0].place, "a scenario needs a [tenant NAME] section");
   return scenario;
 }
 
@@ -220,7 +213,7 @@ ab::Scenario load_scenario(const std::string& name_or_path) {
   for (const BuiltIn& built_in : built_in_scenarios()) {
     if (built_in.name == name_or_path) return parse_scenario(built_in.text, name_or_path);
   }
-  return parse_scenario(read_file(name_or_path), name_or_path);
+  return parse_scenario(read_scenario_file(name_or_path), name_or_path);
 }
 
 }  // namespace perf_shim::cli

@@ -1,0 +1,52 @@
+// Puts the settings together: defaults, the administrator's file, the user's file, the environment.
+#pragma once
+
+#include <unistd.h>
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "perf_shim/config/ini.hpp"
+#include "perf_shim/config/problems.hpp"
+#include "perf_shim/config/settings.hpp"
+
+namespace perf_shim {
+
+// This process's "NAME=value" entries; none if it runs with more privilege than its caller.
+std::vector<std::string_view> process_environment();
+
+// The defaults are what a job gets. Nothing that it inherits can change the file or the user.
+struct Sources {
+  std::vector<std::string_view> environment = process_environment();
+  std::vector<const Option*> flags;  // whose variables were set from the command line
+  std::string administrator_file = "/etc/perf-shim.conf";
+  uid_t user = getuid();
+  std::string (*read_file)(const std::string& path, Pipes pipes) = read_small_file;
+};
+
+struct Origin {
+  enum class Layer : std::uint8_t { defaults, administrator, user };
+
+  Layer layer = Layer::defaults;
+  std::string source = "default";  // or "FILE:LINE", a variable or a flag
+};
+
+struct SettingLock {
+  std::string place;
+  const Option* on_behalf_of = nullptr;  // the locked option that this one could get around
+};
+
+using SettingLocks = std::multimap<const Option*, SettingLock>;
+
+struct Configuration {
+  Settings settings;
+  std::map<const Option*, Origin> origins;  // of every option
+  SettingLocks locks;
+  Problems problems;  // each was ignored
+};
+
+Configuration read_configuration(const Sources& sources = {});
+
+}  // namespace perf_shim

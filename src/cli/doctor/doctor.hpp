@@ -1,0 +1,34 @@
+// What `perf-shim doctor` checks. It leaves the host as it was.
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "perf_shim/config/configuration.hpp"
+
+namespace perf_shim::cli {
+
+struct Finding {
+  // With a warning the shim isolates, but less well than it could.
+  enum class Status : std::uint8_t { ok, warning, problem };
+
+  Status status;
+  std::string check;
+  std::string result;
+  std::string fix;  // for all but ok
+  std::string reason;
+  std::string device;  // empty for the host
+};
+
+using Findings = std::vector<Finding>;
+
+Findings examine_host(const Configuration& configuration);
+void examine_devices(const Settings& settings, Findings& findings);
+
+bool has_problem(const Findings& findings);
+void print_findings(std::ostream& out, const Findings& findings);
+void print_findings_json(std::ostream& out, const Findings& findings);
+
+}  // namespace perf_shim::cli

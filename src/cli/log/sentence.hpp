@@ -1,0 +1,19 @@
+// Events in words. The text is not yet escaped.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "event.hpp"
+
+namespace perf_shim::cli {
+
+std::vector<std::string> event_names();
+
+// What happened and why, without the time and the process.
+std::string sentence_for(const LogEvent& event);
+
+// Rounded, as in "1.50 MiB".
+std::string rounded_bytes(double bytes);
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,74 @@
+// Answers "why was this job slowed?" for each tenant.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <map>
+#include <ostream>
+#include <set>
+#include <tuple>
+
+#include "spells.hpp"
+
+namespace perf_shim::cli {
+
+class LogSummary {
+ public:
+  LogSummary();
+
+  // Events that are not `wanted` still tell whom the others made room for.
+  void add(const LogEvent& event, bool wanted);
+  void print(std::ostream& out);
+
+ private:
+  struct Period {
+    std::int64_t begin_us = std::numeric_limits<std::int64_t>::max();
+    std::int64_t end_us = 0;
+
+    void include(std::int64_t time_us) {
+      begin_us = std::min(begin_us, time_us);
+      end_us = std::max(end_us, time_us);
+    }
+  };
+
+  // All the time that a tenant's processes spent on one lane for one cause.
+  struct Restraint {
+    std::string port;
+    bool is_for_bulk = false;
+    Period period;
+    double total_us = 0;
+    double least_share = 1;
+    double last_gbps = 0;
+    double last_port_gbps = 0;
+  };
+
+  using Counts = std::map<std::string, double>;
+
+  struct Story {
+    Period period;
+    std::set<std::int64_t> pids;
+    std::map<std::string, Restraint> restraints;  // by their description
+    std::map<std::int64_t, Counts> totals;        // by PID, from its last summary
+    Counts earlier_totals;                        // of processes whose PID came again
+    std::set<std::string> remarks;
+    bool was_slowed = false;
+  };
+
+  bool has_room();
+  void add_to_story(const LogEvent& event);
+  void add_presence(const Spell& spell);
+  void add_restraint(const Spell& spell);
+  void print_story(std::ostream& out, const std::string& tenant, const Story& story) const;
+  [[nodiscard]] std::string rivals_of(const std::string& tenant, const Restraint& restraint) const;
+
+  SpellTracker wanted_spells_;
+  SpellTracker other_spells_;
+  std::map<std::string, Story> stories_;  // by tenant
+  // By port, whether as bulk, and tenant.
+  std::map<std::tuple<std::string, bool, std::string>, Period> presences_;
+  std::size_t items_ = 0;
+  bool is_partial_ = false;
+};
+
+}  // namespace perf_shim::cli

@@ -1,0 +1,43 @@
+// The input is a file on the board.
+#include "perf_shim/host/record.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "perf_shim/base/hash.hpp"
+#include "perf_shim/config/settings.hpp"
+#include "target.hpp"
+
+using namespace perf_shim;
+
+namespace {
+
+void check_record(std::span<const std::byte> bytes) {
+  const std::optional<Record> record = decode(bytes);
+  if (!record) return;
+  const Presence& presence = record->presence;
+  require(presence.weight >= min_weight && presence.weight <= max_weight);
+  require(presence.tenant_class <= TenantClass::bulk);
+  for (const Load& load : presence.load.values) {
+    require(load.bytes_per_ns >= 0 && load.bytes_per_ns <= 10'000);
+    require(load.base_delay_ns >= 0 && load.base_delay_ns <= 1_s);
+  }
+  const std::optional<Record> again = decode(encode(*record));
+  require(again && again->tenant == record->tenant && again->presence.weight == presence.weight);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const auto input = std::as_bytes(std::span(data, size));
+  check_record(input);
+  if (size < record_bytes) return 0;
+
+  // A mutation never gets past the checksum, but a neighbour can write a right one.
+  std::vector<std::byte> sealed(input.begin(), input.end());
+  constexpr std::size_t checksum_offset = record_bytes - sizeof(std::uint64_t);
+  const std::uint64_t checksum = stable_hash(input.first(checksum_offset));
+  std::memcpy(&sealed[checksum_offset], &checksum, sizeof checksum);
+  check_record(sealed);
+  return 0;
+}
