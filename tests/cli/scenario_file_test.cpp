@@ -49,6 +49,17 @@ TEST_CASE("every key reaches its field") {
   CHECK(tenant.stop == Approx(0.75));
 }
 
+TEST_CASE("a tenant can have the shim's settings, and an empty value is none") {
+  const ab::Tenant tenant = tenant_with(
+      "group = g\nrate-cap = 10Gbit\nlatency-target = 5us\nper-qp = yes\nstep = 4k\nqps =");
+  CHECK(tenant.group == "g");
+  CHECK(tenant.rate_cap_bytes_per_ns == 1.25);
+  CHECK(tenant.latency_target_ns == 5_us);
+  CHECK(tenant.classes_each_qp);
+  CHECK(tenant.step_bytes == 4_KiB);
+  CHECK(tenant.qps == 1);
+}
+
 TEST_CASE("a size may be typed in many ways") {
   const std::string line =
       GENERATE("message=16k", "MESSAGE = 16 KiB", "message: 16KB # slices",
@@ -104,6 +115,7 @@ TEST_CASE("an error names the place, the value and what would do") {
        "file:3: \"size\" is not a key of a tenant: use kind, reads, message"},
       {with_keys("qps = 1\nqps = 2"), "file:4: qps is already set on line 3"},
       {with_keys("list = 3"), "file:2: tenant \"a\": list is 3 but must divide depth"},
+      {with_keys("step = 16\nsleeps = yes"), "file:2: tenant \"a\": a tenant with a step cannot"},
       {with_keys("list = 256"), "file:2: tenant \"a\": list is 256"},
       {with_keys("transfer = 1k"), "file:2: tenant \"a\": transfer is 1 KiB"},
       {with_keys("stop = 40%"), "file:2: tenant \"a\": stop is 40% but must be after warm_up"},

@@ -146,7 +146,8 @@ Comparison compare(const Agenda& agenda, const Runner& runner, std::ostream& pro
 bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
   const auto traffic = [](const ab::Tenant& tenant) {
     return std::tie(tenant.reads, tenant.message_bytes, tenant.qps, tenant.depth, tenant.list,
-                    tenant.gap_ns, tenant.transfer_bytes, tenant.sleeps, tenant.distance);
+                    tenant.gap_ns, tenant.transfer_bytes, tenant.sleeps, tenant.step_bytes,
+                    tenant.distance);
   };
   return traffic(first) == traffic(second);
 }

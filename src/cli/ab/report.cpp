@@ -20,7 +20,7 @@ constexpr std::array<Metric, 6> columns{&Figures::p50_us, &Figures::p99_us, &Fig
 
 // What the tenant would judge a run by.
 Metric merit_of(const ab::Tenant& tenant) {
-  if (ab::is_latency_probe(tenant)) return &Figures::p99_us;
+  if (ab::is_latency_probe(tenant) || tenant.step_bytes > 0) return &Figures::p99_us;
   return tenant.message_bytes <= 1_KiB ? &Figures::mops : &Figures::gbps;
 }
 
@@ -106,7 +106,10 @@ std::vector<TenantGroup> tenant_groups(const ab::Scenario& scenario) {
     const ab::Tenant& leader = tenants[first];
     const auto is_peer = [&](const ab::Tenant& other) {
       return sends_alike(leader, other) && leader.weight == other.weight &&
-             leader.managed == other.managed;
+             leader.managed == other.managed && leader.group == other.group &&
+             leader.rate_cap_bytes_per_ns == other.rate_cap_bytes_per_ns &&
+             leader.latency_target_ns == other.latency_target_ns &&
+             leader.classes_each_qp == other.classes_each_qp;
     };
     std::size_t end = first + 1;
     while (end < tenants.size() && is_peer(tenants[end])) ++end;
@@ -143,9 +146,15 @@ std::string describe_traffic(const ab::Tenant& tenant) {
     text += ", in transfers of " + format_bytes(tenant.transfer_bytes);
   }
   if (tenant.gap_ns > 0) text += ", with gaps of " + format_ns(tenant.gap_ns);
+  if (tenant.step_bytes > 0) text += ", beside steps of " + format_bytes(tenant.step_bytes);
   if (tenant.sleeps) text += ", sleeping";
   if (!tenant.managed) text += ", never shimmed";
   if (tenant.weight != 1) text += fmt::format(", weight {:g}", tenant.weight);
+  if (!tenant.group.empty()) text += ", in group " + tenant.group;
+  if (tenant.rate_cap_bytes_per_ns > 0)
+    text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
+  if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
+  if (tenant.classes_each_qp) text += ", classed per QP";
   if (tenant.distance != 1) text += fmt::format(", distance {}", tenant.distance);
   if (tenant.start > 0 || tenant.stop < 1) {
     text += fmt::format(", from {:g}% to {:g}% of the run", 100 * tenant.start, 100 * tenant.stop);

@@ -68,6 +68,13 @@ class Keys {
     field = answer == true;
   }
 
+  // A key that is also one of the shim's settings.
+  void read(std::string_view key, Settings& settings) {
+    const IniEntry* entry = find(key);
+    const Option& option = *find_option(key);
+    if (entry != nullptr && !option.parse(entry->value, settings)) refuse(*entry, option.accepted);
+  }
+
   void refuse_others(std::string_view owner) const {
     for (const IniEntry& entry : section_.entries) {
       if (std::ranges::find(known_, entry.key) != known_.end()) continue;
@@ -96,18 +103,22 @@ void read_head(const IniSection& section, ab::Scenario& scenario) {
   keys.refuse_others("before the first [tenant NAME]");
 }
 
-std::string tenant_name(const IniSection& section) {
-  const std::string& name = section.name;
-  if (section.kind != "tenant" || name.empty()) {
-    fail(section.place,
-         refusal("the heading", trimmed(section.kind + ' ' + name), "[tenant NAME]"));
-  }
+std::string checked_name(const std::string& name, const IniPlace& place) {
   if (name.size() > max_name_bytes || printable(name) != name) {
-    fail(section.place,
-         fmt::format("the name {} must be at most {} bytes, with no control characters",
-                     cited(name), max_name_bytes));
+    fail(place, fmt::format("the name {} must be at most {} bytes, with no control characters",
+                            cited(name), max_name_bytes));
   }
   return name;
+}
+
+std::string tenant_name(const IniSection& section) {
+  if (section.kind != "tenant" || section.name.empty()) {
+    fail(section.place,
+         refusal("the heading", trimmed(section.kind + ' ' + section.name), "[tenant NAME]") +
+             (section.kind != "tenant" ? suggestion(section.kind, std::array{std::string("tenant")})
+                                       : ""));
+  }
+  return checked_name(section.name, section.place);
 }
 
 ab::Tenant defaults_for(const IniEntry* kind) {
@@ -131,8 +142,15 @@ ab::Tenant read_tenant(Keys& keys) {
   keys.read("transfer", tenant.transfer_bytes, {parse_bytes, 0, 1024_GiB, "a size up to 1024 GiB"});
   keys.read("sleeps", tenant.sleeps);
   keys.read("managed", tenant.managed);
-  keys.read("weight", tenant.weight,
-            {parse_number, min_weight, max_weight, "a number from 0.001 to 1000"});
+  keys.read("step", tenant.step_bytes, {parse_bytes, 1, 16_KiB, "a size from 1 B to 16 KiB"});
+  if (const IniEntry* group = keys.find("group"))
+    tenant.group = checked_name(group->value, group->place);
+  Settings settings;
+  for (const char* key : {"weight", "rate_cap", "latency_target"}) keys.read(key, settings);
+  tenant.weight = settings.weight;
+  tenant.rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns;
+  tenant.latency_target_ns = settings.latency_target_ns;
+  keys.read("per_qp", tenant.classes_each_qp);
   keys.read("distance", tenant.distance, {parse_whole, 1, 1000, "a whole number from 1 to 1000"});
   keys.read("start", tenant.start, part_range);
   keys.read("stop", tenant.stop, part_range);
@@ -148,6 +166,7 @@ std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario)
     return fmt::format("transfer is {} but must be 0 or at least the message, which is {}",
                        format_bytes(tenant.transfer_bytes), format_bytes(tenant.message_bytes));
   }
+  if (tenant.step_bytes > 0 && tenant.sleeps) return "a tenant with a step cannot sleep";
   if (tenant.start >= tenant.stop) {
     return fmt::format("start is {:g}% but must be before stop, which is {:g}%", 100 * tenant.start,
                        100 * tenant.stop);

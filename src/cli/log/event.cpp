@@ -36,6 +36,11 @@ LogEvent LogEvent::without_structures() const {
   return flat;
 }
 
+std::string LogEvent::process() const {
+  const bool is_own_tenant = tenant().ends_with(':' + std::to_string(pid));
+  return is_own_tenant ? std::string(tenant()) : fmt::format("{}[{}]", tenant(), pid);
+}
+
 std::string LogEvent::port() const {
   const std::string device(text("device"));
   return fields.contains("port") ? fmt::format("{}:{:g}", device, number("port")) : device;

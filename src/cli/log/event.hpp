@@ -27,8 +27,9 @@ struct LogEvent {
   // A copy without the line, and without arrays and objects, which could be nested to any depth.
   [[nodiscard]] LogEvent without_structures() const;
 
-  [[nodiscard]] std::string port() const;  // "mlx5_0:1", or as much of it as there is
-  [[nodiscard]] std::string lane() const;  // with the direction
+  [[nodiscard]] std::string process() const;  // "TENANT[PID]"
+  [[nodiscard]] std::string port() const;     // "mlx5_0:1", or as much of it as there is
+  [[nodiscard]] std::string lane() const;     // with the direction
 };
 
 // Nothing unless it is an event of a version that we know.

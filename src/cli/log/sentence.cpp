@@ -35,6 +35,7 @@ std::string field_text(const LogEvent& event, const std::string& name) {
   if (field->is_string()) return field->get<std::string>();
   if (!field->is_number()) return field->dump();
   const double number = event.number(name.c_str());
+  if (name == "share") return fmt::format("{:.3g}%", 100 * number);
   if (name.ends_with("bytes")) return rounded_bytes(number);
   return number == std::floor(number) ? fmt::format("{:.0f}", number) : format_figure(number);
 }

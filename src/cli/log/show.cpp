@@ -72,8 +72,8 @@ std::vector<std::string> log_paths(const LogRequest& request) {
 
 std::string line_for(const LogEvent& event, const LogRequest& request) {
   if (request.prints_json) return std::string(trimmed(event.line));
-  return printable(fmt::format("{} {}[{}] {}", format_time(event.time_us), event.tenant(),
-                               event.pid, sentence_for(event)));
+  return printable(
+      fmt::format("{} {} {}", format_time(event.time_us), event.process(), sentence_for(event)));
 }
 
 void report_gaps(const LogMerger& logs, std::uint64_t events, std::uint64_t shown,

@@ -23,12 +23,14 @@ void SpellTracker::add(const LogEvent& event) {
   Process& process = found->second;
   process.last_us = std::max(process.last_us, event.time_us);
   if (event.kind() == "summary") return close(found);
+  if (event.kind() == "set" && event.text("setting") == "mode") {
+    // In mode off, no later event would end them.
+    for (const char* direction : {" outbound", " inbound"})
+      end_spell(process, event.port() + direction);
+  }
   if (!begins_spell) return;
 
-  if (auto earlier = process.causes.extract(event.lane())) {
-    report_({std::move(earlier.mapped()), process.last_us});
-    --open_spells_;
-  }
+  end_spell(process, event.lane());
   process.causes.emplace(event.lane(), event.without_structures());
   ++open_spells_;
 }
@@ -37,12 +39,17 @@ void SpellTracker::finish() {
   while (!processes_.empty()) close(processes_.begin());
 }
 
-void SpellTracker::close(Processes::iterator process) {
-  for (auto& [lane, cause] : process->second.causes) {
-    report_({std::move(cause), process->second.last_us});
+void SpellTracker::end_spell(Process& process, const std::string& lane) {
+  if (auto cause = process.causes.extract(lane)) {
+    report_({std::move(cause.mapped()), process.last_us});
     --open_spells_;
   }
-  processes_.erase(process);
+}
+
+void SpellTracker::close(Processes::iterator entry) {
+  Process& process = entry->second;
+  while (!process.causes.empty()) end_spell(process, std::string(process.causes.begin()->first));
+  processes_.erase(entry);
 }
 
 }  // namespace perf_shim::cli

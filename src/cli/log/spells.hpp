@@ -31,7 +31,8 @@ class SpellTracker {
   };
   using Processes = std::map<std::pair<std::string, std::int64_t>, Process>;  // by tenant and PID
 
-  void close(Processes::iterator process);
+  void end_spell(Process& process, const std::string& lane);
+  void close(Processes::iterator entry);
 
   std::function<void(const Spell&)> report_;
   Processes processes_;

@@ -49,7 +49,7 @@ void TraceWriter::write_slice(const Spell& spell) {
 
 void TraceWriter::write(const LogEvent& event, const std::string& track, nlohmann::json entry) {
   if (ids_.size() >= max_trace_rows) ids_.clear();
-  const std::string process = printable(event.tenant()) + '[' + std::to_string(event.pid) + ']';
+  const std::string process = printable(event.process());
   std::int64_t& pid = ids_[process];
   std::int64_t& tid = ids_[process + '\n' + track];
   if (pid == 0) {
