@@ -25,6 +25,16 @@ void export_variable(std::string_view name, const std::string& value) {
   checked(setenv(std::string(name).c_str(), value.c_str(), 1), "setenv");
 }
 
+// CLI11 indents the lines of a help text, but does not break them.
+std::string wrapped(std::string text) {
+  constexpr std::size_t columns = 70;
+  for (std::size_t begin = 0; text.size() - begin > columns;) {
+    begin = text.rfind(' ', begin + columns);
+    text.at(begin) = '\n';
+  }
+  return text;
+}
+
 // A flag for each option. It reaches the job as the option's variable.
 class SettingFlags : Pinned {
  public:
@@ -39,7 +49,7 @@ class SettingFlags : Pinned {
       };
       const std::string help =
           std::string(option.meaning) + ". Values: " + std::string(option.accepted);
-      app.add_option_function<std::string>(option.flag(), take, help)
+      app.add_option_function<std::string>(option.flag(), take, wrapped(help))
           ->type_name("VALUE")
           ->take_last()
           ->group("Settings");
@@ -164,6 +174,7 @@ void add_doctor(CLI::App& app, int& exit_status) {
   doctor->footer("The exit status is 1 if there is a problem.");
   const auto* json = doctor->add_flag("--json")->description("Print JSON");
   doctor->callback([json, flags = std::make_shared<SettingFlags>(*doctor), &exit_status] {
+    restart_without_shim();
     const Findings findings = examine_host(flags->apply());
     (*json ? print_findings_json : print_findings)(std::cout, findings);
     flush_output();

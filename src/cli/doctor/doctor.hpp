@@ -24,6 +24,9 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
+// Returns only if the shim is not in LD_PRELOAD, from where it would take part in the self-test.
+void restart_without_shim();
+
 Findings examine_host(const Configuration& configuration);
 void examine_devices(const Settings& settings, Findings& findings);
 

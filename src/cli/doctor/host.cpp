@@ -10,10 +10,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 #include "ab/launch.hpp"
 #include "doctor.hpp"
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/config/values.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -136,6 +138,25 @@ Finding memlock_finding() {
 }
 
 }  // namespace
+
+void restart_without_shim() {
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  std::string list = preloaded != nullptr ? preloaded : "";
+  if (list.find("libperf_shim.so") == std::string::npos) return;
+  std::ranges::replace_if(
+      list, [](char letter) { return letter == ':' || letter == ' '; }, ',');
+  std::string others;
+  for (const std::string& library : split_list(list)) {
+    if (library.find("libperf_shim.so") == std::string::npos) others += library + ':';
+  }
+  checked(setenv("LD_PRELOAD", others.c_str(), 1), "setenv");
+
+  std::vector<std::string> command;
+  std::ifstream arguments("/proc/self/cmdline");
+  for (std::string word; std::getline(arguments, word, '\0');) command.push_back(word);
+  command.at(0) = std::filesystem::read_symlink("/proc/self/exe");
+  execute(command);
+}
 
 Findings examine_host(const Configuration& configuration) {
   const Settings& settings = configuration.settings;
