@@ -1,9 +1,12 @@
-// The library's whole ABI. exports.map gives each symbol the version that it has in rdma-core.
+// The library's whole ABI, but for lookup_stubs.S. exports.map gives each symbol the version that
+// it has in rdma-core.
 #include <sys/ioctl.h>
 
 #include <cstdarg>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/loader/bypass.hpp"
+#include "perf_shim/loader/lookup.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 #include "perf_shim/verbs/entry_points.hpp"
 
@@ -73,7 +76,13 @@ EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
   va_start(arguments, request);
   void* argument = va_arg(arguments, void*);
   va_end(arguments);
+  perf_shim::loader::observe_ioctl(request, argument);
   return perf_shim::mlx5::intercept_ioctl(fd, request, argument);
 }
 
-[[gnu::destructor]] static void at_exit() { perf_shim::Runtime::at_exit(); }
+[[gnu::constructor]] static void at_load() { perf_shim::loader::attach(); }
+
+[[gnu::destructor]] static void at_exit() {
+  perf_shim::loader::look_for_bypass();
+  perf_shim::Runtime::at_exit();
+}

@@ -1,1 +1,1 @@
-core_sources += files()
+core_sources += files('bypass.cpp', 'chain.cpp', 'elf.cpp', 'import.cpp', 'lookup.cpp', 'rdma_core.cpp')

@@ -1,30 +1,26 @@
 #include "perf_shim/provider/library.hpp"
 
-#include <dlfcn.h>
-
 #include <system_error>
 
 namespace perf_shim {
 
-void* find_symbol(const char* library, const char* name, const char* version) {
-  // The handle is never closed, which keeps the library loaded for as long as we point into it.
-  void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
-  void* symbol = dlvsym(RTLD_NEXT, name, version);
-  // RTLD_NEXT does not reach a library that was loaded with RTLD_LOCAL.
-  if (symbol == nullptr && handle != nullptr) symbol = dlvsym(handle, name, version);
-  dlerror();  // a failure of ours is not the application's to find
-  return symbol;
+namespace {
+
+// Together, because the list of imports must be whole before the first is called.
+struct Libraries {
+  VerbsLibrary verbs;
+  Mlx5Library mlx5;
+};
+
+const Libraries& real_libraries() {
+  static const Libraries libraries;
+  return libraries;
 }
 
-const VerbsLibrary& real_verbs() {
-  static const VerbsLibrary library;
-  return library;
-}
+}  // namespace
 
-const Mlx5Library& real_mlx5dv() {
-  static const Mlx5Library library;
-  return library;
-}
+const VerbsLibrary& real_verbs() { return real_libraries().verbs; }
+const Mlx5Library& real_mlx5dv() { return real_libraries().mlx5; }
 
 ProviderTraits traits_of(const ibv_device_attr& device) {
   constexpr std::uint32_t soft_roce_vendor = 0xffffff;

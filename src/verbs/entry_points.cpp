@@ -1,7 +1,5 @@
 #include "perf_shim/verbs/entry_points.hpp"
 
-#include <cerrno>
-
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "perf_shim/verbs/data_path.hpp"
@@ -25,17 +23,9 @@ auto* find_managed(Object* object) {
   return device != nullptr ? device->find(object) : nullptr;
 }
 
-// Null, with errno, where the loaded libmlx5 lacks the call.
 void release_work_using(const ibv_mr* mr) {
   const CancellationDeferred cancellation_deferred;
   if (Device* device = registry.find(mr->context)) device->release_work_using(mr);
-}
-
-template <class Result, class... Parameters, class... Arguments>
-Result* call_if_present(Result* (*function)(Parameters...), Arguments... arguments) {
-  if (function != nullptr) return function(arguments...);
-  errno = EOPNOTSUPP;
-  return nullptr;
 }
 
 // The device is not known in advance for a context that is imported.
@@ -151,12 +141,11 @@ ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp) {
 }
 
 ibv_context* mlx5_open_device(ibv_device* device, mlx5dv_context_attr* attributes) {
-  const auto open = [&] { return call_if_present(real_mlx5dv().open_device, device, attributes); };
+  const auto open = [&] { return real_mlx5dv().open_device(device, attributes); };
   return open_context(device, std::cref(open));
 }
 
 int mlx5_init_obj(mlx5dv_obj* objects, std::uint64_t kinds) {
-  if (real_mlx5dv().init_obj == nullptr) return EOPNOTSUPP;
   const CancellationDeferred cancellation_deferred;
   ibv_qp* qp = (kinds & MLX5DV_OBJ_QP) != 0 ? objects->qp.in : nullptr;
   ibv_cq* cq = (kinds & MLX5DV_OBJ_CQ) != 0 ? objects->cq.in : nullptr;
@@ -172,8 +161,8 @@ mlx5dv_devx_obj* mlx5_devx_obj_create(ibv_context* context, const void* command,
                                       std::size_t reply_bytes) {
   constexpr std::uint16_t create_qp_command = 0x500;
   const CancellationDeferred cancellation_deferred;
-  mlx5dv_devx_obj* object = call_if_present(real_mlx5dv().devx_obj_create, context, command,
-                                            command_bytes, reply, reply_bytes);
+  mlx5dv_devx_obj* object =
+      real_mlx5dv().devx_obj_create(context, command, command_bytes, reply, reply_bytes);
   Device* device = object != nullptr ? registry.find(context) : nullptr;
   if (device != nullptr && be16toh(*static_cast<const __be16*>(command)) == create_qp_command) {
     device->count_unmanaged_qp({"it was made through DEVX",
@@ -187,7 +176,7 @@ ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
                           mlx5dv_cq_init_attr* vendor) {
   const CancellationDeferred cancellation_deferred;
   const auto create = [context, vendor](ibv_cq_init_attr_ex* adjusted) {
-    return call_if_present(real_mlx5dv().create_cq, context, adjusted, vendor);
+    return real_mlx5dv().create_cq(context, adjusted, vendor);
   };
   Device* device = registry.find(context);
   return device != nullptr ? device->create_extended_cq(attributes, vendor, create)
@@ -197,11 +186,9 @@ ibv_cq_ex* mlx5_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
 ibv_qp* mlx5_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
                        mlx5dv_qp_init_attr* vendor) {
   const CancellationDeferred cancellation_deferred;
-  const auto create = [&] {
-    return call_if_present(real_mlx5dv().create_qp, context, attributes, vendor);
-  };
+  const auto create = [&] { return real_mlx5dv().create_qp(context, attributes, vendor); };
   Device* device = registry.find(context);
-  if (device == nullptr || real_mlx5dv().create_qp == nullptr) return create();
+  if (device == nullptr) return create();
   const mlx5dv_qp_init_attr none{};
   return device->create_extended_qp(attributes, vendor != nullptr ? vendor : &none,
                                     std::cref(create));

@@ -1,5 +1,6 @@
 // The real entry points behind the ones we export. They are found at run time, so that a process
-// that never uses RDMA does not load rdma-core on our account.
+// that never uses RDMA does not load rdma-core on our account. None is null: one that rdma-core
+// lacks fails with EOPNOTSUPP.
 #pragma once
 
 #include <infiniband/mlx5dv.h>
@@ -8,15 +9,15 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "perf_shim/loader/import.hpp"
+
 namespace perf_shim {
 
-void* find_symbol(const char* library, const char* name, const char* version);
-
-#define PERF_SHIM_IMPORT(library, prefix, name, version) \
-  decltype(&::prefix##name) name =                       \
-      reinterpret_cast<decltype(&::prefix##name)>(find_symbol(library, #prefix #name, version))
-#define PERF_SHIM_IBV(name, version) PERF_SHIM_IMPORT("libibverbs.so.1", ibv_, name, version)
-#define PERF_SHIM_MLX5DV(name, version) PERF_SHIM_IMPORT("libmlx5.so.1", mlx5dv_, name, version)
+#define PERF_SHIM_IMPORT(prefix, name, version) \
+  decltype(&::prefix##name) name =              \
+      loader::import <decltype(::prefix##name), __LINE__>(#prefix #name, version)
+#define PERF_SHIM_IBV(name, version) PERF_SHIM_IMPORT(ibv_, name, version)
+#define PERF_SHIM_MLX5DV(name, version) PERF_SHIM_IMPORT(mlx5dv_, name, version)
 
 struct VerbsLibrary {
   PERF_SHIM_IBV(open_device, "IBVERBS_1.1");
@@ -43,7 +44,6 @@ struct VerbsLibrary {
   PERF_SHIM_IBV(qp_to_qp_ex, "IBVERBS_1.6");
 };
 
-// Null where libmlx5 is not loaded or is too old.
 struct Mlx5Library {
   PERF_SHIM_MLX5DV(is_supported, "MLX5_1.8");
   PERF_SHIM_MLX5DV(open_device, "MLX5_1.7");
@@ -59,8 +59,6 @@ struct Mlx5Library {
 #undef PERF_SHIM_IMPORT
 
 const VerbsLibrary& real_verbs();
-
-// Call it only once a device is open: libibverbs loads its providers on demand.
 const Mlx5Library& real_mlx5dv();
 
 // What applications can observe of a provider and the verbs specification leaves open.

@@ -1,6 +1,5 @@
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 
-#include <dlfcn.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
@@ -11,6 +10,8 @@
 #include <atomic>
 #include <cstring>
 #include <span>
+
+#include "perf_shim/loader/chain.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -23,7 +24,7 @@ constinit thread_local CreateFlagsScope* current_scope = nullptr;
 int next_ioctl(int descriptor, unsigned long request, void* argument) {
   using Ioctl = int (*)(int, unsigned long, ...);
   constinit static std::atomic<Ioctl> next{nullptr};
-  if (next == nullptr) next = reinterpret_cast<Ioctl>(dlsym(RTLD_NEXT, "ioctl"));
+  if (next == nullptr) next = reinterpret_cast<Ioctl>(loader::find_next("ioctl"));
   return next.load()(descriptor, request, argument);
 }
 
