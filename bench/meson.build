@@ -1,12 +1,14 @@
 subdir('nic')
 
+rig_sources = files('rig/extended.cpp', 'rig/rig.cpp')
 rig = declare_dependency(
-  link_with: static_library('rig', 'rig/extended.cpp', 'rig/rig.cpp', dependencies: verbs),
+  link_with: static_library('rig', rig_sources, dependencies: verbs),
   include_directories: '.',
   dependencies: [verbs, threads],
 )
 
-executable('large-write', 'memory/main.cpp', dependencies: rig)
+executable('large-write', 'memory/large_write.cpp', dependencies: rig)
+executable('idle-qp', 'memory/idle_qp.cpp', dependencies: rig)
 executable('cpu-costs', 'cpu/main.cpp', dependencies: [rig, core])
 
 subdir('ab')

@@ -17,11 +17,23 @@ verbs_tests = executable(
 )
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable('nic-tests', 'nic/strictness_test.cpp', dependencies: [rig, core, catch2])
-differential = executable(
-  'differential-trials',
-  files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp'),
-  dependencies: [rig, core],
-)
+differential_sources = files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp')
+differential = executable('differential-trials', differential_sources, dependencies: [rig, core])
+
+# The same with the shim linked in, since a sanitizer's runtime wants to come before any preload.
+sanitized = []
+foreach name, sanitizers : {'address': 'address,undefined', 'thread': 'thread'}
+  flags = ['-fsanitize=' + sanitizers, '-fno-sanitize-recover=all']
+  sanitized += executable(
+    'differential-' + name,
+    [differential_sources, rig_sources, core_sources, '../preload/exports.cpp'],
+    include_directories: [core_includes, '../bench'],
+    dependencies: [verbs, verbs_headers, spdlog, json, threads, dl],
+    cpp_args: flags + ['-O0', '-g1'],
+    link_args: flags,
+    export_dynamic: true,
+  )
+endforeach
 
 unit_tests = executable(
   'unit-tests',
@@ -43,7 +55,7 @@ test('unit', unit_tests, suite: 'unit')
 
 build = meson.project_build_root()
 scripts = meson.current_source_dir() / 'scripts'
-programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential, tenant]
+programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential, tenant] + sanitized
 
 foreach name : ['command-line', 'model', 'perftest', 'variants']
   test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)
@@ -51,6 +63,7 @@ endforeach
 
 foreach name, command : {
   'nic': [nic_tests],
+  'sanitizers': [scripts / 'sanitizers', build],
   'churn': [cli.full_path(), 'run', '--mode', 'always', '--dir', build / 'board', '--', verbs_tests, '[churn]'],
   'unmanaged': [scripts / 'unmanaged', build],
   'settings': [scripts / 'settings', build],
