@@ -49,6 +49,8 @@ modelled_figures = executable(
   dependencies: [ab_runner, spdlog],
 )
 
+subdir('packaging')
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -13,18 +13,35 @@ verbs_headers = [
   mlx5.partial_dependency(compile_args: true, includes: true),
 ]
 
+core_includes = include_directories('../include')
+core_arguments = ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec']
+
+# A unit of its own: its libraries would use up the compiler's allowance for inlining.
 core_sources = []
-foreach folder : ['backend', 'base', 'config', 'host', 'loader', 'log', 'provider', 'queue', 'runtime', 'schedule', 'verbs']
+subdir('log')
+log_sources = core_sources
+log_objects = static_library(
+  'perf_shim_log',
+  log_sources,
+  include_directories: core_includes,
+  dependencies: [spdlog, json],
+  cpp_args: core_arguments,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+).extract_all_objects(recursive: false)
+
+core_sources = []
+foreach folder : ['backend', 'base', 'config', 'host', 'loader', 'provider', 'queue', 'runtime', 'schedule', 'verbs']
   subdir(folder)
 endforeach
 
-core_includes = include_directories('../include')
 core_library = static_library(
   'perf_shim_core',
   core_sources,
+  objects: log_objects,
   include_directories: core_includes,
-  dependencies: [verbs_headers, spdlog, json, threads, dl],
-  cpp_args: ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec'],
+  dependencies: [verbs_headers, threads, dl],
+  cpp_args: core_arguments,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

@@ -49,6 +49,22 @@ class Bench {
            [&] { rig::collect(cq_.get(), 1); });
   }
 
+  void build() {
+    const rig::Connection connection(host_, cq_.get(), host_, cq_.get(),
+                                     {.depth = 1024, .sges = 1, .has_builders = true});
+    ibv_qp_ex* qp = ibv_qp_to_qp_ex(connection.near.get());
+    const ibv_sge sge = buffer_.sge(0, 16);
+    repeat([] {},
+           [&](int index) {
+             ibv_wr_start(qp);
+             qp->wr_flags = index == batch - 1 ? IBV_SEND_SIGNALED : 0;
+             ibv_wr_rdma_write(qp, buffer_.region->rkey, sge.addr + 4096);
+             ibv_wr_set_sge(qp, sge.lkey, sge.addr, sge.length);
+             ibv_wr_complete(qp);
+           },
+           [&] { rig::collect(cq_.get(), 1); });
+  }
+
   void poll_empty() {
     ibv_wc wc{};
     repeat([] {}, [&](int) { ibv_poll_cq(cq_.get(), 1, &wc); }, [] {});
@@ -87,10 +103,10 @@ class Bench {
     std::cout << "0 " << length / 4096 << '\n';
   }
 
-  // One post that a shim with a 256 B chunk cuts into 32 pieces, or the same as a chain.
-  void split(bool by_hand) {
+  // One post that a shim with a 256 B chunk cuts into pieces, or the same as a chain.
+  void split(bool by_hand, std::size_t pieces) {
     constexpr std::size_t piece_bytes = 256;
-    constexpr std::size_t pieces = 32;
+
     ibv_sge sge = buffer_.sge(0, by_hand ? piece_bytes : piece_bytes * pieces);
     std::vector wrs(by_hand ? pieces : 1, write(sge));
     for (std::size_t index = 1; index < wrs.size(); ++index) wrs[index - 1].next = &wrs[index];
@@ -100,7 +116,7 @@ class Bench {
            [&](int index) {
              if (index == 0) ibv_post_send(connections_[0].near.get(), wrs.data(), &bad_wr);
            },
-           [&] { rig::collect(cq_.get(), 1); }, pieces);
+           [&] { rig::collect(cq_.get(), 1); }, 1);
   }
 
   void post_waits() const {
@@ -174,7 +190,11 @@ int main(int argc, char** argv) try {
   if (operation == "poll-empty") bench.poll_empty();
   if (operation == "poll-one") bench.poll_one();
   if (operation == "stream") bench.stream();
-  if (operation == "split" || operation == "split-by-hand") bench.split(operation != "split");
+  if (operation.starts_with("split-")) {
+    bench.split(operation.ends_with("-by-hand"),
+                std::stoul(operation.substr(operation.find('-') + 1)));
+  }
+  if (operation == "build") bench.build();
   if (operation == "wait") bench.post_waits();
   if (operation == "sleep") measure_sleeps(5000, {.tv_nsec = 20'000});
   if (operation == "idle") measure_sleeps(5, {.tv_sec = 1});

@@ -13,12 +13,12 @@ class Lock {
       lock_contended();
   }
 
-  bool try_lock() {
+  [[gnu::always_inline]] bool try_lock() {
     int expected = unlocked;
     return state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
   }
 
-  void unlock() {
+  [[gnu::always_inline]] void unlock() {
     if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] {
       wake_waiter();
     }

@@ -34,6 +34,12 @@ class Ring {
 
   // Needs reserved room. The slot still holds whatever was there last.
   T& push_back() { return at(end_++); }
+  void push_copies(const T value, std::uint32_t count) {
+    const std::uint32_t first = std::exchange(end_, end_ + count) & mask_;
+    const std::uint32_t before_wrap = std::min(count, capacity() - first);
+    std::fill_n(&slots_[first], before_wrap, value);
+    std::fill_n(slots_.data(), count - before_wrap, value);
+  }
   void pop_front() { ++begin_; }
   void pop_back() { --end_; }
   void clear() { begin_ = end_; }

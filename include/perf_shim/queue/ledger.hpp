@@ -81,8 +81,8 @@ class Ledger {
 
   // For `count` more pieces like the newest entry.
   void repeat(std::uint32_t count) {
-    const Entry entry = entries_.back();
-    for (std::uint32_t copy = 0; copy < count; ++copy) entries_.push_back() = entry;
+    const Entry& entry = entries_.back();
+    entries_.push_copies(entry, count);
     accounts_[entry.direction].posted += std::uint64_t{count} * entry.charged_bytes;
   }
 

@@ -124,17 +124,22 @@ void SendQueue::repeat_piece(Issue& issue, std::uint64_t bytes) {
   std::uint64_t unheard_bytes = account.posted - account.covered;
   const std::uint64_t signal_bytes = std::min(issue.grant.signal_bytes, slot_signal_run() * bytes);
   const unsigned flags = wr->send_flags & ~unsigned{IBV_SEND_FENCE | IBV_SEND_SIGNALED};
-  ibv_sge* sge = wr->sg_list;
-  for (const ibv_send_wr* last = wr + count; wr != last; ++wr, ++sge) {
-    sge[1] = {sge->addr + bytes, sge->length, sge->lkey};
-    std::memcpy(wr + 1, wr, rdma_wr_bytes);
-    ++wr[1].wr_id;
-    wr[1].sg_list = sge + 1;
-    wr[1].wr.rdma.remote_addr += bytes;
+  ibv_sge* list = wr->sg_list;
+  ibv_sge sge = *list;
+  ibv_send_wr piece = *wr;
+  for (const ibv_send_wr* last = wr + count; wr != last;) {
+    sge.addr += bytes;
     unheard_bytes += bytes;
     const bool signal_due = unheard_bytes >= signal_bytes;
-    wr[1].send_flags = signal_due ? flags | IBV_SEND_SIGNALED : flags;
     if (signal_due) unheard_bytes = 0;
+    *++list = sge;
+    ++wr;
+    wr->wr_id = ++piece.wr_id;
+    wr->sg_list = list;
+    wr->num_sge = 1;
+    wr->opcode = piece.opcode;
+    wr->send_flags = signal_due ? flags | IBV_SEND_SIGNALED : flags;
+    wr->wr.rdma = {piece.wr.rdma.remote_addr += bytes, piece.wr.rdma.rkey};
   }
   // The ledger hears of the last signal only, and before the pieces that follow it.
   const auto unheard_pieces = static_cast<std::uint32_t>(unheard_bytes / bytes);
