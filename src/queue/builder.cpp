@@ -51,37 +51,38 @@ void Builder::finish() {
   queue_.extended_fields_lock().unlock();
 }
 
-// Null after an error.
+// False after any error.
 template <class T>
-T* Builder::extend(std::vector<T>& list, std::size_t count) try {
-  if (error_ != 0) return nullptr;
-  list.resize(list.size() + count);
-  return list.data() + list.size() - count;
+bool Builder::make_room(std::vector<T>& list, std::size_t count) try {
+  if (error_ == 0 && list.capacity() - list.size() < count) [[unlikely]] {
+    list.reserve(2 * list.size() + count);
+  }
+  return error_ == 0;
 } catch (const std::bad_alloc&) {
   error_ = ENOMEM;
-  return nullptr;
+  return false;
 }
 
 ibv_send_wr& Builder::add(ibv_wr_opcode opcode) {
   const SendQueue::Shape& shape = queue_.shape();
   if (chain_.size() == shape.caps.max_send_wr) error_ = shape.traits.overfull_batch_error();
-  ibv_send_wr* wr = extend(chain_, 1);
-  if (wr == nullptr) return discarded_;
-  wr->wr_id = qp_->wr_id;
-  wr->opcode = opcode;
-  wr->send_flags = qp_->wr_flags & ~unsigned{IBV_SEND_INLINE};
-  return *wr;
+  if (!make_room(chain_, 1)) return discarded_;
+  static constexpr ibv_send_wr blank{};
+  chain_.push_back(blank);
+  ibv_send_wr& wr = chain_.back();
+  wr.wr_id = qp_->wr_id;
+  wr.opcode = opcode;
+  wr.send_flags = qp_->wr_flags & ~unsigned{IBV_SEND_INLINE};
+  return wr;
 }
 
 void Builder::set_sges(std::span<const ibv_sge> sges) {
   const SendQueue::Shape& shape = queue_.shape();
   if (sges.size() > shape.caps.max_send_sge) error_ = shape.traits.overfull_batch_error();
-  if (chain_.empty()) return;
-  ibv_sge* copies = extend(sges_, sges.size());
-  if (error_ != 0) return;
-  std::ranges::copy(sges, copies);
-  chain_.back().sg_list = reinterpret_cast<ibv_sge*>(copies - sges_.data());
+  if (chain_.empty() || !make_room(sges_, sges.size())) return;
+  chain_.back().sg_list = reinterpret_cast<ibv_sge*>(sges_.size());
   chain_.back().num_sge = static_cast<int>(sges.size());
+  for (const ibv_sge& sge : sges) sges_.push_back(sge);
 }
 
 // The caller may reuse its buffers as soon as this returns.
@@ -92,9 +93,9 @@ void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) {
     if (buffer.length > shape.caps.max_inline_data - joined.length) {
       error_ = shape.traits.overfull_batch_error();
     }
-    char* copy = extend(inline_data_, buffer.length);
-    if (error_ != 0) return;
-    std::copy_n(static_cast<const char*>(buffer.addr), buffer.length, copy);
+    if (!make_room(inline_data_, buffer.length)) return;
+    const auto* data = static_cast<const char*>(buffer.addr);
+    inline_data_.insert(inline_data_.end(), data, data + buffer.length);
     joined.length += static_cast<std::uint32_t>(buffer.length);
   }
   set_sges({&joined, joined.length > 0 ? 1U : 0U});

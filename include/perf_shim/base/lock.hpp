@@ -27,8 +27,8 @@ class Lock {
  private:
   enum : int { unlocked, locked, contended };
 
-  void lock_contended();
-  void wake_waiter();
+  [[gnu::noinline]] void lock_contended();
+  [[gnu::noinline]] void wake_waiter();
 
   std::atomic<int> state_{unlocked};
 };

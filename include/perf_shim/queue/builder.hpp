@@ -34,7 +34,7 @@ class Builder : Pinned {
 
  private:
   template <class T>
-  T* extend(std::vector<T>& list, std::size_t count);
+  bool make_room(std::vector<T>& list, std::size_t count);
   void link();
   int replay();
   void replay_operation(const ibv_send_wr& wr);

@@ -156,7 +156,7 @@ class SendQueue {
   void record_direct(ibv_send_wr& wr, std::uint64_t length, Route route);
   void undo_direct();
   void open_express_lane();
-  int refuse_express(int error);
+  [[gnu::noinline]] int refuse_express(int error);
   void close_express_lane() { express_room_ = express_depth_ = 0; }
   void set_freed(std::uint32_t retired_requests) {
     if (express_depth_ > 0) express_room_ += static_cast<std::int32_t>(retired_requests - freed_);

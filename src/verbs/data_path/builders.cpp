@@ -7,9 +7,11 @@
 namespace perf_shim {
 namespace {
 
-QueuePair& pair_of(ibv_qp_ex* extended) {
+[[gnu::always_inline]] inline QueuePair& pair_of(ibv_qp_ex* extended) {
   const ibv_qp* qp = &extended->qp_base;
-  return qp_shortcuts.holds(qp) ? qp_shortcuts.at(qp) : *registry.find(qp->context)->find(qp);
+  if (qp_shortcuts.holds(qp)) [[likely]]
+    return qp_shortcuts.at(qp);
+  return *registry.find(qp->context)->find(qp);
 }
 
 Builder& builder_of(ibv_qp_ex* qp) { return *pair_of(qp).builder; }
