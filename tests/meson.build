@@ -78,6 +78,7 @@ endforeach
 foreach name, command : {
   'rxe-verbs': [scripts / 'verbs', build, '~[emulated]', 'software'],
   'rxe-differential': [scripts / 'differential', build, 'software', '25'],
+  'rxe-priority': [scripts / 'softroce-priority', build],
   'rxe-ab': [scripts / 'softroce-ab', build],
   'rxe-clients': [scripts / 'softroce-clients', build],
 }

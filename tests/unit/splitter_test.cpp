@@ -71,3 +71,10 @@ TEST_CASE("SENDs, inline data and by default WRITE_WITH_IMM stay whole") {
   CHECK(length_of(piece) == 900);
   CHECK((piece.sg_list->addr == sge.addr) == (flags == 0));
 }
+
+TEST_CASE("a QP that places data out of order has no request split") {
+  ibv_sge sge{.length = 1U << 20U};
+  Request request;
+  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE}, Splitting::none);
+  CHECK_FALSE(request.is_splittable());
+}
