@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
@@ -14,10 +15,11 @@ constexpr std::size_t max_compared_bytes = 40;
 
 // The fewest insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::array<std::array<std::size_t, max_compared_bytes + 1>, 3> rows{};
-  auto& [before_last, last, row] = rows;
+  std::array<std::size_t, max_compared_bytes + 1> row{};
+  auto last = row;
+  auto before_last = row;
   for (std::size_t i = 0; i <= from.size(); ++i) {
-    std::ranges::rotate(rows, rows.begin() + 1);
+    before_last = std::exchange(last, row);
     for (std::size_t j = 0; j <= to.size(); ++j) {
       if (i == 0 || j == 0) {
         row[j] = i + j;

@@ -1,6 +1,7 @@
 #include "spells.hpp"
 
 #include <algorithm>
+#include <vector>
 
 namespace perf_shim::cli {
 namespace {
@@ -13,10 +14,7 @@ constexpr std::size_t max_open_spells = 8192;
 void SpellTracker::add(const LogEvent& event) {
   const std::pair key(std::string(event.tenant()), event.pid);
   const bool begins_spell = event.kind() == "class" || event.kind() == "window";
-  if (begins_spell && open_spells_ >= max_open_spells) {
-    const auto last_us = [](const auto& entry) { return entry.second.last_us; };
-    close(std::ranges::min_element(processes_, {}, last_us));
-  }
+  if (begins_spell && open_spells_ >= max_open_spells) close_quiet_half();
   const auto found = begins_spell ? processes_.try_emplace(key).first : processes_.find(key);
   if (found == processes_.end()) return;
   if (event.kind() == "start") return close(found);  // the PID is in use again
@@ -37,6 +35,15 @@ void SpellTracker::add(const LogEvent& event) {
 
 void SpellTracker::finish() {
   while (!processes_.empty()) close(processes_.begin());
+}
+
+void SpellTracker::close_quiet_half() {
+  std::vector<Processes::iterator> entries;
+  for (auto entry = processes_.begin(); entry != processes_.end(); ++entry)
+    entries.push_back(entry);
+  std::ranges::sort(entries, {}, [](auto entry) { return entry->second.last_us; });
+  entries.resize((entries.size() + 1) / 2);
+  for (const auto entry : entries) close(entry);
 }
 
 void SpellTracker::end_spell(Process& process, const std::string& lane) {

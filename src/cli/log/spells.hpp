@@ -31,6 +31,7 @@ class SpellTracker {
   };
   using Processes = std::map<std::pair<std::string, std::int64_t>, Process>;  // by tenant and PID
 
+  void close_quiet_half();
   void end_spell(Process& process, const std::string& lane);
   void close(Processes::iterator entry);
 

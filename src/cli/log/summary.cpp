@@ -11,10 +11,11 @@ namespace {
 
 // Tenants, processes and causes together. It bounds our memory, whatever the log holds.
 constexpr std::size_t max_summary_items = 50'000;
+constexpr std::size_t max_totals = 32;
 constexpr std::size_t max_named_rivals = 5;
 
 constexpr std::array summed_fields{"requests", "split_requests", "sub_requests",  "pauses",
-                                   "stalls",   "managed_qps",    "unmanaged_qps", "dropped_events"};
+                                   "stalls",   "managed_qps",    "dropped_events"};
 
 std::string duration_text(double duration_us) {
   if (duration_us < 1e6) return format_figure(duration_us / 1e3) + " ms";
@@ -62,12 +63,14 @@ void LogSummary::add_to_story(const LogEvent& event) {
 
   const std::string_view kind = event.kind();
   if (kind == "summary") {
-    for (const char* name : summed_fields) story.totals[event.pid][name] = event.number(name);
+    add_totals(event, story);
   } else if (kind == "start") {
     if (const auto earlier = story.totals.extract(event.pid)) {
       for (const auto& [name, count] : earlier.mapped()) story.earlier_totals[name] += count;
     }
-  } else if (kind == "passthrough" || kind == "bypass" || kind == "unsplit" || kind == "set") {
+  } else if (kind == "passthrough" || kind == "bypass" || kind == "unsplit") {
+    add_obstacle(event.fields, kind == "unsplit", story);
+  } else if (kind == "set") {
     const std::string remark = sentence_for(event);
     if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
   } else if (kind == "foreign_queue") {
@@ -76,10 +79,33 @@ void LogSummary::add_to_story(const LogEvent& event) {
   }
 }
 
+void LogSummary::add_totals(const LogEvent& summary, Story& story) {
+  Counts& totals = story.totals[summary.pid];
+  totals.clear();
+  for (const char* name : summed_fields) totals[name] = summary.number(name);
+  for (const bool is_to_splitting : {false, true}) {
+    const auto list = summary.fields.find(is_to_splitting ? "unsplit" : "unmanaged");
+    if (list == summary.fields.end()) continue;
+    for (const nlohmann::json& item : *list) {
+      if (totals.size() == max_totals) break;
+      add_obstacle(item, is_to_splitting, story);
+      totals.emplace(text_in(item, "reason"), number_in(item, is_to_splitting ? "bytes" : "qps"));
+    }
+  }
+}
+
+void LogSummary::add_obstacle(const nlohmann::json& fields, bool is_to_splitting, Story& story) {
+  const std::string reason(text_in(fields, "reason"));
+  if (story.obstacles.contains(reason) || !has_room()) return;
+  story.obstacles[reason] = {is_to_splitting, std::string(text_in(fields, "fix"))};
+}
+
 void LogSummary::add_presence(const Spell& spell) {
   const LogEvent& cause = spell.cause;
   const std::tuple key(cause.port(), cause.text("class") == "bulk", std::string(cause.tenant()));
-  if (cause.text("class") == "idle" || (!presences_.contains(key) && !has_room())) return;
+  if (cause.text("class") == "idle" ||
+      (presences_.size() >= max_summary_items && !presences_.contains(key)))
+    return;
   presences_[key].include(cause.time_us);
   presences_[key].include(spell.end_us);
 }
@@ -135,11 +161,6 @@ void LogSummary::print_story(std::ostream& out, const std::string& tenant,
   say(fmt::format("{}: {}, {} from {}", tenant, counted(processes, "process", "processes"),
                   duration_text(static_cast<double>(story.period.end_us - story.period.begin_us)),
                   format_time(story.period.begin_us)));
-  Counts totals = story.earlier_totals;
-  for (const auto& [pid, counts] : story.totals) {
-    for (const auto& [name, count] : counts) totals[name] += count;
-  }
-
   if (!story.was_slowed) say("  The log shows no time in which the shim held it back.");
   for (const auto& [description, restraint] : story.restraints) {
     say(fmt::format("  Held back for {}{} {}.", duration_text(restraint.total_us / processes),
@@ -153,27 +174,46 @@ void LogSummary::print_story(std::ostream& out, const std::string& tenant,
                       restraint.is_for_bulk ? "Bulk" : "Protected", rivals));
     }
   }
+  for (const std::string& line : closing_lines(story)) say("  " + line);
+}
+
+std::vector<std::string> LogSummary::closing_lines(const Story& story) {
+  Counts totals = story.earlier_totals;
+  for (const auto& [pid, counts] : story.totals) {
+    for (const auto& [name, count] : counts) totals[name] += count;
+  }
+
+  std::vector<std::string> lines;
   if (totals["pauses"] + totals["stalls"] > 0) {
-    say(fmt::format("  Its QPs took turns: {}, and {} for lack of progress.",
-                    counted(totals["pauses"], "pause", "pauses"),
-                    counted(totals["stalls"], "stall", "stalls")));
+    lines.push_back(fmt::format("Its QPs took turns: {}, and {} for lack of progress.",
+                                counted(totals["pauses"], "pause", "pauses"),
+                                counted(totals["stalls"], "stall", "stalls")));
   }
   if (!story.totals.empty()) {
-    say(fmt::format("  {} on {}, and {:.0f} unmanaged; {:.0f} split into {:.0f} pieces.",
-                    counted(totals["requests"], "request", "requests"),
-                    counted(totals["managed_qps"], "managed QP", "managed QPs"),
-                    totals["unmanaged_qps"], totals["split_requests"], totals["sub_requests"]));
+    lines.push_back(fmt::format("{} on {}; {:.0f} split into {:.0f} pieces.",
+                                counted(totals["requests"], "request", "requests"),
+                                counted(totals["managed_qps"], "managed QP", "managed QPs"),
+                                totals["split_requests"], totals["sub_requests"]));
   }
-  for (const std::string& remark : story.remarks) say("  " + remark);
-  if (story.totals.size() < story.pids.size()) {
-    say(fmt::format(
-        "  No summary yet from {}: running, killed or without QPs. Times end at the last event.",
-        counted(processes - static_cast<double>(story.totals.size()), "process", "processes")));
+  for (const auto& [reason, obstacle] : story.obstacles) {
+    const double total = totals[reason];
+    const std::string amount =
+        obstacle.is_to_splitting ? rounded_bytes(total) : counted(total, "QP", "QPs");
+    lines.push_back(fmt::format("Not {}{}: {}. Fix: {}.",
+                                obstacle.is_to_splitting ? "split" : "isolated",
+                                total > 0 ? " (" + amount + ')' : "", reason, obstacle.fix));
+  }
+  lines.insert(lines.end(), story.remarks.begin(), story.remarks.end());
+  if (const auto silent = static_cast<double>(story.pids.size() - story.totals.size());
+      silent > 0) {
+    lines.push_back("No summary from " + counted(silent, "process", "processes") +
+                    ", still running or killed: times end at the last event.");
   }
   if (totals["dropped_events"] > 0) {
-    say(fmt::format("  The log lacks {}, so the times may be wrong.",
-                    counted(totals["dropped_events"], "event", "events")));
+    lines.push_back("The log lacks " + counted(totals["dropped_events"], "event", "events") +
+                    ", so the times may be wrong.");
   }
+  return lines;
 }
 
 void LogSummary::print(std::ostream& out) {

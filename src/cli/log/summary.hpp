@@ -8,6 +8,7 @@
 #include <ostream>
 #include <set>
 #include <tuple>
+#include <vector>
 
 #include "spells.hpp"
 
@@ -43,6 +44,13 @@ class LogSummary {
     double last_port_gbps = 0;
   };
 
+  // Why some of its traffic was not isolated.
+  struct Obstacle {
+    bool is_to_splitting = false;
+    std::string fix;
+  };
+
+  // By the name of a summary's field, or by an obstacle's reason.
   using Counts = std::map<std::string, double>;
 
   struct Story {
@@ -51,15 +59,19 @@ class LogSummary {
     std::map<std::string, Restraint> restraints;  // by their description
     std::map<std::int64_t, Counts> totals;        // by PID, from its last summary
     Counts earlier_totals;                        // of processes whose PID came again
+    std::map<std::string, Obstacle> obstacles;    // by reason
     std::set<std::string> remarks;
     bool was_slowed = false;
   };
 
   bool has_room();
   void add_to_story(const LogEvent& event);
+  void add_totals(const LogEvent& summary, Story& story);
+  void add_obstacle(const nlohmann::json& fields, bool is_to_splitting, Story& story);
   void add_presence(const Spell& spell);
   void add_restraint(const Spell& spell);
   void print_story(std::ostream& out, const std::string& tenant, const Story& story) const;
+  static std::vector<std::string> closing_lines(const Story& story);
   [[nodiscard]] std::string rivals_of(const std::string& tenant, const Restraint& restraint) const;
 
   SpellTracker wanted_spells_;
