@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
 
 #include "perf_shim/host/listing.hpp"
@@ -15,7 +16,8 @@
 namespace perf_shim {
 namespace {
 
-constexpr std::int64_t abandoned_after_ns = 60_s;
+// Listing an entry and weighing its record cost about this part of reading it.
+constexpr int entries_per_read = 4;
 
 bool is_linked(const Descriptor& file) {
   struct stat status {};
@@ -69,18 +71,24 @@ void Board::report(std::string_view action) {
         " (PERF_SHIM_DIR): ", error_text(error), "; this job runs without coordination"});
 }
 
+Board::OwnFile Board::create_file(const std::string& port) {
+  prepare_directory();
+  constexpr mode_t readable_by_all = 0644;
+  // A new name each time, because anybody may have taken the old one.
+  std::string name = port + '.' + id_text(random_id());
+  Descriptor created(open((directory_ + '/' + name).c_str(),
+                          O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
+  if (created) fchmod(created.get(), readable_by_all);
+  return {std::move(name), std::move(created)};
+}
+
 void Board::publish(const std::string& port, const Record& record, bool urgent) {
   OwnFile& file = own_files_[port];
   if (!is_linked(file.descriptor)) {
-    prepare_directory();
-    constexpr mode_t readable_by_all = 0644;
-    // A new name each time, because anybody may have taken the old one.
-    std::string name = port + '.' + id_text(random_id());
-    Descriptor created(open((directory_ + '/' + name).c_str(),
-                            O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
-    if (!created) return report("write to");
-    fchmod(created.get(), readable_by_all);
-    file = {std::move(name), std::move(created)};
+    file = create_file(port);
+    // Whoever deleted our record may have been about to delete the directory.
+    if (!file.descriptor && errno == ENOENT) file = create_file(port);
+    if (!file.descriptor) return report("write to");
     urgent = true;
   }
   const Block bytes = encode(record);
@@ -103,61 +111,48 @@ Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
   const auto own = own_files_.find(port);
   bool saw_own_file = false;
   std::vector<SignedOrder> orders;
-  decltype(last_read_) present;
+  Neighbourhood& neighbourhood = neighbourhoods_[port];
   Listing listing(directory_);
-  while (listing.next()) {
-    const std::string_view name = listing.name();
+  for (std::string_view name = listing.next(); !name.empty(); name = listing.next()) {
     if (own != own_files_.end() && name == own->second.name) {
       saw_own_file = true;
     } else if (name.starts_with(prefix)) {
-      if (auto record = read_neighbour(listing, wall_now_ns)) {
-        present.emplace(name, std::move(*record));
-      }
+      neighbourhood.note_file(name);
     } else if (name.starts_with(tenant_prefix) || name.starts_with(host_prefix)) {
-      if (auto order = listing.order()) orders.push_back(std::move(*order));
+      if (auto order = listing.order(std::string(name))) orders.push_back(std::move(*order));
     }
   }
 
-  View view{.entries = listing.entries_seen()};
-  const bool is_complete = listing.error() == 0 || listing.error() == ENOENT;
-  if (is_complete) view.orders = std::move(orders);
+  View view;
+  view.cost =
+      neighbourhood.refresh(listing, wall_now_ns) + listing.entries_seen() / entries_per_read;
+  view.records = neighbourhood.live_records();
+  if (listing.error() != 0 && listing.error() != ENOENT) return view;
+  view.orders = std::move(orders);
   // The directory has been moved away or mounted over, and our file with it.
-  if (is_complete && !saw_own_file && own != own_files_.end() &&
+  if (!saw_own_file && own != own_files_.end() &&
       access((directory_ + '/' + own->second.name).c_str(), F_OK) != 0) {
     own_files_.erase(own);
   }
-  view.records.reserve(present.size());
-  for (const auto& [name, record] : present) view.records.push_back(record);
-  std::erase_if(last_read_, [&](const auto& last) { return last.first.starts_with(prefix); });
-  last_read_.merge(present);
   return view;
 }
 
-std::optional<Record> Board::read_neighbour(Listing& listing, std::int64_t wall_now_ns) const {
-  std::optional<Record> record = listing.record();
-  if (!record) {
-    // A read that overlapped a write must not make the neighbour vanish for a heartbeat.
-    const auto last = last_read_.find(listing.name());
-    if (last != last_read_.end()) record = last->second;
-  }
-  if (record && is_live(*record, wall_now_ns)) return record;
-
-  const std::int64_t long_ago_ns = wall_now_ns - abandoned_after_ns;
-  if (record) {
-    if (record->written_ns < long_ago_ns) listing.remove();
-  } else if (const auto status = listing.status()) {
-    // Its process was killed before the first write.
-    if (status->st_size == 0 && status->st_mtim.tv_sec < long_ago_ns / 1_s) listing.remove();
-  }
-  return std::nullopt;
-}
-
-void Board::acknowledge_changes() {
+bool Board::acknowledge_changes() {
   std::array<char, 16_KiB> events;
   // Bounded, because the neighbours may be faster than we are.
   for (int reads = 0; reads < 64; ++reads) {
-    if (::read(changes_.get(), events.data(), events.size()) < std::ssize(events) / 2) return;
+    const auto size = ::read(changes_.get(), events.data(), events.size());
+    for (const char* next = events.data(); size > 0 && next < events.data() + size;) {
+      inotify_event event;
+      std::memcpy(&event, next, sizeof event);
+      next += sizeof event;
+      const std::string_view name(next, strnlen(next, event.len));
+      for (auto& [port, neighbourhood] : neighbourhoods_) neighbourhood.note_urgent(name);
+      next += event.len;
+    }
+    if (size < std::ssize(events) / 2) return size > 0 || reads > 0;
   }
+  return true;
 }
 
 }  // namespace perf_shim

@@ -12,47 +12,49 @@ namespace perf_shim {
 Listing::Listing(const std::string& directory)
     : directory_(opendir(directory.c_str()), closedir), error_(directory_ ? 0 : errno) {}
 
-bool Listing::next() {
+std::string_view Listing::next() {
   // Bounds the time that a flooded directory can cost us.
   constexpr int max_entries = 8192;
-  if (!directory_ || entries_seen_ == max_entries) return false;
+  if (!directory_ || entries_seen_ == max_entries) return {};
   const dirent* entry = readdir(directory_.get());
-  if (entry == nullptr) return false;
+  if (entry == nullptr) return {};
   ++entries_seen_;
-  name_ = entry->d_name;
-  return true;
+  return entry->d_name;
 }
 
-bool Listing::read(Block& bytes, struct stat* status) {
+bool Listing::read(const std::string& name, Block& bytes, struct stat* status) {
   // O_NONBLOCK: it may be a FIFO. pread, not mmap: its owner may truncate it.
-  const Descriptor file(openat(dirfd(directory_.get()), name_,
+  const Descriptor file(openat(dirfd(directory_.get()), name.c_str(),
                                O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) error_ = errno;
   return file && pread(file.get(), bytes.data(), bytes.size(), 0) == record_bytes &&
          (status == nullptr || fstat(file.get(), status) == 0);
 }
 
-std::optional<Record> Listing::record() {
+std::optional<Record> Listing::record(const std::string& name) {
   Block bytes;
-  return read(bytes, nullptr) ? decode(bytes) : std::nullopt;
+  return read(name, bytes, nullptr) ? decode(bytes) : std::nullopt;
 }
 
-std::optional<SignedOrder> Listing::order() {
+std::optional<SignedOrder> Listing::order(const std::string& name) {
   Block bytes;
   struct stat status {};
   // If others may write to the file, its owner need not be its author.
-  if (!read(bytes, &status) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) return std::nullopt;
+  if (!read(name, bytes, &status) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return std::nullopt;
   auto order = decode_order(bytes);
   if (!order) return std::nullopt;
   return SignedOrder{std::move(*order), status.st_uid};
 }
 
-std::optional<struct stat> Listing::status() const {
+std::optional<struct stat> Listing::status(const std::string& name) const {
   struct stat status {};
-  if (fstatat(dirfd(directory_.get()), name_, &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
+  if (fstatat(dirfd(directory_.get()), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
   return status;
 }
 
-void Listing::remove() const { unlinkat(dirfd(directory_.get()), name_, 0); }
+void Listing::remove(const std::string& name) const {
+  unlinkat(dirfd(directory_.get()), name.c_str(), 0);
+}
 
 }  // namespace perf_shim

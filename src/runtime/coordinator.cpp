@@ -146,6 +146,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
     const bool mostly_waited = 2 * std::exchange(meter.waited_ns, 0) > elapsed_ns;
     load.capped = std::exchange(meter.capped, false) && mostly_waited;
     load.hungry = std::exchange(meter.hungry, false) && mostly_waited && !load.capped;
+    meter.trim = next_trim(direction, record_.presence, neighbours_, meter.trim);
     const std::uint64_t requests = meter.flooding ? traffic.requests() : traffic.large_requests;
     const std::uint64_t bytes = traffic.large_bytes + (meter.flooding ? traffic.small_bytes : 0);
     meter.mean_request_bytes = requests > 0 ? bytes / requests : 0;
@@ -159,7 +160,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
          std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
 }
 
-// Returns how many entries the board had.
+// Returns what it cost, in records read.
 int Coordinator::read_board(std::int64_t now_ns) {
   last_read_ns_ = now_ns;
   const std::uint64_t tenant_id = record_.presence.tenant_id;
@@ -171,11 +172,11 @@ int Coordinator::read_board(std::int64_t now_ns) {
     journal_.note_rulings(rulings);
   }
   neighbours_.clear();
-  for (const Record& record : view.records) {
-    if (is_passive(record_.mode) || !is_passive(record.mode))
-      neighbours_.push_back(record.presence);
+  for (const Record* record : view.records) {
+    if (is_passive(record_.mode) || !is_passive(record->mode))
+      neighbours_.push_back(record->presence);
   }
-  return view.entries;
+  return view.cost;
 }
 
 // Fills in what the record holds for `perf-shim top`.
@@ -210,7 +211,8 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
                 .small_bytes_per_ns = meter.small_bytes_per_ns,
                 .unmanaged_bytes_per_ns = record_.lanes[direction].unmanaged_bytes_per_ns,
-                .was_charging_small = decisions_[direction].directive.charge_small});
+                .was_charging_small = decisions_[direction].directive.charge_small,
+                .trim = meter.trim});
   }
   return decisions;
 }

@@ -116,11 +116,15 @@ std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
     phase_.compare_exchange_strong(expected, Phase::retired);
   }
   if (channels_ready) absorb_channel_events();
-  if (board_changed) board_->acknowledge_changes();
 
   const std::int64_t now_ns = monotonic_ns();
   std::int64_t wake_ns = sweep(now_ns, channels_ready);
   const bool review_wanted = wakeup_.review_wanted.exchange(false);
+  const bool review_is_due = std::ranges::any_of(coordinators_, [&](const auto& entry) {
+    return review_wanted || now_ns >= entry.second->next_review_ns();
+  });
+  // Even if we were not listening: the changes say which records to read.
+  if (board_changed || review_is_due) board_changed = board_->acknowledge_changes();
   for (auto& [key, coordinator] : coordinators_) {
     if (board_changed) coordinator->note_board_change();
     if (review_wanted || now_ns >= coordinator->next_review_ns()) {

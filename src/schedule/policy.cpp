@@ -27,6 +27,7 @@ constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .piece
 constexpr double target_part_for_queue = 0.5;
 constexpr double target_part_for_piece = 0.2;
 
+constexpr double max_trim = 1.25;
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
 
@@ -35,6 +36,7 @@ struct Census {
     double weight = 0;
     double bytes_per_ns = 0;
     std::uint32_t processes = 0;
+    bool hungry = false;
     bool capped = false;
   };
 
@@ -44,6 +46,7 @@ struct Census {
     Tenant& tenant = bulk_tenants[process.tenant_id];
     tenant.weight = std::max(tenant.weight, process.weight);
     tenant.bytes_per_ns += load.bytes_per_ns;
+    tenant.hungry |= load.hungry;
     tenant.capped |= load.capped;
     ++tenant.processes;
     if (load.base_delay_ns > 0 && (base_delay_ns == 0 || load.base_delay_ns < base_delay_ns)) {
@@ -217,6 +220,8 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     const Census::Shares shares = census.shares_of(tenant);
     decision.even_share = shares.nominal / tenant.processes;
     directive = pace(regime, target, census, shares.actual * part_of_share(own_load, siblings));
+    directive.queue_bytes =
+        static_cast<std::uint64_t>(static_cast<double>(directive.queue_bytes) * circumstances.trim);
   };
   if (circumstances.declared_sensitive) {
     directive.regime = Regime::open;
@@ -240,6 +245,26 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   if (circumstances.fixed_piece_bytes > 0) directive.piece_bytes = circumstances.fixed_piece_bytes;
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
+}
+
+double next_trim(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                 double trim) {
+  const Load& load = self.load[direction];
+  if (!load.bulk || !load.hungry || load.bytes_per_ns <= 0) return 1;
+  Census census;
+  census.count(self, load);
+  for (const Presence& neighbour : neighbours) census.count(neighbour, neighbour.load[direction]);
+  Census::Tenant hungry;
+  for (const auto& [id, tenant] : census.bulk_tenants) {
+    if (!tenant.hungry) continue;
+    hungry.weight += tenant.weight;
+    hungry.bytes_per_ns += tenant.bytes_per_ns;
+  }
+  const Census::Tenant& own = census.bulk_tenants.at(self.tenant_id);
+  const double shortfall = (hungry.bytes_per_ns / hungry.weight) / (own.bytes_per_ns / own.weight);
+  // It fades, so that the tenants' trims cannot drift off together.
+  const auto bounded = [](double factor) { return std::clamp(factor, 1 / max_trim, max_trim); };
+  return bounded(std::pow(trim, 0.9) * std::sqrt(bounded(shortfall)));
 }
 
 bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,

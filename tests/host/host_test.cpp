@@ -31,9 +31,13 @@ Block resealed(Block bytes) {
 }
 
 struct Host {
-  void put(const std::string& name, const Block& bytes, const std::string& tail = "") const {
+  // As a heartbeat does, which wakes nobody.
+  void write(const std::string& name, const Block& bytes, const std::string& tail = "") const {
     std::ofstream(directory / name).write(reinterpret_cast<const char*>(bytes.data()), record_bytes)
         << tail;
+  }
+  void put(const std::string& name, const Block& bytes) const {
+    write(name, bytes);
     fs::permissions(directory / name, static_cast<fs::perms>(0644));
   }
   Board::View read(std::int64_t later_ns = 0) {
@@ -100,8 +104,8 @@ TEST_CASE_METHOD(Host, "a record of a later version is read as far as we underst
   Block bytes = encode(record);
   bytes[4] = std::byte{9};  // the version
   bytes[7] = std::byte{9};  // a mode yet to be invented
-  put("1-1.new", resealed(bytes), std::string(5000, 'x'));
-  const Record seen = read().records.at(0);
+  write("1-1.new", resealed(bytes), std::string(5000, 'x'));
+  const Record seen = *read().records.at(0);
   CHECK(seen.presence.tenant_class == TenantClass::bulk);
   CHECK(seen.mode == Mode::automatic);
 }
@@ -140,6 +144,32 @@ TEST_CASE_METHOD(Host, "a record comes back when its name is taken or its direct
   writer.read("1-1", own_tenant, now_ns);
   writer.publish("1-1", record, false);
   CHECK(read().records.size() == 1);
+}
+
+TEST_CASE_METHOD(Host, "of a crowd, few records are read, but what matters is seen at once") {
+  const auto count = [](const Board::View& view, TenantClass wanted) {
+    return std::ranges::count(view.records, wanted,
+                              [](const Record* each) { return each->presence.tenant_class; });
+  };
+  Record busy = record;
+  busy.presence.load[Direction::outbound].bytes_per_ns = 10;
+  put("1-1.busy", encode(busy));
+  const auto beat = [&](std::int64_t later_ns) {
+    record.written_ns = now_ns + later_ns;
+    for (int index = 0; index < 255; ++index) write("1-1." + std::to_string(index), encode(record));
+  };
+  beat(0);
+  reader.acknowledge_changes();
+  CHECK(read().records.size() == 256);
+  CHECK(read().cost < 128);
+
+  beat(800_ms);
+  CHECK(read(800_ms).records.size() == 255);  // the busy one has died
+  record.presence.tenant_class = TenantClass::latency;
+  put("1-1.100", encode(record));
+  CHECK(reader.acknowledge_changes());
+  CHECK(count(read(800_ms), TenantClass::latency) == 1);
+  CHECK(read(1600_ms).records.empty());
 }
 
 TEST_CASE_METHOD(Host, "a board that is a file has no neighbours") {

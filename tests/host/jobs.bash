@@ -24,11 +24,19 @@ start() {
   jobs[$name]=$!
 }
 
+has_ended() { ! kill -0 "$1" 2>/dev/null; }
+
 # finish NAME...: each must have had all its completions, and its data must have arrived.
 finish() {
-  local name
-  for name; do kill "${jobs[$name]}"; done
+  local name pid child
   for name; do
+    pid=${jobs[$name]}
+    # A wrapper that forks does not pass the signal on.
+    read -r child _ <<<"$(cat "/proc/$pid/task/$pid/children" 2>/dev/null)"
+    kill "${child:-$pid}"
+  done
+  for name; do
+    await "$name to end" has_ended "${jobs[$name]}"
     wait "${jobs[$name]}" || fail "$name: $(<"$name.errors")"
     unset "jobs[$name]"
   done

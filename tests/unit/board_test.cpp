@@ -25,7 +25,7 @@ Record sample() {
   return record;
 }
 
-std::vector<Record> records_on(Board& board, const std::string& port, std::int64_t at_ns) {
+std::vector<const Record*> records_on(Board& board, const std::string& port, std::int64_t at_ns) {
   return board.read(port, 0, at_ns).records;
 }
 
@@ -78,7 +78,7 @@ TEST_CASE_METHOD(TwoBoards, "a process sees the others on its port, while they a
   writer.publish("1-1", sample(), true);
   CHECK(records_on(writer, "1-1", now_ns).empty());
   CHECK(records_on(reader, "1-2", now_ns).empty());
-  CHECK(records_on(reader, "1-1", now_ns).at(0).tenant == "../team");
+  CHECK(records_on(reader, "1-1", now_ns).at(0)->tenant == "../team");
   CHECK(records_on(reader, "1-1", now_ns + 1_s).empty());
   CHECK(records_on(reader, "1-1", now_ns - 1_s).empty());
   writer.withdraw("1-1");

@@ -82,6 +82,21 @@ TEST_CASE("what a sibling or a capped tenant cannot use goes to those who can") 
   CHECK(directive_for(bulk(1), {capped}).share == Approx(0.8));
 }
 
+TEST_CASE("the trim leans against a rate that misses its weight, and fades otherwise") {
+  const auto trim_of = [](const Presence& self, const Presence& other, double trim) {
+    for (int review = 0; review < 100; ++review) {
+      trim = next_trim(Direction::outbound, self, std::array{other}, trim);
+    }
+    return trim;
+  };
+  Presence content = bulk(2, 3);
+  content.load[Direction::outbound].hungry = false;
+  CHECK(trim_of(bulk(1, 3), bulk(2), 1) == 1.25);
+  CHECK(trim_of(bulk(1), bulk(2, 3), 1) == 0.8);
+  CHECK(trim_of(bulk(1), bulk(2), 1.25) == Approx(1).epsilon(0.001));
+  CHECK(trim_of(bulk(1), content, 1) == 1);
+}
+
 TEST_CASE("a cap is the tenant's, in every regime, and covers what is not scheduled") {
   const auto cap_of = [](const Presence& self, const std::vector<Presence>& neighbours,
                          Circumstances circumstances = {}) {

@@ -7,12 +7,11 @@
 #include <vector>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/host/neighbourhood.hpp"
 #include "perf_shim/host/orders.hpp"
 #include "perf_shim/host/record.hpp"
 
 namespace perf_shim {
-
-class Listing;
 
 // Names a port that is not on the PCI bus; see physical_port_key().
 inline std::string board_key(std::uint64_t node_guid, unsigned port_number) {
@@ -28,9 +27,9 @@ class Board : Pinned {
   static constexpr std::int64_t record_lifetime_ns = 700_ms;
 
   struct View {
-    std::vector<Record> records;                     // the other processes' live ones
+    std::vector<const Record*> records;              // the others' live ones, until the next read
     std::optional<std::vector<SignedOrder>> orders;  // none if we could not tell
-    int entries = 0;                                 // a measure of what it cost
+    int cost = 0;                                    // in records read
   };
 
   // Creates the directory, open to all users, unless it exists. Returns false with errno.
@@ -51,7 +50,7 @@ class Board : Pinned {
 
   // Readable after an urgent change. Negative if the kernel has no watch to spare.
   [[nodiscard]] int change_descriptor() const { return changes_.get(); }
-  void acknowledge_changes();
+  bool acknowledge_changes();  // returns whether there were any
 
  private:
   struct OwnFile {
@@ -60,13 +59,13 @@ class Board : Pinned {
   };
 
   void prepare_directory();
+  OwnFile create_file(const std::string& port);
   void report(std::string_view action);
-  std::optional<Record> read_neighbour(Listing& listing, std::int64_t wall_now_ns) const;
 
   std::string directory_;
   Descriptor changes_;
-  std::map<std::string, OwnFile> own_files_;              // by port
-  std::map<std::string, Record, std::less<>> last_read_;  // by file name
+  std::map<std::string, OwnFile> own_files_;             // by port
+  std::map<std::string, Neighbourhood> neighbourhoods_;  // likewise
   bool reported_ = false;
 };
 

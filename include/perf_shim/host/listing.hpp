@@ -21,23 +21,20 @@ class Listing {
   [[nodiscard]] int error() const { return error_; }
   [[nodiscard]] int entries_seen() const { return entries_seen_; }
 
-  // Moves to the next entry. Returns false at the end.
-  bool next();
+  // The next entry's name, until the next call. Empty at the end.
+  std::string_view next();
 
-  // Of the current entry.
-  [[nodiscard]] std::string_view name() const { return name_; }
-  std::optional<Record> record();
-  std::optional<SignedOrder> order();
-  [[nodiscard]] std::optional<struct stat> status() const;
-  void remove() const;
+  std::optional<Record> record(const std::string& name);
+  std::optional<SignedOrder> order(const std::string& name);
+  [[nodiscard]] std::optional<struct stat> status(const std::string& name) const;
+  void remove(const std::string& name) const;
 
  private:
-  bool read(Block& bytes, struct stat* status);
+  bool read(const std::string& name, Block& bytes, struct stat* status);
 
   std::unique_ptr<DIR, int (*)(DIR*)> directory_;
   int error_;
   int entries_seen_ = 0;
-  const char* name_ = "";
 };
 
 }  // namespace perf_shim

@@ -57,6 +57,7 @@ class Coordinator : Pinned {
     std::int64_t since_ns = 0;
     double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
+    double trim = 1;
     bool flooding = false;
   };
 

@@ -39,6 +39,7 @@ struct Circumstances {
   double small_bytes_per_ns = 0;  // on managed QPs
   double unmanaged_bytes_per_ns = 0;
   bool was_charging_small = false;
+  double trim = 1;  // see next_trim()
 };
 
 struct Decision {
@@ -52,6 +53,11 @@ struct Decision {
 
 Decision decide(Direction direction, const Presence& self, std::span<const Presence> neighbours,
                 const Circumstances& circumstances);
+
+// Tenants do not measure the shared queue quite alike, so their rates miss their weights a little.
+// The trim scales a process's part of the queue to make up for that. Call it once per new rate.
+double next_trim(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                 double trim);
 
 // Whether a process's small requests take more of the link than a starved bulk neighbour gets.
 bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,

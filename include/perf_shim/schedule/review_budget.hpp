@@ -22,8 +22,8 @@ class ReviewBudget {
   [[nodiscard]] bool is_spent() const { return balance_ <= 0; }
 
  private:
-  static constexpr double records_per_second = 1000;
-  static constexpr double burst = 8000;
+  static constexpr double records_per_second = 500;
+  static constexpr double burst = 4000;
   static constexpr double review_overhead = 8;
 
   double balance_ = burst;

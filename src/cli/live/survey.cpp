@@ -87,11 +87,10 @@ bool Survey::is_switched_off() const {
 Survey survey(const std::string& directory) {
   Survey host;
   Listing listing(directory);
-  while (listing.next()) {
-    const std::string name(listing.name());
+  for (std::string name(listing.next()); !name.empty(); name = listing.next()) {
     if (name.starts_with('.')) continue;
     if (name.starts_with(order_file_prefix)) {
-      const auto order = listing.order();
+      const auto order = listing.order(name);
       // No process reads it under another name, or obeys an ordinary user's order for the host.
       if (order && name.starts_with(order_prefix_for(order->order.tenant_id)) &&
           (order->order.tenant_id || order->author == root_uid)) {
@@ -99,9 +98,9 @@ Survey survey(const std::string& directory) {
       }
       continue;
     }
-    std::optional<Record> record = listing.record();
-    if (!record) record = listing.record();  // the first read may have overlapped a write
-    const auto status = listing.status();
+    std::optional<Record> record = listing.record(name);
+    if (!record) record = listing.record(name);  // the first read may have overlapped a write
+    const auto status = listing.status(name);
     if (record && status && Board::is_live(*record, wall_clock_ns())) {
       host.processes.push_back({name.substr(0, name.rfind('.')), status->st_uid, *record});
     }
