@@ -77,7 +77,7 @@ void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, 
                          .min_rnr_timer = 12,
                          .port_num = 1,
                          .timeout = timeout_code,
-                         .retry_cnt = 7,
+                         .retry_cnt = 6,  // to Soft-RoCE, seven is for ever
                          .rnr_retry = 7};
   const auto step = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;

@@ -37,7 +37,8 @@ int Builder::change_state(const std::function<int()>& modify) {
 void Builder::start() {
   queue_.extended_fields_lock().lock();
   thread_.store(pthread_self(), std::memory_order_relaxed);
-  if (qp_->wr_id != last_wr_id_) queue_.close_extended_fields();
+  uses_fields_unlocked_ |= qp_->wr_id != last_wr_id_;
+  queue_.lend_extended_fields(uses_fields_unlocked_ ? SendQueue::no_thread : pthread_self());
 }
 
 void Builder::finish() {
@@ -164,8 +165,13 @@ void Builder::replay_operation(const ibv_send_wr& wr) {
     case IBV_WR_ATOMIC_WRITE:
       return provider_.wr_atomic_write(qp_, atomic.rkey, atomic.remote_addr, &atomic.swap);
     case IBV_WR_LOCAL_INV: return provider_.wr_local_inv(qp_, wr.invalidate_rkey);
-    case IBV_WR_BIND_MW:
-      return provider_.wr_bind_mw(qp_, wr.bind_mw.mw, wr.bind_mw.rkey, &wr.bind_mw.bind_info);
+    case IBV_WR_BIND_MW: {
+      ibv_mw& window = *wr.bind_mw.mw;
+      const std::uint32_t current_rkey = std::exchange(window.rkey, wr.invalidate_rkey);
+      provider_.wr_bind_mw(qp_, &window, wr.bind_mw.rkey, &wr.bind_mw.bind_info);
+      window.rkey = current_rkey;
+      return;
+    }
     default: return provider_.wr_send(qp_);
   }
 }

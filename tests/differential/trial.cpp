@@ -11,6 +11,11 @@
 
 namespace {
 
+// Soft-RoCE's own ibv_end_poll skips an entry after an ibv_next_poll that found none.
+int poll_one_extended(ibv_cq* cq, int /*capacity*/, ibv_wc* completions) {
+  return rig::poll_extended(cq, 1, completions);
+}
+
 class Trial {
  public:
   Trial(const rig::Host& near, const rig::Host& far, std::uint64_t seed, Pace pace,
@@ -18,7 +23,7 @@ class Trial {
       : dice_(seed),
         transcript_(transcript),
         rounds_(pace == Pace::brisk ? 100 : 6),
-        always_has_length_(near.is_soft_roce()),
+        is_soft_roce_(near.is_soft_roce()),
         is_extended_(dice_.one_in(2)),
         channel_(dice_.one_in(2) ? rig::own(ibv_create_comp_channel(near.context.get())) : nullptr),
         near_cq_(make_cq(near, channel_.get())),
@@ -30,10 +35,12 @@ class Trial {
 
   std::uint64_t run() {
     for (int round = 0; round < rounds_; ++round) {
-      poll_ = is_extended_ && !dice_.one_in(4) ? rig::poll_extended : ibv_poll_cq;
+      const bool uses_cursor = is_extended_ && !dice_.one_in(4);
+      poll_ = ibv_poll_cq;
+      if (uses_cursor) poll_ = is_soft_roce_ ? poll_one_extended : rig::poll_extended;
       const bool has_threads = dice_.one_in(3);
       transcript_ << "round" << (has_threads ? " threads" : "") << (channel_ ? " channel" : "")
-                  << (poll_ == rig::poll_extended ? " start_poll\n" : "\n");
+                  << (uses_cursor ? " start_poll\n" : "\n");
       Stream* failing = nullptr;
       std::vector<std::future<void>> posters;
       for (Stream& stream : streams_) {
@@ -126,7 +133,7 @@ class Trial {
         transcript_ << " opcode " << wc.opcode << " flags " << wc.wc_flags;
         const bool is_receive = (wc.opcode & IBV_WC_RECV) != 0;
         const bool has_length = wc.opcode != IBV_WC_SEND && wc.opcode != IBV_WC_RDMA_WRITE;
-        if (has_length || always_has_length_) transcript_ << " length " << wc.byte_len;
+        if (has_length || is_soft_roce_) transcript_ << " length " << wc.byte_len;
         if (is_receive && (wc.wc_flags & IBV_WC_WITH_IMM) != 0)
           transcript_ << " imm " << wc.imm_data;
       }
@@ -137,7 +144,7 @@ class Trial {
   Dice dice_;
   std::ostream& transcript_;
   int rounds_;
-  bool always_has_length_;
+  bool is_soft_roce_;
   bool is_extended_;
   int (*poll_)(ibv_cq*, int, ibv_wc*) = ibv_poll_cq;
   std::vector<ibv_wc> sent_;  // this round's

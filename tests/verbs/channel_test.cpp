@@ -263,3 +263,32 @@ TEST_CASE_METHOD(ChannelFixture, "an extended CQ can share the channel") {
   CHECK(take_event() == extended.get());
   CHECK(succeeds(extended.get(), 1));
 }
+
+// Without a log and without a managed QP, nothing else starts the shim's thread.
+TEST_CASE_METHOD(Fixture, "a channel of many CQs wakes a process that only receives",
+                 "[.receiver]") {
+  const auto channel = rig::own(ibv_create_comp_channel(near.context.get()));
+  std::vector<rig::Owned<ibv_cq>> cqs(20);
+  std::ranges::generate(cqs, [&] { return near.make_cq(4, channel.get()); });
+  ibv_qp_init_attr attributes{.send_cq = cqs[0].get(),
+                              .recv_cq = cqs[0].get(),
+                              .cap = {0, 4, 0, 1, 0},
+                              .qp_type = IBV_QPT_RC};
+  const auto qp = rig::own(ibv_create_qp(near.pd.get(), &attributes));
+  ibv_qp_attr ready{.qp_state = IBV_QPS_INIT, .port_num = 1};
+  REQUIRE(ibv_modify_qp(qp.get(), &ready,
+                        IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) == 0);
+  rig::post_receive(qp.get(), 1, source.sge(0, 8));
+  REQUIRE(ibv_req_notify_cq(cqs[0].get(), 0) == 0);
+  const std::jthread flusher([&] {
+    pause(50);
+    rig::move_to(qp.get(), IBV_QPS_ERR);
+  });
+  alarm(30);
+  ibv_cq* woken = nullptr;
+  void* context = nullptr;
+  REQUIRE(ibv_get_cq_event(channel.get(), &woken, &context) == 0);
+  alarm(0);
+  ibv_ack_cq_events(woken, 1);
+  CHECK(next(woken).wr_id == 1);
+}

@@ -1,5 +1,6 @@
 // The ibv_wr_* and ibv_start_poll calls, where the differential test cannot go.
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 
@@ -73,6 +74,26 @@ TEST_CASE_METHOD(ExtendedFixture, "a batch is refused after a reset, until the Q
   CHECK(succeeds(cq.get(), 2));
 }
 
+TEST_CASE_METHOD(ExtendedFixture, "a batch finds the slots of unsignalled work free",
+                 "[softroce]") {
+  for (int count = 0; count < 3; ++count) write(connection, 0, 64, 0);
+  REQUIRE(arrives(64));
+  pause(100);
+  ibv_wr_start(qp);
+  for (std::uint64_t wr_id = 0; wr_id < 7; ++wr_id) add_large_write(wr_id);
+  REQUIRE(ibv_wr_complete(qp) == 0);
+  for (std::uint64_t wr_id = 0; wr_id < 7; ++wr_id) CHECK(succeeds(cq.get(), wr_id));
+}
+
+TEST_CASE_METHOD(Fixture, "a QP without a scatter list sends inline data", "[emulated]") {
+  const auto connection = connect({.sges = 0, .has_builders = true});
+  ibv_sge sge = source.sge(0, 32);
+  const ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, 1, sge, IBV_SEND_SIGNALED | IBV_SEND_INLINE);
+  REQUIRE(ibv_wr_complete(rig::build(connection.near.get(), &wr)) == 0);
+  CHECK(succeeds(cq.get(), 1));
+  CHECK(has_arrived(32));
+}
+
 TEST_CASE_METHOD(ExtendedFixture, "inline data is taken when it is set", "[emulated]") {
   std::array<char, 6> first{"perf-"};
   std::array<char, 5> second{"shim"};
@@ -100,16 +121,19 @@ TEST_CASE_METHOD(ExtendedFixture, "earlier work completes while a batch is open"
 }
 
 TEST_CASE_METHOD(ExtendedFixture, "the wr_id field stays the application's between batches") {
+  const bool is_set_before_start = GENERATE(true, false);
   qp->wr_flags = IBV_SEND_SIGNALED;
   for (std::uint64_t expected = 1; expected <= 4; ++expected) {
-    ++qp->wr_id;
+    if (is_set_before_start) ++qp->wr_id;
     ibv_wr_start(qp);
+    if (!is_set_before_start) ++qp->wr_id;
     ibv_wr_rdma_write(qp, target.region->rkey, target.address());
     ibv_wr_set_sge(qp, source.region->lkey, source.address(), large_bytes);
     REQUIRE(ibv_wr_complete(qp) == 0);
     bool is_untouched = true;
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(10);
-    while (std::chrono::steady_clock::now() < end) is_untouched &= qp->wr_id == expected;
+    while (std::chrono::steady_clock::now() < end)
+      is_untouched &= std::atomic_ref(qp->wr_id).load() == expected;
     CHECK(is_untouched);
     CHECK(succeeds(cq.get(), expected));
   }
@@ -126,6 +150,7 @@ TEST_CASE_METHOD(ExtendedFixture, "a window is bound and invalidated in order wi
   add_large_write(2);
   qp->wr_id = 3;
   ibv_wr_bind_mw(qp, window, rkey, &bind);
+  window->rkey = rkey;
   qp->wr_id = 4;
   ibv_wr_local_inv(qp, rkey);
   REQUIRE(ibv_wr_complete(qp) == 0);

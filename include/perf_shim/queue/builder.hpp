@@ -43,6 +43,7 @@ class Builder : Pinned {
   ibv_qp_ex provider_{};
   SendQueue& queue_;
   std::uint64_t last_wr_id_;
+  bool uses_fields_unlocked_ = false;
   std::atomic<pthread_t> thread_{};  // that is between start() and finish()
   int error_ = 0;
   // Until link(), their pointers are offsets, because the lists may move as they grow.

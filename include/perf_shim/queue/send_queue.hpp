@@ -73,11 +73,13 @@ class SendQueue {
   Posted post_together(std::span<ibv_send_wr> chain, const PostItself& post_itself);
   int bind_window(decltype(ibv_context_ops::bind_mw) provider, ibv_mw* window, ibv_mw_bind bind);
 
-  // Raw WQEs are posted through fields of the ibv_qp_ex. The application holds this lock while it
-  // uses them, and closes them to us for good if it has been seen to use them without it.
+  // Raw WQEs are posted through fields of the ibv_qp_ex. An application that uses them too holds
+  // this lock for each batch. It may read them afterwards, so they are lent to its own thread only.
   Lock& extended_fields_lock() { return extended_fields_lock_; }
   void call_through(const ibv_qp_ex& provider_calls) { sender_->call_through(provider_calls); }
-  void close_extended_fields() { may_borrow_fields_ = false; }
+  static constexpr pthread_t any_thread = 0;
+  static constexpr pthread_t no_thread = 1;
+  void lend_extended_fields(pthread_t thread) { fields_borrower_ = thread; }
 
   // For the CQ. A visible completion frees slots when the application gets it: at once if
   // `delivering`, or else by a later call to free_slots().
@@ -192,8 +194,10 @@ class SendQueue {
     return shape_.signal_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0;
   }
   // Where slots come back by themselves, an application need never signal; but we must hear.
+  // A batch needs all its slots at once, so then we must hear of every request.
   [[nodiscard]] std::uint64_t slot_signal_run() const {
-    return shape_.traits.frees_slots_on_ack ? shape_.caps.max_send_wr / 2 + 1 : ~0U;
+    if (!shape_.traits.frees_slots_on_ack) return ~0U;
+    return shape_.operations != 0 ? 1 : shape_.caps.max_send_wr / 2 + 1;
   }
   [[nodiscard]] bool needs_slot_signal() const {
     return shape_.traits.frees_slots_on_ack && ledger_.unsignalled_run() + 1 >= slot_signal_run();
@@ -226,7 +230,7 @@ class SendQueue {
   const WqeTimes wqe_times_ = sender_->wqe_times();
   YieldPacer pacer_;
   Lock extended_fields_lock_;
-  bool may_borrow_fields_ = true;  // under that lock
+  pthread_t fields_borrower_ = any_thread;  // under that lock
   PerDirection<Traffic> traffic_;
   // By opcode. One addition counts both a request, in the high bits, and its bytes.
   static constexpr std::uint64_t express_request = std::uint64_t{1} << 37U;

@@ -122,7 +122,7 @@ class Device : Pinned {
   std::optional<Obstacle> obstacle_to_managing(const QpRequest& request);
   ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const CreateQp& create_unmanaged);
   ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
-  ibv_qp* pass_through(ibv_qp* qp, const Obstacle& obstacle);
+  ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const Obstacle& obstacle);
   NativeCaps native_caps(QpRequest request);
   Backend& backend();
 

@@ -16,6 +16,7 @@ struct PassedQp {
 
   std::atomic<Port*> port{nullptr};  // from RTS on
   std::uint8_t port_number = 0;
+  std::uint32_t max_sges = 0;  // that the application asked for
 
   // The provider's, if the QP has the ibv_wr_* calls.
   decltype(ibv_qp_ex::wr_rdma_read) rdma_read = nullptr;

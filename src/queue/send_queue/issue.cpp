@@ -171,7 +171,8 @@ void SendQueue::count_unsplit(const Request& request) {
 // Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.
 std::unique_lock<Lock> SendQueue::borrow_extended_fields() {
   std::unique_lock borrowed(extended_fields_lock_, std::try_to_lock);
-  if (borrowed && !may_borrow_fields_) borrowed.unlock();
+  if (borrowed && fields_borrower_ != any_thread && fields_borrower_ != pthread_self())
+    borrowed.unlock();
   return borrowed;
 }
 

@@ -43,7 +43,9 @@ int SendQueue::post_unscheduled(std::span<ibv_send_wr> chain, const PostItself& 
   if (!ledger_.reserve(static_cast<std::uint32_t>(chain.size()))) return ENOMEM;
   for (ibv_send_wr& wr : chain) record_direct(wr, length_of(wr), Route::free);
   const int error = post_itself();
-  for (std::size_t left = error != 0 ? chain.size() : 0; left > 0; --left) undo_direct();
+  const bool are_queued =
+      error == 0 || (shape_.traits.queues_before_ready && qp()->state < IBV_QPS_RTS);
+  for (std::size_t left = are_queued ? 0 : chain.size(); left > 0; --left) undo_direct();
   return error;
 }
 

@@ -50,7 +50,9 @@ void add_atomic_write(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address, 
 }
 
 void add_bind(ibv_qp_ex* qp, ibv_mw* window, std::uint32_t rkey, const ibv_mw_bind_info* bind) {
-  builder_of(qp).add(IBV_WR_BIND_MW).bind_mw = {window, rkey, *bind};
+  ibv_send_wr& wr = builder_of(qp).add(IBV_WR_BIND_MW);
+  wr.bind_mw = {window, rkey, *bind};
+  wr.invalidate_rkey = window->rkey;  // which the application may update before it completes
 }
 
 void set_sge(ibv_qp_ex* qp, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {

@@ -15,14 +15,15 @@ int post(QueuePair& qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   return posted.error;
 }
 
+// It counts first: once a request is posted, another thread may see it complete and free it.
 int post_passed(const Device& device, ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
-  const int error = device.provider().ops.post_send(qp, first, bad_wr);
-  if (const PassedQp* passed = error == 0 ? device.find_passed(qp) : nullptr) {
+  if (const PassedQp* passed = device.find_passed(qp)) {
     for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
+      if (static_cast<unsigned>(wr->num_sge) > passed->max_sges) break;
       passed->count(direction_of(*wr), length_of(*wr));
     }
   }
-  return error;
+  return device.provider().ops.post_send(qp, first, bad_wr);
 }
 
 [[gnu::noinline]] int post_send_in_general(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {

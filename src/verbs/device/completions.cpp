@@ -17,6 +17,7 @@ ibv_comp_channel* Device::create_channel(ibv_context* context) {
   const std::lock_guard guard(supervisor_.mutex());
   Channel* channel = nullptr;
   try {
+    supervisor_.start();  // whenever the route is mediated, it reads the provider's events
     auto owned = std::make_unique<Channel>(provider_channel, supervisor_.channel_epoll());
     channel = owned.get();
     channels_.emplace(channel, std::move(owned));
@@ -47,7 +48,8 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
     return real_verbs().create_cq(context, size, cq_context,
                                   ours != nullptr ? ours->provider_channel() : channel, vector);
   };
-  ibv_cq* cq = (channel == nullptr || ours != nullptr) && Headroom::can_add_to(entries)
+  ibv_cq* cq = !runtime_.provider_locks_are_off() && (channel == nullptr || ours != nullptr) &&
+                       Headroom::can_add_to(entries)
                    ? create(entries + Headroom::added_entries)
                    : nullptr;
   const bool managed = cq != nullptr;
@@ -61,7 +63,8 @@ bool Device::can_filter(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_i
   const bool has_domain = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
   constexpr std::uint64_t layout_only =
       MLX5DV_CQ_INIT_ATTR_MASK_FLAGS | MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
-  return (attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) == 0 &&
+  return !runtime_.provider_locks_are_off() &&
+         (attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) == 0 &&
          attributes.comp_mask <= (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) &&
          (!has_flags || attributes.flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED) &&
          (!has_domain || !is_thread_domain(attributes.parent_domain)) &&

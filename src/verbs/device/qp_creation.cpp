@@ -40,6 +40,11 @@ QpRequest request_for(ibv_pd* pd, const ibv_qp_init_attr& plain) {
                          .pd = pd}};
 }
 
+// ibv_qp_to_qp_ex reads past the end of some providers' plain QPs.
+ibv_qp_ex* builders_of(ibv_qp* qp, const QpRequest& request) {
+  return request.has_builders() ? real_verbs().qp_to_qp_ex(qp) : nullptr;
+}
+
 // A field that its mask does not name may hold anything, or lie beyond the caller's structure.
 template <class T>
 T field_if(std::uint64_t mask, std::uint64_t bit, const T& field) {
@@ -81,13 +86,13 @@ ibv_qp* Device::create_extended_qp(ibv_qp_init_attr_ex* attributes,
 ibv_qp* Device::create(const QpRequest& request, ibv_qp_cap& caps,
                        const CreateQp& create_unmanaged) {
   if (const auto obstacle = obstacle_to_managing(request)) {
-    return pass_through(create_unmanaged(), *obstacle);
+    return pass_through(create_unmanaged(), request, *obstacle);
   }
   try {
     return create_managed_qp(request, caps);
   } catch (const std::exception& error) {
     // If the request itself is wrong, this gives the provider's own error.
-    return pass_through(create_unmanaged(), {error.what()});
+    return pass_through(create_unmanaged(), request, {error.what()});
   }
 }
 
@@ -102,6 +107,9 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
   if (!has_only_known_features(request)) {
     return Obstacle{"it has vendor operations or creation flags that the shim does not know",
                     "create it with the standard operations only"};
+  }
+  if (request.has_builders() && asked.cap.max_send_sge == 0) {
+    return Obstacle{"it has no scatter list", "ask for one SGE", false};
   }
   if (asked.cap.max_send_sge > Batch::sge_capacity) {
     return Obstacle{"its scatter lists are too long", "ask for at most 128 SGEs"};
@@ -118,7 +126,7 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
   return send_cq->is_exposed() ? std::optional(direct_access) : std::nullopt;
 }
 
-ibv_qp* Device::pass_through(ibv_qp* qp, const Obstacle& obstacle) {
+ibv_qp* Device::pass_through(ibv_qp* qp, const QpRequest& request, const Obstacle& obstacle) {
   if (qp == nullptr) return nullptr;
   const std::lock_guard guard(supervisor_.mutex());
   finish_departure_of(qp->qp_num);
@@ -130,9 +138,10 @@ ibv_qp* Device::pass_through(ibv_qp* qp, const Obstacle& obstacle) {
     passed_table_.set(qp->handle, nullptr);
     auto owned = std::make_unique<PassedQp>();
     PassedQp* passed = owned.get();
+    passed->max_sges = std::max(request.attributes.cap.max_send_sge, 1U);
     passed_qps_.emplace(passed, std::move(owned));
     passed_table_.set(qp->handle, passed);
-    if (ibv_qp_ex* extended = real_verbs().qp_to_qp_ex(qp)) hook_setters(extended, *passed);
+    if (ibv_qp_ex* extended = builders_of(qp, request)) hook_setters(extended, *passed);
   } catch (const std::exception&) {
     return qp;  // it works all the same, uncounted
   }
@@ -168,7 +177,7 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
   auto owned = std::make_unique<QueuePair>(backend().make_sender(qp.get(), provider_.ops.post_send),
                                            shape, send_cq.headroom(), send_cq, backend());
   QueuePair* pair = owned.get();
-  ibv_qp_ex* extended = request.has_builders() ? real_verbs().qp_to_qp_ex(qp.get()) : nullptr;
+  ibv_qp_ex* extended = builders_of(qp.get(), request);
   if (extended != nullptr) pair->builder = std::make_unique<Builder>(extended, pair->queue);
 
   const std::lock_guard guard(supervisor_.mutex());
