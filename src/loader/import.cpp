@@ -57,6 +57,8 @@ void* find_import(std::size_t index, ibv_device* device) try {
   return nullptr;
 }
 
+void find_imports(ibv_device* device) { imports_of(device); }
+
 bool has_used_a_device() { return known_devices != nullptr; }
 
 ibv_device* device_of(mlx5dv_obj* objects, std::uint64_t types) {

@@ -22,6 +22,11 @@ const Libraries& real_libraries() {
 const VerbsLibrary& real_verbs() { return real_libraries().verbs; }
 const Mlx5Library& real_mlx5dv() { return real_libraries().mlx5; }
 
+void prepare_calls_for(ibv_device* device) {
+  real_libraries();
+  loader::find_imports(device);
+}
+
 ProviderTraits traits_of(const ibv_device_attr& device) {
   constexpr std::uint32_t soft_roce_vendor = 0xffffff;
   constexpr std::uint32_t mellanox_vendor = 0x02c9;

@@ -33,6 +33,7 @@ ibv_context* open_context(ibv_device* device, const std::function<ibv_context*()
   const CancellationDeferred cancellation_deferred;
   ibv_context* context = nullptr;
   try {
+    if (device != nullptr) prepare_calls_for(device);
     Runtime& runtime = Runtime::instance();
     if (runtime.settings().mode == Mode::off) return open();
     context = device != nullptr ? runtime.backends().open_device(device, open) : open();

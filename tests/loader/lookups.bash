@@ -15,13 +15,14 @@ build_fixtures() {
   library lib/librenamed.so verbs -Wl,--version-script="$sources/fixtures/verbs.map"
   library lib/libmlx5.so.1 mlx5 -Wl,--version-script="$sources/fixtures/mlx5.map"
   library plugins/linked.so plugin lib/libibverbs.so.1 -Wl,-rpath,\$ORIGIN
+  library plugins/eager.so plugin lib/libibverbs.so.1 -DOPENS_AT_LOAD
   library plugins/wheel.so plugin lib/librenamed.so
   library plugins/standalone.so plugin -DSTANDALONE
   library lib/wrapper.so dlsym_wrapper
   library lib/wrapper-by-default.so dlsym_wrapper -DREAL_IN=RTLD_DEFAULT -Wl,--hash-style=sysv
   library lib/tracer.so tracer
   library lib/tracer-by-handle.so tracer -DBY_HANDLE
-  compile -o probe "$sources/probe.cpp"
+  compile -o probe "$sources/probe.cpp" -rdynamic
   compile -o probe-read-only "$sources/probe.cpp" -fno-plt -Wl,-z,now,-z,relro
   ln -s "$shim" lib/libperf_shim.so
 }
@@ -41,7 +42,7 @@ quiet_probe() {
 test_lookups() {
   local name
   for name in by_handle errors probes local_plugins unloading renamed_copy renamed_copy_after_global \
-    threads deep_binding_by_handle; do
+    threads opening_during_dlopen deep_binding_by_handle; do
     quiet_probe "$name" plain ''
     quiet_probe "$name" shim "$shim"
   done

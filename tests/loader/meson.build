@@ -2,7 +2,7 @@ loader_tests = meson.current_source_dir()
 
 foreach name, arguments : {
   'native': [],
-  'aarch64': [exports_map, core_sources, preload_sources],
+  'aarch64': [exports_map, log_sources, core_sources, preload_sources],
   'footprint': [],
   'conda': [],
 }

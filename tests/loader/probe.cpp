@@ -163,6 +163,22 @@ void threads() {
   for (const pthread_t thread : others) pthread_join(thread, nullptr);
 }
 
+pthread_barrier_t constructor_runs;
+
+// One thread opens a device while another is in dlopen, and about to open one too.
+void opening_during_dlopen() {
+  void* verbs = load(verbs_file);
+  const auto list = FIND(verbs, ibv_get_device_list);
+  const auto open = FIND(verbs, ibv_open_device);
+  pthread_barrier_init(&constructor_runs, nullptr, 2);
+  pthread_t loader{};
+  pthread_create(
+      &loader, nullptr, [](void*) { return load("plugins/eager.so"); }, nullptr);
+  pthread_barrier_wait(&constructor_runs);
+  EXPECT(try_to_open(list, open) == reached_owner);
+  pthread_join(loader, nullptr);
+}
+
 void dlsym_wrapper() {
   EXPECT(dlsym(RTLD_DEFAULT, "known_to_the_wrapper") != nullptr);
   void* verbs = load(verbs_file);
@@ -224,6 +240,7 @@ constexpr Case cases[] = {
     CASE(renamed_copy),
     CASE(renamed_copy_after_global),
     CASE(threads),
+    CASE(opening_during_dlopen),
     CASE(dlsym_wrapper),
     CASE(tracer),
     CASE(as_verbs_library),
@@ -233,6 +250,11 @@ constexpr Case cases[] = {
 };
 
 }  // namespace
+
+EXPORT void plugin_is_loading() {
+  pthread_barrier_wait(&constructor_runs);
+  usleep(200'000);  // lets the other thread get as far as it can
+}
 
 int main(int count, char** arguments) {
   EXPECT(count == 3);

@@ -17,6 +17,7 @@ inline constinit thread_local int calls_in_progress = 0;
 // Returns an index for find_import. The list closes when the first device is used.
 std::size_t declare_import(const char* name, const char* version);
 void* find_import(std::size_t index, ibv_device* device);
+void find_imports(ibv_device* device);
 bool has_used_a_device();
 
 inline ibv_device* device_of(ibv_device* device, auto...) { return device; }

@@ -61,6 +61,9 @@ struct Mlx5Library {
 const VerbsLibrary& real_verbs();
 const Mlx5Library& real_mlx5dv();
 
+// Call it before taking a lock: it waits for any thread in dlopen, which may be calling verbs.
+void prepare_calls_for(ibv_device* device);
+
 // What applications can observe of a provider and the verbs specification leaves open.
 struct ProviderTraits {
   bool frees_slots_on_ack = false;      // else only when the completion is polled
