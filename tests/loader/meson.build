@@ -15,3 +15,11 @@ foreach name, arguments : {
     timeout: 400,
   )
 endforeach
+
+# Only for scripts/lint. The tests compile these themselves, for each architecture.
+foreach name, sources : {
+  'probe': ['probe.cpp', 'fixtures/plugin.cpp', 'fixtures/tracer.cpp'],
+  'mocks': ['fixtures/dlsym_wrapper.cpp', 'fixtures/mlx5.cpp', 'fixtures/verbs.cpp'],
+}
+  static_library('loader_' + name, sources, dependencies: verbs_headers, build_by_default: false)
+endforeach
