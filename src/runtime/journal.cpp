@@ -32,7 +32,8 @@ void Journal::note_rulings(const Rulings& rulings) {
   }
   if (const Mode previous = std::exchange(mode_, mode.value); previous != mode_) {
     note_setting("mode", name_of(mode_), name_of(previous), mode.reason);
-    lanes_ = {};
+    // What was decided but not applied is news once it is.
+    if (is_passive(previous)) lanes_ = {};
   }
 }
 

@@ -2,14 +2,16 @@ sender = executable('sender', 'sender.cpp', dependencies: rig)
 host_tests = executable('host-tests', 'host_test.cpp', include_directories: '..', dependencies: [core, catch2])
 
 test('host', host_tests, suite: 'unit')
-test(
-  'live-commands',
-  cli,
-  args: ['emulate', '--', meson.current_source_dir() / 'commands', build],
-  depends: [programs, sender],
-  suite: 'emulated',
-  timeout: 300,
-)
+foreach name, arguments : {'commands': [build], 'differential': [build, '20']}
+  test(
+    'live-' + name,
+    cli,
+    args: ['emulate', '--', meson.current_source_dir() / name] + arguments,
+    depends: [programs, sender],
+    suite: 'emulated',
+    timeout: 300,
+  )
+endforeach
 test(
   'rxe-shared-board',
   find_program('../../scripts/rxe-vm'),
