@@ -163,7 +163,9 @@ void LogSummary::print_story(std::ostream& out, const std::string& tenant,
                   format_time(story.period.begin_us)));
   if (!story.was_slowed) say("  The log shows no time in which the shim held it back.");
   for (const auto& [description, restraint] : story.restraints) {
-    say(fmt::format("  Held back for {}{} {}.", duration_text(restraint.total_us / processes),
+    say(fmt::format("  {} for {}{} {}.",
+                    story.was_slowed ? "Held back" : "It would have been held back",
+                    duration_text(restraint.total_us / processes),
                     processes > 1 ? " per process" : "", description));
     say(fmt::format(
         "    Lowest share of a process: {:.3g}%. Last logged rate: {} of the port's {} Gb/s.",
