@@ -23,6 +23,46 @@ constexpr std::uint64_t summary_reserve_bytes = 1_MiB;
 constexpr std::size_t queue_lines = 512;
 constexpr std::int64_t close_timeout_ns = 500_ms;
 
+std::string with_pid(std::string_view pattern) {
+  std::string path(pattern);
+  for (auto at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
+    path.replace(at, 2, std::to_string(getpid()));
+  }
+  return path;
+}
+
+std::string rfc3339(std::int64_t time_ns) {
+  const time_t seconds = time_ns / 1_s;
+  tm utc{};
+  gmtime_r(&seconds, &utc);
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900,
+                     utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
+                     time_ns % 1_s / 1_us);
+}
+
+nlohmann::ordered_json scalar_json(const Field& field) {
+  return std::visit(
+      []<class T>(T value) -> nlohmann::ordered_json {
+        if constexpr (std::same_as<T, Field::Objects>) {
+          return nullptr;
+        } else {
+          return value;
+        }
+      },
+      field.value);
+}
+
+nlohmann::ordered_json array_json(Field::Objects objects) {
+  auto array = nlohmann::ordered_json::array();
+  for (const std::vector<Field>& fields : objects) {
+    auto& object = array.emplace_back(nlohmann::ordered_json::object());
+    for (const Field& field : fields) object[field.name] = scalar_json(field);
+  }
+  return array;
+}
+
+}  // namespace
+
 // Runs on the log's thread, where even open() may block and SIGPIPE is harmless. One write per
 // line, so that processes can append to one file.
 class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -63,46 +103,6 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
   std::string destination_;
   Descriptor file_;
 };
-
-std::string with_pid(std::string_view pattern) {
-  std::string path(pattern);
-  for (auto at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
-    path.replace(at, 2, std::to_string(getpid()));
-  }
-  return path;
-}
-
-std::string rfc3339(std::int64_t time_ns) {
-  const time_t seconds = time_ns / 1_s;
-  tm utc{};
-  gmtime_r(&seconds, &utc);
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900,
-                     utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
-                     time_ns % 1_s / 1_us);
-}
-
-nlohmann::ordered_json scalar_json(const Field& field) {
-  return std::visit(
-      []<class T>(T value) -> nlohmann::ordered_json {
-        if constexpr (std::same_as<T, Field::Objects>) {
-          return nullptr;
-        } else {
-          return value;
-        }
-      },
-      field.value);
-}
-
-nlohmann::ordered_json array_json(Field::Objects objects) {
-  auto array = nlohmann::ordered_json::array();
-  for (const std::vector<Field>& fields : objects) {
-    auto& object = array.emplace_back(nlohmann::ordered_json::object());
-    for (const Field& field : fields) object[field.name] = scalar_json(field);
-  }
-  return array;
-}
-
-}  // namespace
 
 // A private logger: spdlog's registry and default logger belong to the application.
 class DecisionLog::Writer {
