@@ -119,9 +119,9 @@ void LogSummary::add_restraint(const Spell& spell) {
 
   const std::string_view regime = cause.text("regime");
   std::string why(regime == "open" ? "" : cause.text("reason"));
-  if (const double cap_gbps = cause.number("cap_gbps"); cap_gbps > 0) {
-    why += fmt::format("{}the cap is {:g} Gb/s", why.empty() ? "" : "; ", cap_gbps);
-  }
+  // Without the figure, which moves with the tenant's other traffic.
+  if (cause.number("cap_gbps") > 0)
+    why += why.empty() ? "it has a rate cap" : ", and it has a rate cap";
   const std::string description = fmt::format(
       "on {}{}: {}", cause.lane(), cause.is_only_observed() ? ", only observed" : "", why);
   if (!story.restraints.contains(description) && !has_room()) return;
@@ -132,6 +132,7 @@ void LogSummary::add_restraint(const Spell& spell) {
   restraint.period.include(spell.end_us);
   restraint.total_us += static_cast<double>(spell.end_us - cause.time_us);
   restraint.least_share = std::min(restraint.least_share, cause.number("share"));
+  restraint.cap_gbps = std::max(restraint.cap_gbps, cause.number("cap_gbps"));
   restraint.last_gbps = cause.number("gbps");
   restraint.last_port_gbps = cause.number("port_gbps");
 }
@@ -171,6 +172,8 @@ void LogSummary::print_story(std::ostream& out, const std::string& tenant,
         "    Lowest share of a process: {:.3g}%. Last logged rate: {} of the port's {} Gb/s.",
         100 * restraint.least_share, format_figure(restraint.last_gbps),
         format_figure(restraint.last_port_gbps)));
+    if (restraint.cap_gbps > 0)
+      say("    Highest cap of a process: " + format_figure(restraint.cap_gbps) + " Gb/s.");
     if (const std::string rivals = rivals_of(tenant, restraint); !rivals.empty()) {
       say(fmt::format("    {} tenants there at the time: {}",
                       restraint.is_for_bulk ? "Bulk" : "Protected", rivals));

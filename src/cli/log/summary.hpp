@@ -40,6 +40,7 @@ class LogSummary {
     Period period;
     double total_us = 0;
     double least_share = 1;
+    double cap_gbps = 0;
     double last_gbps = 0;
     double last_port_gbps = 0;
   };
