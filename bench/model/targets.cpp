@@ -129,11 +129,10 @@ class Targets {
                  double percent, bool with_probe = false) {
     const std::size_t all = senders.size();
     if (with_probe) senders.push_back(latency());
-    // Beside a latency tenant, pieces differ more, and the trims need several reviews to settle.
-    const Tenants tenants =
-        measure(Treatment::shim, {.modelled_duration_ns = with_probe ? 300_ms : 20_ms,
-                                  .warm_up = with_probe ? 0.9 : 0.5,
-                                  .tenants = std::move(senders)});
+    // Beside a latency tenant, the trims need several reviews to settle, and shares wander.
+    const Tenants tenants = measure(
+        Treatment::shim,
+        {.modelled_duration_ns = with_probe ? 300_ms : 20_ms, .tenants = std::move(senders)});
     const double total = percent_of_link(std::span(tenants).first(all));
     const double share = 100 * percent_of_link(std::span(tenants).first(count)) / total;
     row(name, fmt::format("share {:.1f}%, total {:.1f}%", share, total),
