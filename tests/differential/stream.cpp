@@ -222,6 +222,8 @@ void Stream::post_requests_with_fault() {
   std::deque<Request> after(1 + dice_.below(depth - outstanding_));
   make_faulty_request(after.front());
   std::for_each(after.begin() + 1, after.end(), [&](Request& request) { make_request(request); });
+  // Whether requests behind a failing READ run before they are flushed is a matter of timing.
+  if (after.size() > 1) after[1].wr.send_flags |= IBV_SEND_FENCE;
   post_chain(after);
   ++expected_sends_;  // the idle receive
 }
