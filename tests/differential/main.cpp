@@ -50,7 +50,8 @@ int main(int argc, char** argv) try {
     try {
       if (seed < first_seed + count) requests += run_trial(near, far, seed, pace, transcript);
     } catch (const std::exception& error) {
-      throw std::runtime_error("seed " + std::to_string(seed) + ": " + error.what());
+      throw std::runtime_error("seed " + std::to_string(seed) + ": " + error.what() + ", after\n" +
+                               transcript.str());
     }
     return transcript.str();
   };

@@ -116,7 +116,12 @@ class Trial {
     const int batch = static_cast<int>(dice_.pick({1, 3, 16}));
     while (ibv_req_notify_cq(near_cq_.get(), 0) == 0 && drain(batch) < count) {
       pollfd descriptor{channel_->fd, POLLIN, 0};
-      rig::require(!sleeps_in_poll || poll(&descriptor, 1, 60'000) == 1, "an event never came");
+      if (sleeps_in_poll && poll(&descriptor, 1, 30'000) != 1) {
+        const std::size_t before = sent_.size();
+        throw std::runtime_error(
+            "no event came with " + std::to_string(before) + " of " + std::to_string(count) +
+            " completions polled; another poll makes it " + std::to_string(drain(batch)));
+      }
       ibv_cq* cq = nullptr;
       void* context = nullptr;
       rig::require(ibv_get_cq_event(channel_.get(), &cq, &context) == 0, "cannot get an event");
