@@ -89,6 +89,12 @@ Counters Coordinator::review(std::int64_t now_ns) {
     }
   }
 
+  adjust_interval(changed, rate_moved);
+  next_review_ns_ = is_idle && !report.has_active_qps ? never : now_ns + interval_ns_;
+  return report.counters;
+}
+
+void Coordinator::adjust_interval(bool changed, bool rate_moved) {
   if (budget_.is_spent()) {
     interval_ns_ = Board::heartbeat_ns;
   } else if (changed) {
@@ -99,8 +105,6 @@ Counters Coordinator::review(std::int64_t now_ns) {
   } else {
     interval_ns_ = std::clamp(2 * interval_ns_, first_interval_ns, Board::heartbeat_ns);
   }
-  next_review_ns_ = is_idle && !report.has_active_qps ? never : now_ns + interval_ns_;
-  return report.counters;
 }
 
 void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {

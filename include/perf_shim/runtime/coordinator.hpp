@@ -62,6 +62,7 @@ class Coordinator : Pinned {
   };
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
+  void adjust_interval(bool changed, bool rate_moved);
   void classify(const Port::Report& report, std::int64_t now_ns);
   int read_board(std::int64_t now_ns);
   void describe(const Port::Report& report);
