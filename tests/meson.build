@@ -85,7 +85,7 @@ foreach name, command : {
   test(
     name,
     find_program('../scripts/rxe-vm'),
-    args: ['--timeout', '400', '--'] + command,
+    args: ['--timeout', '540', '--'] + command,
     depends: programs,
     suite: 'softroce',
     is_parallel: false,

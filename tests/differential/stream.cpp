@@ -112,12 +112,15 @@ void Stream::make_request(Request& request) {
 
 // A large request that goes wrong at its start, or only in its middle.
 void Stream::make_faulty_request(Request& request) {
-  const bool reads = dice_.one_in(2);
   const std::uint32_t good_bytes = 1 + dice_.below(100'000);
   const std::uint32_t length = good_bytes + 1 + dice_.below(rig::Buffer::margin_bytes - 1);
   std::size_t local_offset = fault_area;
   std::size_t remote_offset = fault_area;
   const std::uint32_t kind = dice_.below(connection_.options.sges > 1 ? 4 : 3);
+  // Soft-RoCE drops acknowledgements once it has met a local fault, and so can wait for ever for
+  // those of earlier WRs. A READ's local fault is met only when its data comes.
+  const bool is_local = kind % 2 == 1;
+  const bool reads = dice_.one_in(2) || (is_local && !frees_slots_on_poll_);
   if (kind == 0) remote_offset = buffer_bytes - good_bytes;
   if (kind == 1) local_offset = buffer_bytes - good_bytes;
 

@@ -7,7 +7,9 @@
 
 #include "actions.hpp"
 #include "perf_shim/base/clock.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/values.hpp"
+#include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -24,8 +26,12 @@ struct LiveOptions {
   std::optional<std::string> mode;
   bool resets = false;
 
+  // That of a job, which runs despite a wrong setting. So must the switch that turns it off.
   [[nodiscard]] std::string board() const {
-    return directory.empty() ? command_settings().board_directory : directory;
+    if (!directory.empty()) return directory;
+    const Configuration configuration = read_configuration();
+    if (!configuration.problems.empty()) warn({configuration.problems.in_one_line()});
+    return configuration.settings.board_directory;
   }
 };
 
