@@ -127,7 +127,7 @@ Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
   view.cost =
       neighbourhood.refresh(listing, wall_now_ns) + listing.entries_seen() / entries_per_read;
   view.records = neighbourhood.live_records();
-  if (listing.error() != 0 && listing.error() != ENOENT) return view;
+  if (listing.is_cut_short() || (listing.error() != 0 && listing.error() != ENOENT)) return view;
   view.orders = std::move(orders);
   // The directory has been moved away or mounted over, and our file with it.
   if (!saw_own_file && own != own_files_.end() &&

@@ -12,10 +12,10 @@ namespace perf_shim {
 Listing::Listing(const std::string& directory)
     : directory_(opendir(directory.c_str()), closedir), error_(directory_ ? 0 : errno) {}
 
+int Listing::descriptor() const { return directory_ ? dirfd(directory_.get()) : -1; }
+
 std::string_view Listing::next() {
-  // Bounds the time that a flooded directory can cost us.
-  constexpr int max_entries = 8192;
-  if (!directory_ || entries_seen_ == max_entries) return {};
+  if (!directory_ || is_cut_short()) return {};
   const dirent* entry = readdir(directory_.get());
   if (entry == nullptr) return {};
   ++entries_seen_;
@@ -24,7 +24,7 @@ std::string_view Listing::next() {
 
 bool Listing::read(const std::string& name, Block& bytes, struct stat* status) {
   // O_NONBLOCK: it may be a FIFO. pread, not mmap: its owner may truncate it.
-  const Descriptor file(openat(dirfd(directory_.get()), name.c_str(),
+  const Descriptor file(openat(descriptor(), name.c_str(),
                                O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) error_ = errno;
   return file && pread(file.get(), bytes.data(), bytes.size(), 0) == record_bytes &&
@@ -49,12 +49,10 @@ std::optional<SignedOrder> Listing::order(const std::string& name) {
 
 std::optional<struct stat> Listing::status(const std::string& name) const {
   struct stat status {};
-  if (fstatat(dirfd(directory_.get()), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
+  if (fstatat(descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
   return status;
 }
 
-void Listing::remove(const std::string& name) const {
-  unlinkat(dirfd(directory_.get()), name.c_str(), 0);
-}
+void Listing::remove(const std::string& name) const { unlinkat(descriptor(), name.c_str(), 0); }
 
 }  // namespace perf_shim

@@ -3,6 +3,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -19,10 +20,13 @@ namespace {
 constexpr std::string_view deep_binding_fix =
     "turn RTLD_DEEPBIND off (NIXL_UCX_DEEPBIND=0), and link libibverbs dynamically";
 
+const pid_t first_pid = getpid();
+
 void report_bypass(std::string_view reason) try {
   const CancellationDeferred cancellation_deferred;
   Runtime& runtime = Runtime::instance();
   if (runtime.settings().mode != Mode::off) runtime.tally().note_bypass(reason, deep_binding_fix);
+  runtime.log().close();  // there may be no progress thread to end the log's
 } catch (const std::exception&) {
   return;
 }
@@ -54,7 +58,8 @@ void observe_ioctl(unsigned long request, const void* argument) {
 }
 
 void look_for_bypass() try {
-  if (!is_preloaded() || has_used_a_device()) return;
+  // The child of a fork may have inherited a held lock on the list of objects.
+  if (getpid() != first_pid || !is_preloaded() || has_used_a_device()) return;
   void* libc_ioctl = find_in_libc("ioctl");
   const char* (*sysfs_path)() = nullptr;
   for_each_object([&](const LoadedObject& object) {

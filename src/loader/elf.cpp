@@ -24,8 +24,9 @@ PERF_SHIM_EARLY ElfAddress dynamic_value(const link_map& object, ElfW(Sxword) ta
 template <class T>
 PERF_SHIM_EARLY const T* dynamic_table(const link_map& object, ElfW(Sxword) tag) {
   const ElfAddress value = dynamic_value(object, tag);
-  return reinterpret_cast<const T*>(value != 0 && value < object.l_addr ? object.l_addr + value
-                                                                        : value);
+  // A vDSO may have been linked at a kernel address.
+  const bool is_relocated = value >= object.l_addr && static_cast<std::intptr_t>(value) > 0;
+  return reinterpret_cast<const T*>(value == 0 || is_relocated ? value : object.l_addr + value);
 }
 
 template <class T>

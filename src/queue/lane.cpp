@@ -100,6 +100,7 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
     served.predecessor = last_served_->owner;
   }
   last_served_ = &flow;
+  bytes_ahead_ = 0;
 
   // With several flows running, each posts one piece in its turn.
   const std::uint64_t turn_left_bytes =
@@ -132,6 +133,8 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
 
 bool Lane::serve_ahead(Flow& flow, std::int64_t now_ns) {
   if (!flow.has_work || !engaged_ || flow.in_flight_bytes >= light_window_bytes) return false;
+  // Light QPs that kept the window full would shut the others out for ever.
+  if (bytes_ahead_ >= 4 * light_window_bytes) return false;
   const Limits& limits = limits_at(now_ns);
   // The bulk QPs may themselves be a piece beyond the window and the cap.
   const std::uint64_t window_bytes = std::max(limits.window_bytes, window_.window_bytes());
@@ -149,6 +152,7 @@ bool Lane::serve_ahead(Flow& flow, std::int64_t now_ns) {
                                .piece_bytes = light_window_bytes,
                                .signal_bytes = 1});
   cap_.charge(bytes);
+  bytes_ahead_ += bytes;
   return true;
 }
 

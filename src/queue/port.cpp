@@ -76,7 +76,7 @@ void Port::attend(QueuePair& qp) {
 
 // A QP that is not bulk does not wait for its process's bulk QPs.
 void Port::favour(QueuePair& qp, bool is_new, std::int64_t now_ns) {
-  if (qp_classes_.at(&qp).tenant_class() == TenantClass::bulk) return;
+  if (is_abandoned_ || qp_classes_.at(&qp).tenant_class() == TenantClass::bulk) return;
   if (is_new && !std::exchange(had_sensitive_qps_, true)) wakeup_.request(wakeup_.review_wanted);
   for (const Direction direction : directions) {
     if (lane(direction).serve_ahead(qp.flows[direction], now_ns)) update(qp, now_ns);

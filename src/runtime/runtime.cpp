@@ -44,15 +44,14 @@ Runtime::Runtime(Settings settings)
 Runtime& Runtime::instance() {
   [[maybe_unused]] static const int fork_handlers =
       pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  if (Runtime* made = current) return *made;
+  const CancellationDeferred cancellation_deferred;
+  // Before the lock: looking a user up may wait for a dlopen whose constructor opens a device.
+  Configuration configuration = read_configuration();
+  if (!configuration.problems.empty())
+    warn({configuration.problems.in_one_line(), "; ignoring it"});
   const std::lock_guard guard(lifecycle_mutex);
-  if (current == nullptr) {
-    const CancellationDeferred cancellation_deferred;  // files are read under the lock
-    Configuration configuration = read_configuration();
-    if (!configuration.problems.empty()) {
-      warn({configuration.problems.in_one_line(), "; ignoring it"});
-    }
-    current = new Runtime(std::move(configuration.settings));
-  }
+  if (current == nullptr) current = new Runtime(std::move(configuration.settings));
   return *current;
 }
 

@@ -54,7 +54,7 @@ void Tally::count_unmanaged_qp(std::string_view device, const Obstacle& obstacle
 
 void Tally::note_bypass(std::string_view reason, std::string_view fix) try {
   const std::lock_guard guard(mutex_);
-  if (!unmanaged_.try_emplace(std::string(reason), std::string(fix)).second) return;
+  if (!unmanaged_.try_emplace(std::string(reason), Unmanaged{std::string(fix)}).second) return;
   has_news_ = true;
   log_.write("bypass", {{"reason", reason}, {"fix", fix}});
   warn_once("this job", {reason, fix});

@@ -41,23 +41,7 @@ class Trial {
       const bool has_threads = dice_.one_in(3);
       transcript_ << "round" << (has_threads ? " threads" : "") << (channel_ ? " channel" : "")
                   << (uses_cursor ? " start_poll\n" : "\n");
-      Stream* failing = nullptr;
-      std::vector<std::future<void>> posters;
-      for (Stream& stream : streams_) {
-        if (failing == nullptr && dice_.one_in(8)) failing = &stream;
-        posters.push_back(std::async(has_threads ? std::launch::async : std::launch::deferred,
-                                     [&, fails = failing == &stream] {
-                                       fails ? stream.post_requests_with_fault()
-                                             : stream.post_requests(has_threads);
-                                     }));
-      }
-      sent_.clear();
-      for (std::future<void>& poster : posters) {
-        while (poster.wait_for(std::chrono::microseconds(20)) == std::future_status::timeout)
-          drain(3);
-        poster.get();
-      }
-      finish_round(failing);
+      finish_round(post_round(has_threads));
     }
     std::uint64_t requests = 0;
     for (const Stream& stream : streams_) requests += stream.posted_requests();
@@ -65,6 +49,26 @@ class Trial {
   }
 
  private:
+  // With threads, each stream posts from its own while this one polls. Returns the one that fails.
+  Stream* post_round(bool has_threads) {
+    Stream* failing = nullptr;
+    std::vector<std::future<void>> posters;
+    for (Stream& stream : streams_) {
+      if (failing == nullptr && dice_.one_in(8)) failing = &stream;
+      const auto post = [&stream, has_threads, fails = failing == &stream] {
+        fails ? stream.post_requests_with_fault() : stream.post_requests(has_threads);
+      };
+      posters.push_back(std::async(has_threads ? std::launch::async : std::launch::deferred, post));
+    }
+    sent_.clear();
+    for (std::future<void>& poster : posters) {
+      while (poster.wait_for(std::chrono::microseconds(20)) == std::future_status::timeout)
+        drain(3);
+      poster.get();
+    }
+    return failing;
+  }
+
   rig::Owned<ibv_cq> make_cq(const rig::Host& host, ibv_comp_channel* channel) const {
     constexpr int entries = 511;
     return is_extended_ ? host.make_extended_cq(entries, channel) : host.make_cq(entries, channel);

@@ -252,3 +252,11 @@ TEST_CASE("a port is named by its physical function, whatever its device is call
   CHECK(key_of("rxe0", sysfs.path / "devices/virtual").find(':') == std::string::npos);
   CHECK(physical_port_key(sysfs.path / "missing", 0xabc, 1) == "0000000000000abc-1");
 }
+
+TEST_CASE("a flooded directory does not withdraw the orders") {
+  const ScratchDirectory scratch;
+  Board board(scratch.path);
+  CHECK(board.read("1-1", 1, 0).orders.has_value());
+  for (int count = 0; count < 8200; ++count) std::ofstream(scratch.path / std::to_string(count));
+  CHECK_FALSE(board.read("1-1", 1, 0).orders.has_value());
+}

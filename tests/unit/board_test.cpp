@@ -14,11 +14,11 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::int64_t now_ns = 1000_s;
+constexpr std::int64_t wall_now_ns = 1000_s;
 
 Record sample() {
   Record record{.presence = {.tenant_id = 5, .weight = 2.5, .tenant_class = TenantClass::bulk},
-                .written_ns = now_ns,
+                .written_ns = wall_now_ns,
                 .pid = 77,
                 .tenant = "../team"};
   record.presence.load[Direction::inbound] = {true, true, 12.5, 2_us};
@@ -51,7 +51,7 @@ TEST_CASE("a record of version 1 keeps its layout and its meaning") {
   };
   CHECK(at(4, std::uint16_t{}) == 1);
   CHECK(at(6, std::uint8_t{}) == 3);
-  CHECK(at(8, std::int64_t{}) == now_ns);
+  CHECK(at(8, std::int64_t{}) == wall_now_ns);
   CHECK(at(24, std::uint32_t{}) == 2500);
   CHECK(at(64, std::uint64_t{}) == 12'500'000'000);
   CHECK(at(144, char{}) == '.');
@@ -76,11 +76,11 @@ TEST_CASE("a damaged record is refused, and a wild one is tamed") {
 
 TEST_CASE_METHOD(TwoBoards, "a process sees the others on its port, while they are alive") {
   writer.publish("1-1", sample(), true);
-  CHECK(records_on(writer, "1-1", now_ns).empty());
-  CHECK(records_on(reader, "1-2", now_ns).empty());
-  CHECK(records_on(reader, "1-1", now_ns).at(0)->tenant == "../team");
-  CHECK(records_on(reader, "1-1", now_ns + 1_s).empty());
-  CHECK(records_on(reader, "1-1", now_ns - 1_s).empty());
+  CHECK(records_on(writer, "1-1", wall_now_ns).empty());
+  CHECK(records_on(reader, "1-2", wall_now_ns).empty());
+  CHECK(records_on(reader, "1-1", wall_now_ns).at(0)->tenant == "../team");
+  CHECK(records_on(reader, "1-1", wall_now_ns + 1_s).empty());
+  CHECK(records_on(reader, "1-1", wall_now_ns - 1_s).empty());
   writer.withdraw("1-1");
   CHECK(fs::is_empty(directory));
 }
@@ -101,22 +101,22 @@ TEST_CASE_METHOD(TwoBoards, "what is not a record is passed over") {
   REQUIRE(mkfifo((directory / "1-1.fifo").c_str(), 0600) == 0);
   fs::create_directory(directory / "1-1.directory");
   std::ofstream(directory / "1-1.text") << std::string(300, 'x');
-  CHECK(records_on(reader, "1-1", now_ns).size() == 1);
+  CHECK(records_on(reader, "1-1", wall_now_ns).size() == 1);
 }
 
 TEST_CASE_METHOD(TwoBoards, "a deleted board comes back, open to all users") {
   writer.publish("1-1", sample(), true);
   fs::remove_all(directory);
-  CHECK(records_on(reader, "1-1", now_ns).empty());
+  CHECK(records_on(reader, "1-1", wall_now_ns).empty());
   writer.publish("1-1", sample(), false);
-  CHECK(records_on(reader, "1-1", now_ns).size() == 1);
+  CHECK(records_on(reader, "1-1", wall_now_ns).size() == 1);
   CHECK(fs::status(directory).permissions() == (fs::perms::all | fs::perms::sticky_bit));
 }
 
 TEST_CASE_METHOD(TwoBoards, "the record of a process that died is cleared away in time") {
   writer.publish("1-1", sample(), true);
-  records_on(reader, "1-1", now_ns + 10_s);
+  records_on(reader, "1-1", wall_now_ns + 10_s);
   CHECK_FALSE(fs::is_empty(directory));
-  records_on(reader, "1-1", now_ns + 100_s);
+  records_on(reader, "1-1", wall_now_ns + 100_s);
   CHECK(fs::is_empty(directory));
 }

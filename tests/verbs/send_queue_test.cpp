@@ -1,4 +1,5 @@
 // Everything under tests/verbs holds without the shim too, and is run that way first.
+#include <array>
 #include <cerrno>
 
 #include "support/fixture.hpp"
@@ -195,4 +196,19 @@ TEST_CASE_METHOD(Fixture, "a memory window is bound in order with deferred work"
   write(connection, 3, large_bytes);
   for (const std::uint64_t wr_id : {1U, 2U, 3U}) CHECK(succeeds(cq.get(), wr_id));
   CHECK(ibv_dealloc_mw(window) == 0);
+}
+
+TEST_CASE_METHOD(Fixture, "light QPs that never pause do not starve a bulk one", "[.per-qp]") {
+  const std::array light{connect(), connect()};
+  const auto bulk = connect();
+  for (std::uint64_t count = 0; count < 6; ++count) write(light.at(count % 2), count % 2, 4096);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  write(bulk, 2, large_bytes);
+  int bulk_left = 20;
+  while (bulk_left > 0 && std::chrono::steady_clock::now() < deadline) {
+    const std::uint64_t wr_id = next(cq.get()).wr_id;
+    bulk_left -= wr_id == 2 ? 1 : 0;
+    wr_id == 2 ? write(bulk, 2, large_bytes) : write(light.at(wr_id), wr_id, 4096);
+  }
+  CHECK(bulk_left == 0);
 }

@@ -29,7 +29,11 @@ class Listing {
   [[nodiscard]] std::optional<struct stat> status(const std::string& name) const;
   void remove(const std::string& name) const;
 
+  // The limit bounds the time that a flooded directory can cost us.
+  [[nodiscard]] bool is_cut_short() const { return entries_seen_ == 8192; }
+
  private:
+  [[nodiscard]] int descriptor() const;
   bool read(const std::string& name, Block& bytes, struct stat* status);
 
   std::unique_ptr<DIR, int (*)(DIR*)> directory_;

@@ -94,6 +94,7 @@ class Lane : Pinned {
   Flow* last_served_ = nullptr;
   std::uint64_t leased_bytes_ = 0;
   std::uint64_t delivered_bytes_ = 0;
+  std::uint64_t bytes_ahead_ = 0;  // posted out of turn since the last turn
   std::int64_t waited_ns_ = 0;
   std::int64_t counted_until_ns_ = 0;
   bool engaged_ = false;

@@ -15,6 +15,12 @@ bool has_room(const Batch& batch, const Request& request) {
          batch.sges_used + request.sge_count() <= Batch::sge_capacity;
 }
 
+// Each piece of a READ takes one of few slots; together they must still fill the window.
+std::uint64_t piece_bytes_of(const SendQueue::Grant& grant, std::uint32_t max_reads) {
+  if (grant.direction == Direction::outbound) return grant.piece_bytes;
+  return std::max(grant.piece_bytes, grant.window_bytes / std::max(max_reads, 1U));
+}
+
 }  // namespace
 
 // One grant, as it is being used.
@@ -59,11 +65,7 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
 bool SendQueue::issue_charged(Issue& issue) {
   const Grant& grant = issue.grant;
   const Request& head = backlog_.front();
-  std::uint64_t piece_bytes = grant.piece_bytes;
-  if (grant.direction == Direction::inbound) {
-    // Each piece of a READ takes one of few slots; together they must still fill the window.
-    piece_bytes = std::max(piece_bytes, grant.window_bytes / std::max(path_.max_reads, 1U));
-  }
+  const std::uint64_t piece_bytes = piece_bytes_of(grant, path_.max_reads);
   const bool is_too_long = head.remaining_bytes() > piece_bytes &&
                            (head.is_started() || head.length() > grant.whole_bytes);
   bool cuts = is_too_long && head.is_splittable();
@@ -91,7 +93,7 @@ bool SendQueue::issue_charged(Issue& issue) {
     blocked_ = true;
     return false;
   }
-  if (is_too_long && !cuts) count_unsplit(head);
+  if (is_too_long != cuts) count_unsplit(head);
   const double held_ns = issue.yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
   Batch& batch = issue.batch;
   const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
@@ -102,8 +104,8 @@ bool SendQueue::issue_charged(Issue& issue) {
   batch.waits_before[batch.size - 1] = *waits;
   issue.bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
-  if (extra && signal_due) signal(wr);
-  issue.unheard = extra && !signal_due ? &wr : nullptr;
+  issue.unheard = extra ? &wr : nullptr;
+  if (extra && signal_due) signal(*std::exchange(issue.unheard, nullptr));
   if (cuts && !issue.yields && issue.bytes < grant.room_bytes) repeat_piece(issue, piece_bytes);
   return true;
 }

@@ -215,9 +215,9 @@ Device::NativeCaps Device::native_caps(QpRequest request) {
   std::unique_lock guard(supervisor_.mutex());
   if (const auto known = native_caps_.find(key); known != native_caps_.end()) return known->second;
   guard.unlock();
-  ibv_qp_attr current{};
+  ibv_qp_attr unused{};
   ibv_qp_init_attr queried{};
-  real_verbs().query_qp(own(request.create(), "cannot create it").get(), &current, IBV_QP_CAP,
+  real_verbs().query_qp(own(request.create(), "cannot create it").get(), &unused, IBV_QP_CAP,
                         &queried);
   guard.lock();
   return native_caps_[key] = {caps, std::max(caps.max_send_wr, queried.cap.max_send_wr)};

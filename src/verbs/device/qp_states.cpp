@@ -21,6 +21,12 @@ std::uint64_t peer_at(const ibv_ah_attr& address) {
   return stable_hash(std::as_bytes(std::span(address.grh.dgid.raw)));
 }
 
+int change_state(QueuePair* pair, ibv_qp_state next, const std::function<int()>& modify) {
+  const bool swaps_calls =
+      pair != nullptr && pair->builder && (next == IBV_QPS_RESET || next == IBV_QPS_RTS);
+  return swaps_calls ? pair->builder->change_state(modify) : modify();
+}
+
 }  // namespace
 
 // The kernel can reuse a number while another thread is still clearing up after its last owner.
@@ -44,9 +50,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if (pair != nullptr && next == IBV_QPS_SQD) pair->queue.stop();
 
   const auto modify = [&] { return modify_with_priority(qp, attributes, mask); };
-  const bool swaps_calls =
-      pair != nullptr && pair->builder && (next == IBV_QPS_RESET || next == IBV_QPS_RTS);
-  const int error = swaps_calls ? pair->builder->change_state(std::cref(modify)) : modify();
+  const int error = change_state(pair, next, std::cref(modify));
   const std::lock_guard guard(supervisor_.mutex());
   if (error == 0 && next == IBV_QPS_RESET) {
     if (pair != nullptr) detach(*pair);
