@@ -246,7 +246,8 @@ class SendQueue {
 
 // Its budget is a quarter of the provider's own instructions; bench/cpu/run counts them.
 template <auto General>
-int SendQueue::post_express(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::always_inline]] inline int SendQueue::post_express(ibv_qp* qp, ibv_send_wr* wr,
+                                                          ibv_send_wr** bad_wr) {
   if (wr->next != nullptr || wr->num_sge != 1 ||
       static_cast<unsigned>(wr->opcode) > IBV_WR_RDMA_READ)
     return General(qp, wr, bad_wr);

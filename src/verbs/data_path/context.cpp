@@ -39,8 +39,15 @@ int post_passed(const Device& device, ibv_qp* qp, ibv_send_wr* first, ibv_send_w
   return error;
 }
 
+[[gnu::noinline]] int post_send_without_shortcut(ibv_qp* qp, ibv_send_wr* wr,
+                                                 ibv_send_wr** bad_wr) {
+  QueuePair* pair = wr != nullptr ? registry.find(qp->context)->find(qp) : nullptr;
+  if (pair == nullptr) return post_send_in_general(qp, wr, bad_wr);
+  return pair->queue.post_express<post_send_in_general>(qp, wr, bad_wr);
+}
+
 int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-  if (wr == nullptr || !qp_shortcuts.holds(qp)) return post_send_in_general(qp, wr, bad_wr);
+  if (wr == nullptr || !qp_shortcuts.holds(qp)) return post_send_without_shortcut(qp, wr, bad_wr);
   return qp_shortcuts.at(qp).queue.post_express<post_send_in_general>(qp, wr, bad_wr);
 }
 
