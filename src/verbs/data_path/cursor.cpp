@@ -9,6 +9,7 @@ namespace {
 
 CompletionQueue& filter_of(ibv_cq_ex* extended) {
   const ibv_cq* cq = ibv_cq_ex_to_cq(extended);
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): only managed CQs are hooked
   return cq_shortcuts.holds(cq) ? cq_shortcuts.at(cq) : *registry.find(cq->context)->find(cq);
 }
 
