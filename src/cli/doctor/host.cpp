@@ -16,6 +16,7 @@
 #include "doctor.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/values.hpp"
+#include "perf_shim/host/record.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -53,7 +54,7 @@ void examine_settings(const Configuration& configuration, Findings& findings) {
   }
 
   const Mode mode = configuration.settings.mode;
-  if (mode == Mode::off || mode == Mode::observe) {
+  if (is_passive(mode)) {
     findings.push_back(
         {warning, "mode", fmt::format("{}: nothing is held back", name_of(mode)),
          "set it to auto in " + configuration.origins.at(find_option("mode")).source});

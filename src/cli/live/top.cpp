@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "../json_text.hpp"
 #include "actions.hpp"
 #include "cli/ab/format.hpp"
 #include "cli/ab/table.hpp"
@@ -102,8 +103,7 @@ void print_top_json(std::ostream& out, const Survey& host) {
                              {"weight", order.weight ? Json(*order.weight) : Json()},
                              {"mode", order.mode ? Json(name_of(*order.mode)) : Json()}});
   }
-  // As ASCII, in which no character of a name can act on a terminal.
-  out << all.dump(-1, ' ', true) << '\n';
+  out << json_text(all) << '\n';
 }
 
 }  // namespace perf_shim::cli
