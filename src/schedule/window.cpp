@@ -19,6 +19,8 @@ constexpr std::int64_t fewest_round_trips_per_drain = 64;
 constexpr std::int64_t most_round_trips_per_drain = 1024;
 // Small enough that the probes of many tenants hardly queue behind each other.
 constexpr std::uint64_t probe_bytes = 256;
+// The port's round trip follows from its recent rate, so on a quiet port it is far too long.
+constexpr int most_probes_per_drain = 32;
 
 std::int64_t power_of_two_above(std::int64_t duration_ns) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(duration_ns)));
@@ -70,7 +72,7 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
   if (is_probe) {
     baseline.observe_drained(delay_ns, drain_.start_ns);
-    drain_.measured = true;
+    ++drain_.probes;
   } else if (cruise_.pace_bytes_per_ns() == 0) {
     // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
     baseline.observe(sample.held_ns < delay_ns / 4 * 3 ? delay_ns - sample.held_ns : delay_ns);
@@ -174,7 +176,7 @@ double Window::paced_ceiling_bytes() const {
 // without a message, even if their periods differ.
 void Window::schedule_drain(std::int64_t now_ns) {
   if (drain_.active) {
-    if (!drain_.measured || now_ns < drain_.end_ns) return;
+    if (drain_.probes < (now_ns < drain_.end_ns ? most_probes_per_drain : 1)) return;
     drain_.active = false;
     // The first window after a drain meets an empty queue and would ask for more.
     round_ = {.start_ns = now_ns + smoothed_delay_ns_};

@@ -23,7 +23,9 @@ has_event() {
   [[ -s $1 ]] && jq --exit-status --slurp --arg event "$2" "any(.[]; .event == \$event and ($3))" "$1" >/dev/null
 }
 
-expect_event() { has_event "$@" || fail "no $2 event with $3 in: $(cat "$1")"; }
+expect_event() {
+  has_event "$@" || fail "no $2 event with $3 in $1; the last are: $(grep "\"event\":\"$2\"" "$1" | tail --lines 5)"
+}
 
 expect_json() { jq --exit-status "$2" "$1" >/dev/null || fail "not $2: $(cat "$1")"; }
 

@@ -173,3 +173,20 @@ TEST_CASE("a tenant stops backing off from a queue that is not its own") {
   CHECK(link.tenants[0].window.sees_foreign_queue());
   CHECK(link.utilisation() > 0.9);
 }
+
+// The port's round trip is worked out from its recent rate, which says little after a quiet spell.
+TEST_CASE("a drain is short even if the port has been nearly idle") {
+  Presence self{.tenant_class = TenantClass::bulk};
+  self.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 1e-5, .base_delay_ns = 2_us};
+  Window window;
+  Baseline baseline;
+  window.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+  std::int64_t now_ns = 1_s;
+  while (!window.limits(now_ns).draining) now_ns += 1_ms;
+
+  const std::int64_t start_ns = now_ns;
+  for (; window.limits(now_ns).draining; now_ns += 2_us) {
+    window.observe({now_ns, now_ns + 2_us, 256, 256}, baseline);
+  }
+  CHECK(now_ns - start_ns < 100_us);
+}

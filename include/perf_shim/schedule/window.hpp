@@ -88,7 +88,7 @@ class Window {
   // A pause in which all tenants let the port's queue run empty and measure the delay.
   struct Drain {
     bool active = false;
-    bool measured = false;
+    int probes = 0;
     std::int64_t start_ns = 0;
     std::int64_t end_ns = 0;
     std::int64_t next_ns = 0;
