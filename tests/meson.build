@@ -16,7 +16,11 @@ verbs_tests = executable(
   dependencies: [rig, mlx5, catch2],
 )
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
-nic_tests = executable('nic-tests', 'nic/strictness_test.cpp', dependencies: [rig, core, catch2])
+nic_tests = executable(
+  'nic-tests',
+  [files('nic/strictness_test.cpp', 'nic/timer_test.cpp'), ioctl_hook],
+  dependencies: [rig, core, catch2],
+)
 differential_sources = files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp')
 differential = executable('differential-trials', differential_sources, dependencies: [rig, core])
 
@@ -42,6 +46,7 @@ unit_tests = executable(
     'unit/activation_test.cpp',
     'unit/board_test.cpp',
     'unit/classifier_test.cpp',
+    'unit/cruise_test.cpp',
     'unit/ledger_test.cpp',
     'unit/log_test.cpp',
     'unit/policy_test.cpp',

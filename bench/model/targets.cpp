@@ -341,13 +341,36 @@ class Targets {
   void sleeping() {
     Tenant sleeper = bulk();
     sleeper.sleeps = true;
-    const Tenants tenants =
-        measure(Treatment::shim, {.modelled_duration_ns = 60_ms, .tenants = {sleeper, latency()}});
-    const Protection result = protection(tenants);
-    row("a bulk job that sleeps",
-        fmt::format("{}, {:.2f} cores", result.text(), tenants[0].cpu_cores),
-        backend_ == "mlx5" ? std::optional(result.meets(2, 90) && tenants[0].cpu_cores <= 0.3)
-                           : std::nullopt);
+    const auto sleeper_row = [&](const char* name, nic::Variant variant, const Tenant& probe) {
+      const Tenants tenants =
+          measure(Treatment::shim, {.modelled_duration_ns = 60_ms, .tenants = {sleeper, probe}},
+                  {.variant = variant});
+      const Protection result = protection(tenants, {}, probe);
+      const bool has_target = backend_ == "mlx5" && variant == nic::Variant::works;
+      row(name,
+          fmt::format("{}, {:.2f} cores, {:.0f} wake-ups a ms", result.text(), tenants[0].cpu_cores,
+                      tenants[0].wakeups_per_second / 1000),
+          !has_target || (result.meets(2, 90) && tenants[0].cpu_cores <= 0.3));
+    };
+    sleeper_row("a bulk job that sleeps", nic::Variant::works, latency());
+    // A probe that sends back to back can fall into step with evenly spaced pieces.
+    Tenant sparse_probe = latency();
+    sparse_probe.gap_ns = 7_us;
+    if (backend_ == "mlx5") {
+      sleeper_row("  with a sparse probe", nic::Variant::works, sparse_probe);
+      sleeper_row("  without ENABLE", nic::Variant::no_enable, latency());
+      sleeper.qps = 8;
+      sleeper_row("  with 8 QPs", nic::Variant::works, latency());
+      sleeper_row("  with 8 QPs, without ENABLE", nic::Variant::no_enable, latency());
+      sleeper.qps = 1;
+    }
+    const Tenants trio = measure(
+        Treatment::shim,
+        {.modelled_duration_ns = 60_ms, .tenants = {sleeper, bulk("poller"), sparse_probe}});
+    row("  beside a job that polls",
+        fmt::format("{}, share {:.1f}%", protection(trio, {}, sparse_probe).text(),
+                    100 * trio[0].gbps / (trio[0].gbps + trio[1].gbps)),
+        std::nullopt);
     if (backend_ != "mlx5") return;
 
     Tenant hog = bulk("hog", 8);

@@ -46,6 +46,12 @@ double TimedEngine::scheduling_once(const HostCosts& costs) {
   return costs.scheduling > 0 && !std::exchange(host_is_scheduling_, true) ? costs.scheduling : 0;
 }
 
+double TimedEngine::instructions_for(const Wqe& wqe, const HostCosts& costs) {
+  if (wqe.opcode != opcode_enable) return is_control(wqe) ? costs.wait : costs.wqe;
+  const std::uint32_t previous = std::exchange(enabled_counts_[wqe.object_number], wqe.index);
+  return costs.wait + tick_instructions * static_cast<std::uint16_t>(wqe.index - previous);
+}
+
 // Fetches the QP's new WQEs. A doorbell is taken to follow each signalled WQE, each change between
 // data and WAITs, and the last WQE.
 void TimedEngine::enqueue(Qp& qp) {
@@ -70,7 +76,7 @@ void TimedEngine::enqueue(Qp& qp) {
     costs = &costs_of(host_has_shim_, control || job.wqe.length < small_request_bytes);
     if (host_ns_)
       *host_ns_ +=
-          ((control ? costs->wait : costs->wqe) + scheduling_once(*costs)) * ns_per_instruction;
+          (instructions_for(job.wqe, *costs) + scheduling_once(*costs)) * ns_per_instruction;
     if (stream.jobs.emplace_back(std::move(job)).wqe.signalled) ring(*costs);
   }
   ring(*costs);
@@ -83,6 +89,7 @@ void TimedEngine::remove(Qp& qp) {
 }
 
 void TimedEngine::remove_stream(const Qp& qp) {
+  enabled_counts_.erase(qp.number);
   const auto found = streams_.find(qp.number);
   if (found == streams_.end()) return;
   for (Link& each : links_) std::erase(each.rotation, &found->second);

@@ -93,6 +93,7 @@ class TimedEngine final : public Engine {
   // timed_engine.cpp
   void enqueue(Qp& qp) override;
   double scheduling_once(const HostCosts& costs);
+  double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
   void schedule(double time_ns, Step step, std::uint32_t qp_number = 0);
   void advance(Stream& stream);
@@ -114,7 +115,8 @@ class TimedEngine final : public Engine {
   double time_ns_ = 0;
   std::uint64_t scheduled_events_ = 0;
   std::priority_queue<Event> events_;
-  std::map<std::uint32_t, Stream> streams_;  // by QP number
+  std::map<std::uint32_t, Stream> streams_;                // by QP number
+  std::map<std::uint32_t, std::uint32_t> enabled_counts_;  // by the target's number
   std::set<std::uint32_t> parked_;
   int streams_with_wqes_ = 0;
   std::array<Link, 2> links_;

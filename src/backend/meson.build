@@ -7,3 +7,4 @@ core_sources += files(
   'mlx5/self_test.cpp',
   'selector.cpp',
 )
+ioctl_hook = files('mlx5/ioctl_hook.cpp')

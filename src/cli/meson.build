@@ -22,7 +22,7 @@ operator_front = static_library(
 )
 
 cli_parts = declare_dependency(
-  sources: files('ab/command.cpp', 'commands.cpp', 'emulate.cpp', 'main.cpp'),
+  sources: [files('ab/command.cpp', 'commands.cpp', 'emulate.cpp', 'main.cpp'), ioctl_hook],
   include_directories: '.',
   link_with: operator_front,
   dependencies: [ab_front, live_front, dependency('CLI11', include_type: 'system')],

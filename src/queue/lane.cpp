@@ -84,7 +84,9 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   was_capped_ |= waits_for_cap_;
   if (waits_for_cap_) return {};
   const Limits& limits = limits_at(now_ns);
-  if (leased_bytes_ >= limits.window_bytes || (limits.draining && !engaged_)) {
+  // Each batch ends in a completion, so a trickle of small ones would keep waking the host.
+  const std::uint64_t least_room_bytes = limits.cruising ? limits.window_bytes / 4 : 0;
+  if (leased_bytes_ + least_room_bytes >= limits.window_bytes || (limits.draining && !engaged_)) {
     if (engaged_) window_.note_full();
     was_hungry_ |= engaged_;
     return {};
@@ -114,16 +116,18 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   const std::uint64_t bytes = flow.owner->queue.issue({
       .direction = direction_,
       .room_bytes = room_bytes,
-      .window_bytes = limits.window_bytes,
+      .window_bytes = limits.cruising ? window_.window_bytes() : limits.window_bytes,
       .whole_bytes = limits.whole_bytes,
       .piece_bytes = limits.piece_bytes,
       .signal_bytes = limits.signal_bytes,
       .pace_bytes_per_ns = limits.pace_bytes_per_ns / static_cast<double>(activation_.running()),
       .most_waits = limits.most_waits,
+      .cruising = limits.cruising,
       .now_ns = engaged_ ? now_ns : 0,
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
   cap_.charge(bytes);
+  if (limits.cruising) window_.fit_cruise(flow.owner->queue.cruise_capacity_bytes());
   if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
     flow.paused = true;
     ++counters_.pauses;
@@ -213,6 +217,7 @@ Lane::Report Lane::report(std::int64_t now_ns) {
           .delay_ns = window_.delay_ns(),
           .base_delay_ns = window_.base_delay_ns(),
           .sees_foreign_queue = window_.sees_foreign_queue(),
+          .is_cruising = window_.is_cruising(),
           .was_hungry = std::exchange(was_hungry_, false),
           .was_capped = std::exchange(was_capped_, false),
           .waited_ns = std::exchange(waited_ns_, 0),

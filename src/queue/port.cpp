@@ -94,8 +94,11 @@ void Port::attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late) 
   update(qp, now_ns);
   const std::int64_t unwatched_ns = now_ns - std::exchange(last_look_ns_, now_ns);
   if (timing.posted_ns != 0) {
-    lane(timing.direction)
-        .observe(qp.flows[timing.direction], timing, now_ns, is_late ? unwatched_ns : 0);
+    Lane& timed = lane(timing.direction);
+    timed.observe(qp.flows[timing.direction], timing, now_ns, is_late ? unwatched_ns : 0);
+    // The review makes the timers.
+    if (timed.is_cruising() && !std::exchange(has_cruised_, true))
+      wakeup_.request(wakeup_.review_wanted);
   }
   dispatch(now_ns);
 }
@@ -112,7 +115,7 @@ void Port::update(QueuePair& qp, std::int64_t now_ns) {
   for (const Direction direction : directions) {
     lane(direction).update(qp.flows[direction], status, now_ns);
   }
-  const bool is_pending = status.has_backlog || status.is_handing_over;
+  const bool is_pending = status.has_backlog || status.holds_gate;
   if (std::exchange(qp.is_pending, is_pending) != is_pending) {
     is_pending ? ++pending_qps_ : --pending_qps_;
   }
@@ -177,6 +180,7 @@ std::int64_t Port::sweep() {
       qp->hand_over_deadline_ns = 0;
       qp->queue.open_gate();
     }
+    if (qp->is_pending) qp->queue.watch_timer();
   }
   dispatch(now_ns);
 
@@ -257,7 +261,7 @@ Port::Report Port::report() {
   report.counters = std::exchange(counters_, {});
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
   asked_for_review_ &= was_held_back;
-  if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
+  if (!active_.empty()) report.backend = &active_.back()->backend;
   return report;
 }
 

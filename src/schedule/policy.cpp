@@ -76,6 +76,28 @@ struct Census {
     return {.nominal = own.weight / total_weight, .actual = rest * own.weight / rest_weight};
   }
 
+  // The tenants that would send more, and `own`, as one.
+  [[nodiscard]] Tenant hungry_with(const Tenant& own) const {
+    Tenant hungry;
+    for (const auto& [id, tenant] : bulk_tenants) {
+      if (!tenant.hungry && &tenant != &own) continue;
+      hungry.weight += tenant.weight;
+      hungry.bytes_per_ns += tenant.bytes_per_ns;
+    }
+    return hungry;
+  }
+
+  // For a process that sends `load`, and is due `part_of_tenant` of what its tenant is.
+  [[nodiscard]] Contest contest_for(const Load& load, const Tenant& own,
+                                    double part_of_tenant) const {
+    const Tenant hungry = hungry_with(own);
+    const double part = part_of_tenant * own.weight / hungry.weight;
+    if (part >= 1) return {};
+    return {.part = part,
+            .fair_bytes_per_ns = part * hungry.bytes_per_ns,
+            .rivals_bytes_per_ns = hungry.bytes_per_ns - load.bytes_per_ns};
+  }
+
   std::map<std::uint64_t, Tenant> bulk_tenants;
   double bytes_per_ns = 0;
   std::int64_t base_delay_ns = 0;
@@ -219,7 +241,9 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     const Census::Tenant& tenant = census.bulk_tenants.at(self.tenant_id);
     const Census::Shares shares = census.shares_of(tenant);
     decision.even_share = shares.nominal / tenant.processes;
-    directive = pace(regime, target, census, shares.actual * part_of_share(own_load, siblings));
+    const double part_of_tenant = part_of_share(own_load, siblings);
+    directive = pace(regime, target, census, shares.actual * part_of_tenant);
+    directive.contest = census.contest_for(own_load, tenant, part_of_tenant);
     directive.queue_bytes =
         static_cast<std::uint64_t>(static_cast<double>(directive.queue_bytes) * circumstances.trim);
   };
@@ -242,7 +266,10 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   }
   directive.running_limit = running_limit_for(circumstances.mean_request_bytes);
   directive.charge_small = circumstances.flooding && is_paced(directive.regime);
-  if (circumstances.fixed_piece_bytes > 0) directive.piece_bytes = circumstances.fixed_piece_bytes;
+  // A cruise keeps no standing queue, so its pieces may take that room too.
+  directive.cruise_piece_bytes = 2 * directive.piece_bytes;
+  if (circumstances.fixed_piece_bytes > 0)
+    directive.piece_bytes = directive.cruise_piece_bytes = circumstances.fixed_piece_bytes;
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
 }
@@ -254,13 +281,8 @@ double next_trim(Direction direction, const Presence& self, std::span<const Pres
   Census census;
   census.count(self, load);
   for (const Presence& neighbour : neighbours) census.count(neighbour, neighbour.load[direction]);
-  Census::Tenant hungry;
-  for (const auto& [id, tenant] : census.bulk_tenants) {
-    if (!tenant.hungry) continue;
-    hungry.weight += tenant.weight;
-    hungry.bytes_per_ns += tenant.bytes_per_ns;
-  }
   const Census::Tenant& own = census.bulk_tenants.at(self.tenant_id);
+  const Census::Tenant hungry = census.hungry_with(own);
   const double shortfall = (hungry.bytes_per_ns / hungry.weight) / (own.bytes_per_ns / own.weight);
   // It fades, so that the tenants' trims cannot drift off together.
   const auto bounded = [](double factor) { return std::clamp(factor, 1 / max_trim, max_trim); };

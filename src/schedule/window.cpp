@@ -14,6 +14,7 @@ constexpr double queue_gain = 0.5;
 constexpr double pace_gain = 1.03;
 constexpr double best_rate_fading = 0.999;  // per round
 constexpr std::uint64_t windows_per_turn = 8;
+constexpr std::uint64_t most_windows_in_a_cruise = 16;
 // Drains cost the link a few round trips each, so they thin out while nothing changes.
 constexpr std::int64_t fewest_round_trips_per_drain = 64;
 constexpr std::int64_t most_round_trips_per_drain = 1024;
@@ -49,6 +50,7 @@ void Window::steer(const Directive& directive) {
     cruise_.stop();
   }
   directive_ = directive;
+  cruise_.steer(directive.contest);
   if (directive.regime != previous) {
     round_ = {};
     drain_ = {};
@@ -70,10 +72,12 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   if (delay_ns <= 0) return;
 
   const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
-  if (is_probe) {
+  if (is_probe) ++drain_.probes;
+  // A cruise's samples say more of the host's sleep than of the path, unless the peer is new.
+  const bool learns = !is_cruising() || !baseline.is_known();
+  if (learns && is_probe) {
     baseline.observe_drained(delay_ns, drain_.start_ns);
-    ++drain_.probes;
-  } else if (cruise_.pace_bytes_per_ns() == 0) {
+  } else if (learns) {
     // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
     baseline.observe(sample.held_ns < delay_ns / 4 * 3 ? delay_ns - sample.held_ns : delay_ns);
   }
@@ -141,8 +145,9 @@ void Window::follow_queue(const DelaySample& sample) {
   if (++round_.samples < min_samples_per_round) return;
 
   bytes_per_ns_ = round_.bytes / round_.delay_ns;
+  const bool has_cruised = is_cruising();
   cruise_.observe(bytes_per_ns_, round_.held_while_late && empty_rounds_ < 4, sample.completed_ns);
-  if (cruise_.pace_bytes_per_ns() == 0) resize_for_queue();
+  if (!has_cruised) resize_for_queue();
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};
 }
@@ -162,7 +167,7 @@ void Window::resize_for_queue() {
 }
 
 double Window::pace_bytes_per_ns() const {
-  if (cruise_.pace_bytes_per_ns() > 0) return cruise_.pace_bytes_per_ns();
+  if (is_cruising()) return cruise_.pace_bytes_per_ns();
   return pace_gain * std::max(best_bytes_per_ns_, directive_.share * directive_.port_bytes_per_ns);
 }
 
@@ -206,22 +211,27 @@ std::int64_t Window::drain_period_ns() const {
 }
 
 std::uint64_t Window::piece_bytes() const {
+  if (is_cruising()) return directive_.cruise_piece_bytes;
   if (directive_.piece_bytes > 0) return directive_.piece_bytes;
   return std::bit_floor(window_bytes() / 4);
 }
 
 Limits Window::limits(std::int64_t now_ns) {
   schedule_drain(now_ns);
-  // While WAITs hold the excess back, more of it only means fewer wake-ups.
-  const std::uint64_t window = window_bytes() * (cruise_.pace_bytes_per_ns() > 0 ? 2 : 1);
+  const bool cruising = is_cruising() && !drain_.active;
   const std::uint64_t piece = piece_bytes();
+  // While gaps hold the excess back, more of it only means fewer wake-ups.
+  const std::uint64_t window = cruising ? std::clamp(cruise_capacity_bytes_ / 8 * 7, window_bytes(),
+                                                     most_windows_in_a_cruise * window_bytes())
+                                        : window_bytes();
   Limits limits{.window_bytes = window,
                 .whole_bytes = window,
                 .piece_bytes = piece,
                 .signal_bytes = window / 4,
                 .turn_bytes = 0,
                 .running_limit = std::numeric_limits<std::uint32_t>::max(),
-                .draining = drain_.active};
+                .draining = drain_.active,
+                .cruising = cruising};
   if (is_paced(directive_.regime)) {
     // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
     const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
@@ -230,9 +240,9 @@ Limits Window::limits(std::int64_t now_ns) {
     limits.whole_bytes = piece;
     if (directive_.regime == Regime::protect) {
       // Room that comes back in small steps is refilled in small bursts.
-      limits.signal_bytes = window / (cruise_.pace_bytes_per_ns() > 0 ? 4 : 16);
+      limits.signal_bytes = window / (cruising ? 2 : 16);
       // A host that polls makes no long bursts, and has little time to spare for posting WAITs.
-      limits.most_waits = is_late_ ? 64 : 1;
+      limits.most_waits = is_late_ || cruising ? 64 : 1;
       limits.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
     }
     if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;

@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Fixture, "a malformed WQE is an error") {
   SECTION("reserved bytes") { wqe.reserved = 1; }
   SECTION("an unknown CQ") { wqe.object_number = htobe32(0xffffff); }
   SECTION("an ENABLE for a QP that is not managed") {
-    wqe = mlx5::enable_wqe(queue.number(), queue.number(), 1);
+    wqe = mlx5::enable_wqe(queue.number(), queue.number(), 1, 0);
   }
   REQUIRE(queue.post(wqe) == 0);
   const auto entry = next_entry(queue);

@@ -18,13 +18,13 @@ namespace perf_shim {
 
 using PostSend = decltype(ibv_context_ops::post_send);
 
-// Provider WRs on their way to one QP. The 0_WAITs before a WR take the wr_ids below its own.
+// Provider WRs on their way to one QP. The gap before a WR takes the wr_ids below its own.
 struct Batch {
   static constexpr std::size_t capacity = 64;
   static constexpr std::size_t sge_capacity = 128;
 
   std::array<ibv_send_wr, capacity> wrs;
-  std::array<std::uint32_t, capacity> waits_before;
+  std::array<Gap, capacity> gaps;
   std::array<ibv_sge, sge_capacity> sges;
   std::size_t size = 0;
   std::size_t sges_used = 0;
@@ -66,6 +66,13 @@ class Sender : Pinned {
   // The ENABLE has left the send queue.
   virtual void return_gate() {}
 
+  // How many ticks the next batch may ask of a timer, if the QP has one or can take one.
+  virtual std::optional<std::uint32_t> take_timer() { return std::nullopt; }
+  // Lets the QP go if its timer has failed.
+  virtual void watch_timer() {}
+  // The last timer's WQEs have left the send queue.
+  virtual void return_timer() {}
+
  protected:
   void post_accepted(Batch& batch, std::size_t begin, std::size_t end);
 
@@ -90,8 +97,9 @@ class Backend : Pinned {
     return std::make_unique<Sender>(qp, post_send);
   }
 
-  // Called off the data path, when QPs begin to take turns.
+  // Called off the data path, when QPs begin to take turns and when they begin to cruise.
   virtual void prepare_hand_over() {}
+  virtual void prepare_timers() {}
 };
 
 }  // namespace perf_shim

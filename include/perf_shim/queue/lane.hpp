@@ -22,6 +22,7 @@ class Lane : Pinned {
     std::int64_t delay_ns = 0;
     std::int64_t base_delay_ns = 0;
     bool sees_foreign_queue = false;
+    bool is_cruising = false;
     bool was_hungry = false;
     bool was_capped = false;
     std::int64_t waited_ns = 0;  // with work in the backlog
@@ -66,6 +67,7 @@ class Lane : Pinned {
 
   void steer(const Directive& directive);
   [[nodiscard]] Regime regime() const { return window_.directive().regime; }
+  [[nodiscard]] bool is_cruising() const { return window_.is_cruising(); }
   [[nodiscard]] bool has_work() const { return activation_.has_work(); }
   // How soon its waiting work may be able to move.
   [[nodiscard]] std::int64_t sweep_interval_ns() const {

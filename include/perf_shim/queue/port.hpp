@@ -26,7 +26,7 @@ class Port : Pinned {
     Counters counters;
     bool has_active_qps = false;  // managed or not
     std::size_t active_qps = 0;
-    Backend* backend_taking_turns = nullptr;  // if several QPs are active
+    Backend* backend = nullptr;  // of an active QP
   };
 
   explicit Port(Wakeup& wakeup, bool classes_each_qp = false);
@@ -93,6 +93,7 @@ class Port : Pinned {
   std::int64_t last_report_ns_ = 0;
   bool is_abandoned_ = false;
   bool asked_for_review_ = false;
+  bool has_cruised_ = false;
 };
 
 }  // namespace perf_shim

@@ -109,17 +109,20 @@ class SendQueue {
     std::uint64_t piece_bytes;
     std::uint64_t signal_bytes;  // between two completions
     double pace_bytes_per_ns;    // zero: no WAITs
-    std::uint32_t most_waits;
+    std::uint16_t most_waits;
+    bool cruising;
     std::int64_t now_ns;  // zero: take no delay samples
     std::uint32_t delivered_bytes;
   };
   std::uint64_t issue(const Grant& grant);
+  // How much fits with its gaps, going by the last grant that cruised. Under the port's lock.
+  [[nodiscard]] std::uint64_t cruise_capacity_bytes() const { return cruise_capacity_bytes_; }
 
   struct Status {
     PerDirection<Ledger::Account> accounts;
     std::optional<Direction> ready;  // of the request at the head, if a grant would move it
     bool has_backlog;
-    bool is_handing_over;
+    bool holds_gate;  // for a hand-over, or as its timer
   };
   Status status();
   void set_lease(Direction direction, std::uint64_t bytes) {
@@ -130,6 +133,7 @@ class SendQueue {
   std::optional<GateTicket> enable_successor();
   void pause_until(const GateTicket& ticket);
   void open_gate();
+  void watch_timer();
 
   // Adds what happened since the last call. Returns false if nothing did; then the next post
   // reports that it needs the port.
@@ -172,7 +176,9 @@ class SendQueue {
   bool issue_charged(Issue& issue);
   void repeat_piece(Issue& issue, std::uint64_t bytes);
   std::uint64_t append(Batch& batch, std::uint64_t limit_bytes, bool charged, Ledger::Entry entry);
-  std::optional<std::uint32_t> yield(const Grant& grant, std::uint64_t bytes, bool can_wait);
+  void prepare_gaps(Issue& issue);
+  void finish_cruising(const Issue& issue);
+  std::optional<Gap> make_gap(Issue& issue, std::uint64_t bytes, bool can_wait);
   void count_unsplit(const Request& request);
   std::unique_lock<Lock> borrow_extended_fields();
   void release_backlog_locked();
@@ -181,6 +187,7 @@ class SendQueue {
   void stop_locked();
   bool take_extras(std::uint32_t count);
   void return_extras(std::uint32_t count);
+  void return_timer_if_done();
   void trim_if_idle();
 
   [[nodiscard]] std::uint32_t free_slot_count() const {
@@ -227,8 +234,10 @@ class SendQueue {
   Ledger ledger_;
   Ring<Request> backlog_;
   std::optional<std::uint64_t> enable_token_;
+  std::optional<std::uint64_t> timer_token_;  // of the last WAIT for it
   const WqeTimes wqe_times_ = sender_->wqe_times();
   YieldPacer pacer_;
+  std::uint64_t cruise_capacity_bytes_ = 0;
   Lock extended_fields_lock_;
   pthread_t fields_borrower_ = any_thread;  // under that lock
   PerDirection<Traffic> traffic_;

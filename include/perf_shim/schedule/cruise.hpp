@@ -2,44 +2,40 @@
 
 #include <cstdint>
 
-#include "perf_shim/base/units.hpp"
+#include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
 
 // A host that sleeps needs a window that outlasts its sleep, and all of that excess would wait in
-// the shared queue. If its QPs can yield, it finds its rate with the window and then cruises: WAITs
+// the shared queue. If its QPs can yield, it finds its rate with the window and then cruises: gaps
 // hold it just under that rate, so the excess waits in its own send queue instead.
 class Cruise {
  public:
-  // After each round. It is `eligible` if the host was late, WAITs spaced the pieces and
+  void steer(const Contest& contest);
+
+  // After each round. It is `eligible` if the host was late, gaps spaced the pieces and
   // the window has stopped growing.
-  void observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
-    mean_bytes_per_ns_ += (bytes_per_ns - mean_bytes_per_ns_) / 16;
-    if (pace_bytes_per_ns_ > 0) {
-      // Only the window can find out what has changed.
-      if (now_ns >= end_ns_ || mean_bytes_per_ns_ < 0.9 * pace_bytes_per_ns_) stop();
-      return;
-    }
-    eligible_rounds_ = eligible ? eligible_rounds_ + 1 : eligible_rounds_ / 2;
-    if (eligible_rounds_ < rounds_to_settle) return;
-    pace_bytes_per_ns_ = margin * mean_bytes_per_ns_;
-    end_ns_ = now_ns + duration_ns;
-  }
+  void observe(double bytes_per_ns, bool eligible, std::int64_t now_ns);
 
-  void stop() { *this = {}; }
+  void stop() { trip_ = {}; }
 
-  // Zero unless it is cruising.
-  [[nodiscard]] double pace_bytes_per_ns() const { return pace_bytes_per_ns_; }
+  // To work the gaps out from. Zero unless it is cruising.
+  [[nodiscard]] double pace_bytes_per_ns() const { return trip_.pace_bytes_per_ns; }
 
  private:
-  static constexpr int rounds_to_settle = 96;
-  static constexpr double margin = 0.93;
-  static constexpr std::int64_t duration_ns = 500_ms;
+  struct Trip {
+    double mean_bytes_per_ns = 0;
+    int eligible_rounds = 0;
+    double target_bytes_per_ns = 0;
+    double pace_bytes_per_ns = 0;
+    double fair_bytes_per_ns = 0;  // when it began
+    std::int64_t end_ns = 0;
+  };
 
-  double mean_bytes_per_ns_ = 0;
-  double pace_bytes_per_ns_ = 0;
-  int eligible_rounds_ = 0;
-  std::int64_t end_ns_ = 0;
+  void start(std::int64_t now_ns);
+
+  Contest contest_;
+  Trip trip_;
 };
 
 }  // namespace perf_shim

@@ -65,6 +65,13 @@ inline constexpr std::uint64_t min_piece_bytes = 2_KiB;
 // A posted request cannot be recalled, so this is how long a newcomer may have to wait.
 inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 
+// Among the processes that would send more. As it stands, the process has no rival.
+struct Contest {
+  double part = 1;               // that is due to it
+  double fair_bytes_per_ns = 0;  // that part of what they all send
+  double rivals_bytes_per_ns = 0;
+};
+
 // What the policy tells one direction of one port.
 struct Directive {
   Regime regime = Regime::light;
@@ -79,6 +86,8 @@ struct Directive {
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
   double port_bytes_per_ns = 0;
   std::int64_t round_trip_ns = 0;  // with the intended queue; the same for all tenants
+  std::uint64_t cruise_piece_bytes = 0;
+  Contest contest;
 };
 
 }  // namespace perf_shim

@@ -18,6 +18,7 @@ class Baseline {
   void observe_drained(std::int64_t delay_ns, std::int64_t drain_start_ns);
 
   [[nodiscard]] std::int64_t delay_ns() const { return std::min(current_ns_, previous_ns_); }
+  [[nodiscard]] bool is_known() const { return lowest_ns_ != unknown; }
   [[nodiscard]] bool includes_foreign_queue() const { return delay_ns() / 4 > lowest_ns_; }
 
  private:
@@ -46,10 +47,11 @@ struct Limits {
   std::uint64_t piece_bytes;
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
-  std::uint32_t most_waits;  // before one piece
+  std::uint16_t most_waits;  // before one piece
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
+  bool cruising;  // the gaps set the rate, not the window
 };
 
 class Window {
@@ -59,6 +61,9 @@ class Window {
 
   // Work had to wait for the window. Only a window that is in full use grows.
   void note_full() { was_full_ = true; }
+
+  // The running QP can hold this much with its gaps.
+  void fit_cruise(std::uint64_t bytes) { cruise_capacity_bytes_ = bytes; }
 
   // Starts and ends drains, too.
   Limits limits(std::int64_t now_ns);
@@ -72,6 +77,7 @@ class Window {
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
   [[nodiscard]] bool is_draining() const { return drain_.active; }
+  [[nodiscard]] bool is_cruising() const { return cruise_.pace_bytes_per_ns() > 0; }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
 
  private:
@@ -118,6 +124,7 @@ class Window {
   int empty_rounds_ = 0;  // in a row, without any queue
   std::int64_t round_trips_per_drain_ = 0;
   Cruise cruise_;
+  std::uint64_t cruise_capacity_bytes_ = 0;
   Round round_;
   Drain drain_;
 };

@@ -6,40 +6,71 @@
 
 namespace perf_shim {
 
-// How long a QP takes over one WQE, as the self-test measured it. Never too low.
+// How long a QP takes over its WQEs, as the self-test measured it. Never too low.
 struct WqeTimes {
   double plain_ns = 0;
-  double wait_ns = 0;  // zero: the QP cannot yield
+  double wait_ns = 0;   // zero: the QP cannot yield
+  double timer_ns = 0;  // for a timer, without its ticks of `plain_ns` each
 };
 
-// Spaces one QP's pieces with 0_WAITs, so that a burst from a host that woke late reaches the
-// shared queue no faster than the pace. A piece that is posted on time needs none.
+// What holds a piece back in its own send queue: a run of 0_WAITs, or else a timer. That is an
+// ENABLE and a WAIT, however long the gap.
+struct Gap {
+  static constexpr std::uint32_t ticks_per_timer = 2047;  // in all of its gaps together
+
+  std::uint16_t waits;
+  std::uint16_t timer_ticks;
+
+  [[nodiscard]] std::uint32_t wqes() const { return timer_ticks > 0 ? 2 : waits; }
+};
+
+// Spaces one QP's pieces, so that a burst from a host that woke late reaches the shared queue no
+// faster than the pace. A piece that is posted on time needs no gap.
 class YieldPacer {
  public:
-  // Returns the number of WAITs to put before the piece. Fractions carry over to the next one.
-  std::uint32_t admit(std::int64_t now_ns, std::uint64_t bytes, double bytes_per_ns,
-                      const WqeTimes& times, double most_waits) {
-    // The times are too high, and that error must not pile up over a long stream.
-    const double elapsed_ns = 1.05 * static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
-    busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
-    due_in_ns_ = std::max(due_in_ns_ - elapsed_ns, busy_for_ns_);
-    const double waits = std::min((due_in_ns_ - busy_for_ns_) / times.wait_ns, most_waits);
-    due_in_ns_ = busy_for_ns_ + waits * times.wait_ns + static_cast<double>(bytes) / bytes_per_ns;
-    const auto whole_waits = static_cast<std::uint32_t>(waits);
-    busy_for_ns_ += whole_waits * times.wait_ns + times.plain_ns;
-    return whole_waits;
-  }
+  static constexpr std::uint16_t most_timer_ticks = Gap::ticks_per_timer / 8;
 
-  // The QP has no more than this many WQEs left.
-  void limit_to(std::uint32_t wqes, const WqeTimes& times) {
+  struct Pace {
+    double bytes_per_ns = 0;  // zero: no gaps
+    std::uint16_t most_waits = 0;
+    bool has_timer = false;
+  };
+
+  // Time has passed, and the QP has no more than this many WQEs left.
+  void advance(std::int64_t now_ns, std::uint32_t wqes, const WqeTimes& times) {
     const double excess_ns =
         std::max(busy_for_ns_ - wqes * std::max(times.plain_ns, times.wait_ns), 0.0);
-    busy_for_ns_ -= excess_ns;
-    due_in_ns_ -= excess_ns;
+    // The times are too high, and that error must not pile up over a long stream.
+    const double elapsed_ns =
+        excess_ns + 1.05 * static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
+    busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
+    due_in_ns_ = std::max(due_in_ns_ - elapsed_ns, busy_for_ns_);
   }
 
-  // For a piece that must go without its WAITs.
-  void admit_at_once(std::int64_t now_ns, const WqeTimes& times) { admit(now_ns, 0, 1, times, 0); }
+  // The same for a QP that is known to be busy still: the next piece gets its whole gap.
+  void advance_while_busy(std::int64_t now_ns, std::uint32_t wqes, const WqeTimes& times) {
+    const double gap_ns = due_in_ns_ - busy_for_ns_;
+    advance(now_ns, wqes, times);
+    due_in_ns_ = busy_for_ns_ + gap_ns;
+  }
+
+  // Returns what to put before the piece. Fractions carry over to the next one.
+  Gap admit(std::uint64_t bytes, const Pace& pace, const WqeTimes& times) {
+    const double wanted_ns = due_in_ns_ - busy_for_ns_;
+    const bool is_timed = pace.has_timer && wanted_ns >= times.timer_ns + times.plain_ns;
+    const double fixed_ns = is_timed ? times.timer_ns : 0;
+    const double step_ns = is_timed ? times.plain_ns : times.wait_ns;
+    const double steps = std::clamp<double>((wanted_ns - fixed_ns) / step_ns, is_timed ? 1 : 0,
+                                            is_timed ? most_timer_ticks : pace.most_waits);
+    const auto count = static_cast<std::uint16_t>(steps);
+    due_in_ns_ =
+        busy_for_ns_ + fixed_ns + steps * step_ns + static_cast<double>(bytes) / pace.bytes_per_ns;
+    busy_for_ns_ += fixed_ns + count * step_ns + times.plain_ns;
+    return is_timed ? Gap{.timer_ticks = count} : Gap{.waits = count};
+  }
+
+  // For a piece that must go without its gap.
+  void admit_at_once(const WqeTimes& times) { due_in_ns_ = busy_for_ns_ += times.plain_ns; }
 
   // How long the piece just admitted will wait in its own send queue.
   [[nodiscard]] double held_ns(const WqeTimes& times) const {

@@ -10,6 +10,12 @@
 namespace perf_shim::mlx5 {
 namespace {
 
+// One slot of a send queue.
+struct alignas(MLX5_SEND_WQE_BB) Block {
+  mlx5_wqe_ctrl_seg control;
+};
+static_assert(MLX5_OPCODE_NOP == 0);
+
 // Orders stores as the device sees them, write-combined ones included.
 void device_store_barrier() {
 #if defined(__x86_64__)
@@ -23,44 +29,63 @@ void device_store_barrier() {
 
 }  // namespace
 
-Gate::Gate(ibv_pd* pd, std::uint32_t create_flags) : helper_(pd, create_flags | managed_send_flag) {
+Gate::Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks)
+    : helper_(pd, create_flags | managed_send_flag, capacity_ticks),
+      capacity_ticks_(capacity_ticks) {
   mlx5dv_obj objects{.qp = {.in = helper_.qp(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_QP) != 0) {
     throw std::runtime_error("libmlx5 does not describe its QPs");
   }
 }
 
-ControlWqe* Gate::slot(std::uint32_t index) const {
-  const std::size_t offset = std::size_t{index % layout_.sq.wqe_cnt} * layout_.sq.stride;
-  return reinterpret_cast<ControlWqe*>(static_cast<char*>(layout_.sq.buf) + offset);
+mlx5_wqe_ctrl_seg& Gate::newest() const {
+  return static_cast<Block*>(layout_.sq.buf)[(queued_ticks_ - 1U) & (layout_.sq.wqe_cnt - 1)]
+      .control;
 }
 
-// Written by hand, because libmlx5 always rings the doorbell.
-GateTicket Gate::close() {
-  ControlWqe nop = nop_wqe(helper_.number());
-  nop.control.opmod_idx_opcode |= htobe32((closings_ & 0xffffU) << 8U);
-  *slot(closings_) = nop;
-  device_store_barrier();
+// Written by hand, because libmlx5 always rings the doorbell. Its barrier before the ENABLE's
+// doorbell covers these stores too.
+GateTicket Gate::close(std::uint32_t ticks) {
+  const std::uint32_t qp_and_size = nop_wqe(helper_.number()).control.qpn_ds;
+  auto* const ring = static_cast<Block*>(layout_.sq.buf);
+  const std::uint32_t mask = layout_.sq.wqe_cnt - 1;
+  const std::uint32_t first = queued_ticks_;
+  for (std::uint32_t index = first; index != first + ticks; ++index) {
+    ring[index & mask].control = {.opmod_idx_opcode = htobe32((index & 0xffffU) << 8U),
+                                  .qpn_ds = qp_and_size};
+  }
+  queued_ticks_ = static_cast<std::uint16_t>(first + ticks);
+  newest().fm_ce_se = signalled;
   return {.cq_number = helper_.cq().number(), .cqe_index = closings_++ & 0xffffffU};
 }
 
-ControlWqe Gate::enable_from(std::uint32_t poster) const {
-  return enable_wqe(poster, helper_.number(), closings_);
+ControlWqe Gate::enable_from(std::uint32_t poster, std::uint8_t flags) const {
+  return enable_wqe(poster, helper_.number(), queued_ticks_, flags);
+}
+
+std::array<ControlWqe, 2> Gate::timer_for(std::uint32_t poster, std::uint32_t ticks,
+                                          std::uint8_t fence) {
+  const GateTicket ticket = close(ticks);
+  return {enable_from(poster, fence), wait_wqe(poster, ticket.cq_number, ticket.cqe_index, 0)};
 }
 
 void Gate::open() {
   if (pending() == 0) return;
-  std::atomic_ref(layout_.dbrec[MLX5_SND_DBR]).store(htobe32(closings_ & 0xffffU));
+  device_store_barrier();
+  std::atomic_ref(layout_.dbrec[MLX5_SND_DBR]).store(htobe32(queued_ticks_));
   std::uint64_t doorbell = 0;
-  std::memcpy(&doorbell, slot(closings_ - 1), sizeof doorbell);
+  std::memcpy(&doorbell, &newest(), sizeof doorbell);
   device_store_barrier();
   *static_cast<volatile std::uint64_t*>(layout_.bf.reg) = doorbell;
   device_store_barrier();
 }
 
 std::uint32_t Gate::pending() {
-  while (const auto entry = helper_.cq().pop()) broken_ |= entry->failed;
-  return closings_ - helper_.cq().popped();
+  while (const auto entry = helper_.cq().pop()) {
+    broken_ |= entry->failed;
+    finished_ticks_ = static_cast<std::uint16_t>(entry->wqe_index + 1);
+  }
+  return static_cast<std::uint16_t>(queued_ticks_ - finished_ticks_);
 }
 
 }  // namespace perf_shim::mlx5

@@ -10,8 +10,6 @@
 namespace perf_shim::mlx5 {
 namespace {
 
-constexpr int private_cq_entries = 15;
-
 // Any address of the device's own will do.
 ibv_ah_attr own_address(ibv_context* context) {
   ibv_device_attr device{};
@@ -84,15 +82,17 @@ RawPoster::RawPoster(ibv_qp* qp)
 
 // libmlx5 takes the wr_id from a field that the application may set at any time. We borrow it, and
 // start again if the application has written to it meanwhile.
-int RawPoster::post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count) const {
+int RawPoster::post_each(const ControlWqe* first, std::size_t stride, std::uint64_t first_wr_id,
+                         std::uint32_t count) const {
   const std::atomic_ref field(extended_->wr_id);
   for (;; calls_->wr_abort(extended_)) {
     calls_->wr_start(extended_);
     is_posting_raw = true;
     const std::uint64_t borrowed = field.exchange(first_wr_id);
     bool undisturbed = true;
+    const ControlWqe* wqe = first;
     for (std::uint64_t wr_id = first_wr_id, end = wr_id + count; undisturbed && wr_id != end;) {
-      mlx5dv_wr_raw_wqe(vendor_, &wqe);
+      mlx5dv_wr_raw_wqe(vendor_, std::exchange(wqe, wqe + stride));
       std::uint64_t expected = wr_id++;
       undisturbed = field.compare_exchange_strong(expected, wr_id != end ? wr_id : borrowed);
     }
@@ -101,8 +101,8 @@ int RawPoster::post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint3
   }
 }
 
-PrivateCq::PrivateCq(ibv_context* context)
-    : cq_(own(real_verbs().create_cq(context, private_cq_entries, nullptr, nullptr, 0),
+PrivateCq::PrivateCq(ibv_context* context, std::uint32_t entries)
+    : cq_(own(real_verbs().create_cq(context, static_cast<int>(entries), nullptr, nullptr, 0),
               "cannot create a private CQ")) {
   mlx5dv_obj objects{.cq = {.in = cq_.get(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_CQ) != 0) {
@@ -120,18 +120,22 @@ std::optional<PrivateCq::Entry> PrivateCq::pop() {
   if (kind == MLX5_CQE_INVALID || ((kind_and_owner & MLX5_CQE_OWNER_MASK) != 0) != odd_lap) {
     return std::nullopt;
   }
-  const Entry entry{kind != MLX5_CQE_REQ, cqe->syndrome, cqe->vendor_err_synd};
+  const Entry entry{kind != MLX5_CQE_REQ, cqe->syndrome, cqe->vendor_err_synd,
+                    be16toh(cqe->wqe_counter)};
   std::atomic_ref(*layout_.dbrec).store(htobe32(++popped_ & 0xffffffU), std::memory_order_release);
   return entry;
 }
 
-Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth) : cq_(pd->context) {
-  QpRequest request{.attributes = {.send_cq = cq_.get(),
-                                   .recv_cq = cq_.get(),
-                                   .cap = {.max_send_wr = depth, .max_send_sge = 1},
-                                   .qp_type = IBV_QPT_RC,
-                                   .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                   .pd = pd}};
+Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth)
+    : cq_(pd->context, depth) {
+  QpRequest request{
+      .attributes = {.send_cq = cq_.get(),
+                     .recv_cq = cq_.get(),
+                     .cap = {.max_send_wr = depth, .max_send_sge = 1},
+                     .qp_type = IBV_QPT_RC,
+                     .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                     .pd = pd,
+                     .send_ops_flags = IBV_QP_EX_WITH_SEND}};
   qp_ = own(create_raw_qp(request, create_flags), "cannot create a private QP");
   connect_to_itself(qp_.get());
 }

@@ -1,5 +1,6 @@
 #include "perf_shim/backend/mlx5/self_test.hpp"
 
+#include <functional>
 #include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
@@ -23,7 +24,7 @@ void post(Loopback& queue, const ControlWqe& wqe) {
 
 PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) {
   std::optional<PrivateCq::Entry> entry;
-  wait_until([&] { return (entry = queue.cq().pop()).has_value(); }, completion_timeout_ns);
+  wait_until([&] { return (entry = queue.cq().pop()).has_value(); }, completion_timeout_ns, 1_us);
   if (!entry) throw std::runtime_error(step + " did not complete");
   return *entry;
 }
@@ -77,24 +78,31 @@ class Trial {
     passed_.emplace_back("the flush of a parked WAIT");
   }
 
-  // A long run is let go at once, so every error makes the result too high, which is the safe side.
   double time_wqe_ns(bool waits) {
     constexpr std::uint32_t count = 4000;
-    Loopback feeder(pd_, create_flags_);
-    Loopback runner(pd_, create_flags_, count + 2);
-    ControlWqe timed =
-        waits ? wait_wqe(runner.number(), feeder.cq().number(), 0, 0) : nop_wqe(runner.number());
-    timed.control.fm_ce_se = 0;
-    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
-    runner.post(timed, count);
-    post(runner, nop_wqe(runner.number()));
-    run_nop(witness_);
+    return time_run_ns(count, "a long run of WQEs",
+                       [&](Loopback& runner, std::uint32_t cq_number) {
+                         runner.post(waits ? wait_wqe(runner.number(), cq_number, 0, 0)
+                                           : nop_wqe(runner.number(), 0),
+                                     count);
+                       }) /
+           count;
+  }
 
-    const std::int64_t start_ns = monotonic_ns();
-    post(feeder, nop_wqe(feeder.number()));
-    require(wait_until([&] { return runner.cq().pop().has_value(); }, completion_timeout_ns, 1_us),
-            "a long run of WQEs did not complete");
-    return static_cast<double>(monotonic_ns() - start_ns) / count;
+  // Without its ticks.
+  double time_timer_ns(double tick_ns) {
+    constexpr std::uint32_t ticks = 2;
+    constexpr std::uint32_t count = 500;
+    const std::string step = "a long run of timers";
+    Gate timer(pd_, create_flags_, Gap::ticks_per_timer);
+    const double run_ns = time_run_ns(2 * count, step, [&](Loopback& runner, std::uint32_t) {
+      for (std::uint32_t made = 0; made < count; ++made) {
+        RawPoster(runner.qp()).post(timer.timer_for(runner.number(), ticks, 0), 0);
+      }
+    });
+    require(timer.is_usable(), step + " left some of its NOPs behind");
+    passed_.push_back(step);
+    return std::max(run_ns / count - ticks * tick_ns, tick_ns);
   }
 
   void test_enable() {
@@ -129,6 +137,23 @@ class Trial {
   }
 
  private:
+  // The run is let go at once, so every error makes the result too high, which is the safe side.
+  // `post_run` also gets a CQ whose first CQE will have come.
+  double time_run_ns(std::uint32_t wqes, const std::string& step,
+                     const std::function<void(Loopback&, std::uint32_t)>& post_run) {
+    Loopback feeder(pd_, create_flags_);
+    Loopback runner(pd_, create_flags_, wqes + 2);
+    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
+    post_run(runner, feeder.cq().number());
+    post(runner, nop_wqe(runner.number()));
+    run_nop(witness_);
+
+    const std::int64_t start_ns = monotonic_ns();
+    post(feeder, nop_wqe(feeder.number()));
+    require_success(runner, step);
+    return static_cast<double>(monotonic_ns() - start_ns);
+  }
+
   void expect_success(Loopback& queue, const std::string& step) {
     require_success(queue, step);
     passed_.push_back(step);
@@ -160,6 +185,7 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
     result.times = {.plain_ns = trial.time_wqe_ns(false), .wait_ns = trial.time_wqe_ns(true)};
     result.wait = true;
     trial.test_enable();
+    result.times.timer_ns = trial.time_timer_ns(result.times.plain_ns);
     result.enable = true;
   } catch (const std::exception& error) {
     result.failure = error.what();

@@ -1,25 +1,13 @@
 // The checks of rdma-core and of each device, made with the library's own code.
 #include <dlfcn.h>
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 
 #include <cerrno>
-#include <cstdarg>
 #include <filesystem>
 
 #include "doctor.hpp"
-#include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/selector.hpp"
 #include "perf_shim/provider/owned.hpp"
-
-// As in the library: without it, the self-test could not try the cross-channel flag.
-extern "C" int ioctl(int fd, unsigned long request, ...) noexcept {
-  va_list arguments;
-  va_start(arguments, request);
-  void* argument = va_arg(arguments, void*);
-  va_end(arguments);
-  return perf_shim::mlx5::intercept_ioctl(fd, request, argument);
-}
 
 namespace perf_shim::cli {
 namespace {

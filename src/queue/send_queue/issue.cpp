@@ -30,7 +30,8 @@ struct SendQueue::Issue {
   const Grant& grant;
   std::uint64_t bytes = 0;
   ibv_send_wr* unheard = nullptr;  // the last charged WR, if it may be signalled and is not
-  std::unique_lock<Lock> yields;   // owned if WAITs are to space the pieces
+  std::unique_lock<Lock> yields;   // owned if the pieces are to have gaps
+  std::optional<std::uint32_t> timer_room_ticks;
   Batch batch;
 };
 
@@ -38,8 +39,7 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
   const std::lock_guard guard(lock_);
   if (state_ != State::scheduling) return 0;
   Issue issue(grant);
-  if (grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0)
-    issue.yields = borrow_extended_fields();
+  if (grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0) prepare_gaps(issue);
   Batch& batch = issue.batch;
   while (!backlog_.empty() && has_room(batch, backlog_.front())) {
     const Request& head = backlog_.front();
@@ -58,6 +58,7 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
   // The port must hear when this batch ends, or its room would never come back.
   if (issue.unheard != nullptr) signal(*issue.unheard);
   sender_->post(batch);
+  if (issue.yields && grant.cruising) finish_cruising(issue);
   return issue.bytes;
 }
 
@@ -87,8 +88,8 @@ bool SendQueue::issue_charged(Issue& issue) {
     cuts = extra = false;
   }
 
-  const std::optional<std::uint32_t> waits = issue.yields ? yield(grant, next_bytes, can_wait) : 0;
-  if (!waits) {
+  const std::optional<Gap> gap = issue.yields ? make_gap(issue, next_bytes, can_wait) : Gap{};
+  if (!gap) {
     if (extra) return_extras(1);
     blocked_ = true;
     return false;
@@ -101,7 +102,7 @@ bool SendQueue::issue_charged(Issue& issue) {
                                       .delivered_bytes = grant.delivered_bytes,
                                       .held_ns = static_cast<std::uint32_t>(held_ns),
                                       .extra = extra});
-  batch.waits_before[batch.size - 1] = *waits;
+  batch.gaps[batch.size - 1] = *gap;
   issue.bytes += bytes;
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   issue.unheard = extra ? &wr : nullptr;
@@ -152,7 +153,7 @@ void SendQueue::repeat_piece(Issue& issue, std::uint64_t bytes) {
   ledger_.repeat(std::min(unheard_pieces, count));
   issue.unheard = unheard_pieces > 0 ? wr : nullptr;
 
-  std::fill_n(&batch.waits_before[batch.size], count, 0);
+  std::fill_n(&batch.gaps[batch.size], count, Gap{});
   batch.size += count;
   batch.sges_used += count;
   head.skip(count * bytes);
@@ -184,7 +185,7 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   Request& head = backlog_.front();
   const bool was_started = head.is_started();
   ibv_send_wr& wr = batch.wrs[batch.size];
-  batch.waits_before[batch.size++] = 0;
+  batch.gaps[batch.size++] = {};
   const std::uint64_t bytes = head.cut(limit_bytes, wr, &batch.sges[batch.sges_used]);
 
   entry.wr_id = wr.wr_id;
@@ -210,23 +211,53 @@ std::uint64_t SendQueue::append(Batch& batch, std::uint64_t limit_bytes, bool ch
   return entry.charged_bytes;
 }
 
-// Returns how many WAITs go before a piece of `bytes`, or nothing if it should wait for room.
-std::optional<std::uint32_t> SendQueue::yield(const Grant& grant, std::uint64_t bytes,
-                                              bool can_wait) {
-  pacer_.limit_to(ledger_.size(), wqe_times_);
+void SendQueue::prepare_gaps(Issue& issue) {
+  issue.yields = borrow_extended_fields();
+  if (!issue.yields) return;
+  if (issue.grant.cruising && ledger_.expects_completion()) {
+    pacer_.advance_while_busy(issue.grant.now_ns, ledger_.size(), wqe_times_);
+  } else {
+    pacer_.advance(issue.grant.now_ns, ledger_.size(), wqe_times_);
+  }
+  if (issue.grant.cruising) issue.timer_room_ticks = sender_->take_timer();
+}
+
+void SendQueue::finish_cruising(const Issue& issue) {
+  return_timer_if_done();
+  const std::uint32_t ticks =
+      Gap::ticks_per_timer - issue.timer_room_ticks.value_or(Gap::ticks_per_timer);
+  const double fullness = std::max(static_cast<double>(extras_ + 1) / (shape_.extra_slots + 1),
+                                   static_cast<double>(ticks) / Gap::ticks_per_timer);
+  const Ledger::Account& account = ledger_.account(issue.grant.direction);
+  cruise_capacity_bytes_ = static_cast<std::uint64_t>(
+      static_cast<double>(account.posted - account.completed) / fullness);
+}
+
+// Returns what goes before a piece of `bytes`, or nothing if it should wait for room.
+std::optional<Gap> SendQueue::make_gap(Issue& issue, std::uint64_t bytes, bool can_wait) {
   YieldPacer planned = pacer_;
-  const std::uint32_t count =
-      planned.admit(grant.now_ns, bytes, grant.pace_bytes_per_ns, wqe_times_, grant.most_waits);
+  const Gap gap = planned.admit(
+      bytes,
+      {issue.grant.pace_bytes_per_ns, issue.grant.most_waits, issue.timer_room_ticks.has_value()},
+      wqe_times_);
+  const std::uint32_t count = gap.wqes();
   // The ledger needs room for the piece that follows them, too.
-  if (count > 0 && !(ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
+  if (count > 0 && !(gap.timer_ticks <= issue.timer_room_ticks.value_or(0) &&
+                     ledger_.reserve(backlog_.size() + count + 1) && take_extras(count))) {
     if (can_wait) return std::nullopt;
-    pacer_.admit_at_once(grant.now_ns, wqe_times_);
-    return 0;
+    pacer_.admit_at_once(wqe_times_);
+    return Gap{};
   }
   pacer_ = planned;
-  counters_.waits += count;
-  for (std::uint32_t wait = 0; wait < count; ++wait) ledger_.record_control();
-  return count;
+  for (std::uint32_t wqe = 0; wqe < count; ++wqe) ledger_.record_control();
+  counters_.waits += gap.waits;
+  if (issue.timer_room_ticks && gap.timer_ticks > 0) {
+    *issue.timer_room_ticks -= gap.timer_ticks;
+    timer_token_ = ledger_.next_token() - 1;
+    ++counters_.enables;
+    ++counters_.waits;
+  }
+  return gap;
 }
 
 void SendQueue::release_backlog_locked() {

@@ -44,6 +44,10 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
     sender_->return_gate();
     completed.needs_port = true;
   }
+  if (timer_token_) [[unlikely]] {
+    return_timer_if_done();
+    completed.needs_port = true;
+  }
   if (!active_) trim_if_idle();
   return completed;
 }
@@ -70,7 +74,7 @@ void SendQueue::return_extras(std::uint32_t count) {
 
 SendQueue::Status SendQueue::status() {
   const std::lock_guard guard(lock_);
-  Status status{.has_backlog = !backlog_.empty(), .is_handing_over = enable_token_.has_value()};
+  Status status{.has_backlog = !backlog_.empty(), .holds_gate = enable_token_ || timer_token_};
   for (const Direction direction : directions) {
     status.accounts[direction] = ledger_.account(direction);
   }
@@ -111,6 +115,17 @@ void SendQueue::trim_if_idle() {
 void SendQueue::open_gate() {
   const std::lock_guard guard(lock_);
   sender_->open_gate();
+}
+
+void SendQueue::watch_timer() {
+  const std::lock_guard guard(lock_);
+  sender_->watch_timer();
+}
+
+void SendQueue::return_timer_if_done() {
+  if (timer_token_ && ledger_.holds(*timer_token_)) return;
+  timer_token_.reset();
+  sender_->return_timer();
 }
 
 void SendQueue::release_backlog() {
@@ -158,6 +173,7 @@ void SendQueue::clear() {
   backlog_.clear();
   enable_token_.reset();
   sender_->return_gate();
+  return_timer_if_done();
   close_express_lane();
   counters_.requests += accepted_ - harvested_;
   harvested_ = accepted_ = freed_ = ledger_.retired_requests();

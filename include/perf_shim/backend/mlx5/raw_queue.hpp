@@ -2,6 +2,7 @@
 // The constructors throw.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -25,9 +26,17 @@ class RawPoster {
 
   // Posts copies of `wqe` with consecutive wr_ids. The caller must know that they fit: on a full
   // queue libmlx5 overwrites a live WQE.
-  int post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count = 1) const;
+  int post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count = 1) const {
+    return post_each(&wqe, 0, first_wr_id, count);
+  }
+  int post(const std::array<ControlWqe, 2>& pair, std::uint64_t first_wr_id) const {
+    return post_each(pair.data(), 1, first_wr_id, 2);
+  }
 
  private:
+  int post_each(const ControlWqe* first, std::size_t stride, std::uint64_t first_wr_id,
+                std::uint32_t count) const;
+
   ibv_qp_ex* extended_;
   mlx5dv_qp_ex* vendor_;
   const ibv_qp_ex* calls_;
@@ -43,9 +52,10 @@ class PrivateCq {
     bool failed;
     std::uint8_t syndrome;
     std::uint8_t vendor_error;
+    std::uint16_t wqe_index;
   };
 
-  explicit PrivateCq(ibv_context* context);
+  explicit PrivateCq(ibv_context* context, std::uint32_t entries = 15);
 
   std::optional<Entry> pop();
 
@@ -62,7 +72,8 @@ class PrivateCq {
 // A QP that is connected to itself and puts nothing on the wire.
 class Loopback {
  public:
-  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 16);
+  // Its CQ holds `depth` entries.
+  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 15);
 
   [[nodiscard]] ibv_qp* qp() const { return qp_.get(); }
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }

@@ -31,8 +31,8 @@ inline ControlWqe control_wqe(std::uint8_t opcode, std::uint32_t qp_number, std:
   return wqe;
 }
 
-inline ControlWqe nop_wqe(std::uint32_t qp_number) {
-  return control_wqe(MLX5_OPCODE_NOP, qp_number, 1, signalled);
+inline ControlWqe nop_wqe(std::uint32_t qp_number, std::uint8_t flags = signalled) {
+  return control_wqe(MLX5_OPCODE_NOP, qp_number, 1, flags);
 }
 
 // Holds the QP until the CQ has received its CQE number `cqe_index`, counting from zero.
@@ -45,9 +45,9 @@ inline ControlWqe wait_wqe(std::uint32_t qp_number, std::uint32_t cq_number,
 }
 
 // Lets the managed QP `target` run until it has executed `wqe_count` WQEs in all.
-inline ControlWqe enable_wqe(std::uint32_t qp_number, std::uint32_t target,
-                             std::uint32_t wqe_count) {
-  ControlWqe wqe = control_wqe(0x17, qp_number, 2, signalled | small_fence);
+inline ControlWqe enable_wqe(std::uint32_t qp_number, std::uint32_t target, std::uint32_t wqe_count,
+                             std::uint8_t flags) {
+  ControlWqe wqe = control_wqe(0x17, qp_number, 2, flags);
   wqe.index = htobe32(wqe_count & 0xffffU);
   wqe.object_number = htobe32(target);
   return wqe;

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/base/lock.hpp"
+#include "perf_shim/provider/library.hpp"
+
+namespace perf_shim::mlx5 {
+
+// A gate serves one QP's ENABLEs at a time. On a shared one, an ENABLE that ran late could move the
+// helper's index backwards.
+class GatePool {
+ public:
+  // Does its work once, and may throw then.
+  void fill(ibv_context* context, std::uint32_t create_flags, std::uint32_t capacity_ticks) {
+    constexpr int gate_count = 4;
+    if (std::exchange(is_filled_, true)) return;
+    pd_ = own(real_verbs().alloc_pd(context), "cannot allocate a PD");
+    for (int made = 0; made < gate_count; ++made) {
+      auto gate = std::make_unique<Gate>(pd_.get(), create_flags, capacity_ticks);
+      const std::lock_guard guard(lock_);
+      free_.reserve(gate_count);
+      free_.push_back(std::move(gate));
+    }
+  }
+
+  std::unique_ptr<Gate> take() {
+    const std::lock_guard guard(lock_);
+    const auto usable = std::ranges::find_if(free_, [](auto& gate) { return gate->is_usable(); });
+    if (usable == free_.end()) return nullptr;
+    auto gate = std::move(*usable);
+    free_.erase(usable);
+    return gate;
+  }
+
+  void give_back(std::unique_ptr<Gate> gate) {
+    const std::lock_guard guard(lock_);
+    free_.push_back(std::move(gate));
+  }
+
+ private:
+  bool is_filled_ = false;
+  Owned<ibv_pd> pd_;
+  Lock lock_;
+  std::vector<std::unique_ptr<Gate>> free_;
+};
+
+}  // namespace perf_shim::mlx5

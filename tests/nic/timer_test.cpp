@@ -1,0 +1,147 @@
+// A send queue that cruises. The test is its port, since a real one cruises only when timing says
+// so.
+#include "perf_shim/backend/mlx5/backend.hpp"
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/queue/send_queue.hpp"
+#include "support/fixture.hpp"
+
+using namespace perf_shim;
+
+namespace {
+
+struct CruiseFixture : Fixture {
+  static constexpr std::uint64_t piece_bytes = 1_KiB;
+  static constexpr std::uint64_t pieces_in_request = large_bytes / piece_bytes;
+  static constexpr WqeTimes times{.plain_ns = 100, .wait_ns = 100, .timer_ns = 800};
+
+  CruiseFixture() {
+    QpRequest request{.attributes = {.send_cq = own_cq.get(),
+                                     .recv_cq = own_cq.get(),
+                                     .cap = {.max_send_wr = 512, .max_send_sge = 1},
+                                     .qp_type = IBV_QPT_RC,
+                                     .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                     .pd = near.pd.get()}};
+    connection.near = rig::own(backend->create_qp(request));
+    queue.emplace(backend->make_sender(connection.near.get(), near.context->ops.post_send),
+                  SendQueue::Shape{.caps = {.max_send_wr = 16, .max_send_sge = 1},
+                                   .extra_slots = 256,
+                                   .splitting = Splitting::plain},
+                  headroom);
+    backend->prepare_timers();
+    restart();
+  }
+
+  void restart() {
+    connection.reconnect();
+    queue->clear();
+    queue->start({.lanes = &lanes, .max_reads = 4});
+  }
+
+  void defer(std::uint64_t wr_id, std::uint32_t rkey) {
+    ibv_sge sge = source.sge(0, large_bytes);
+    ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, wr_id, sge);
+    wr.wr.rdma.rkey = rkey;
+    ibv_send_wr* bad_wr = nullptr;
+    rig::require(queue->post(&wr, &bad_wr).error == 0, "cannot post");
+  }
+
+  void grant(double gap_ns) {
+    queue->issue({.direction = Direction::outbound,
+                  .room_bytes = large_bytes,
+                  .window_bytes = large_bytes,
+                  .whole_bytes = piece_bytes,
+                  .piece_bytes = piece_bytes,
+                  .signal_bytes = 16 * piece_bytes,
+                  .pace_bytes_per_ns = piece_bytes / gap_ns,
+                  .most_waits = 64,
+                  .cruising = true,
+                  .now_ns = 1});
+  }
+
+  // Until all is done. Returns what the application would have polled.
+  std::vector<ibv_wc> run(double gap_ns = 2000) {
+    std::vector<ibv_wc> visible;
+    const auto is_done = [&] {
+      grant(gap_ns);
+      for (ibv_wc wc{}; ibv_poll_cq(own_cq.get(), 1, &wc) == 1;) {
+        if (queue->complete(wc, true).visible) visible.push_back(wc);
+      }
+      const SendQueue::Status status = queue->status();
+      return !status.has_backlog && !status.holds_gate && headroom.is_unused() &&
+             visible.size() >= owed;
+    };
+    rig::require(wait_until(is_done, 60_s), "the queue hangs");
+    return visible;
+  }
+
+  Counters harvest() {
+    PerDirection<Traffic> traffic;
+    Counters counters;
+    queue->harvest(traffic, counters);
+    return counters;
+  }
+
+  std::unique_ptr<Backend> backend =
+      mlx5::make_backend(near.context.get(), {.wait = true, .enable = true, .times = times});
+  rig::Owned<ibv_cq> own_cq = near.make_cq(1024);
+  rig::Connection connection = connect({}, own_cq.get());
+  PerDirection<DirectLane> lanes;
+  Headroom headroom{nullptr};
+  std::optional<SendQueue> queue;
+  std::size_t owed = 1;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(CruiseFixture, "timers space the pieces, and leave no trace") {
+  // The longer gaps fill the timer, and take its counter past 16 bits.
+  const double gap_ns = GENERATE(2000, 20'000);
+  for (std::uint64_t wr_id = 0; wr_id < 2; ++wr_id) {
+    source.fill(wr_id + 2);
+    defer(wr_id, target.region->rkey);
+    const std::vector<ibv_wc> visible = run(gap_ns);
+    REQUIRE(visible.size() == 1);
+    CHECK(visible[0].wr_id == wr_id);
+    CHECK(visible[0].status == IBV_WC_SUCCESS);
+    CHECK(has_arrived(large_bytes));
+  }
+  const Counters counters = harvest();
+  CHECK(counters.enables >= 2 * (pieces_in_request - 1));
+  CHECK(counters.waits == counters.enables);
+}
+
+TEST_CASE_METHOD(CruiseFixture, "a gap that is too short for a timer is a run of 0_WAITs") {
+  defer(1, target.region->rkey);
+  CHECK(run(500).size() == 1);
+  CHECK(has_arrived(large_bytes));
+  const Counters counters = harvest();
+  CHECK(counters.enables == 0);
+  CHECK(counters.waits >= 3 * pieces_in_request);
+}
+
+TEST_CASE_METHOD(CruiseFixture,
+                 "a QP that fails or is reset gives its timer back in working order") {
+  const bool resets = GENERATE(false, true);
+  // More often than there are timers.
+  for (int round = 0; round < 6; ++round) {
+    defer(1, target.region->rkey + 1);
+    defer(2, target.region->rkey);
+    grant(2000);
+    REQUIRE(queue->status().holds_gate);
+    if (!resets) {
+      owed = 2;
+      const std::vector<ibv_wc> visible = run();
+      REQUIRE(visible.size() == 2);
+      CHECK(std::pair(visible[0].wr_id, visible[0].status) ==
+            std::pair(1UL, IBV_WC_REM_ACCESS_ERR));
+      CHECK(std::pair(visible[1].wr_id, visible[1].status) == std::pair(2UL, IBV_WC_WR_FLUSH_ERR));
+    }
+    restart();
+    CHECK_FALSE(queue->status().holds_gate);
+    pause(20);
+  }
+  owed = 1;
+  defer(3, target.region->rkey);
+  CHECK(run().at(0).status == IBV_WC_SUCCESS);
+  CHECK(has_arrived(large_bytes));
+}
