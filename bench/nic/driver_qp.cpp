@@ -113,7 +113,7 @@ void Driver::modify_qp(Context& context, const Command& command) {
   }
 
   ibv_qp_attr& held = qp.attributes;
-  if (sets(IBV_QP_AV)) held.ah_attr.dlid = request.dest.dlid;
+  if (sets(IBV_QP_AV)) held.ah_attr = {.dlid = request.dest.dlid, .sl = request.dest.sl};
   if (sets(IBV_QP_PORT)) held.port_num = request.port_num;
   if (sets(IBV_QP_ACCESS_FLAGS)) held.qp_access_flags = request.qp_access_flags;
   if (sets(IBV_QP_PATH_MTU)) held.path_mtu = static_cast<ibv_mtu>(request.path_mtu);
@@ -132,7 +132,7 @@ void Driver::query_qp(Context& context, const Command& command) {
       object_at(context.qps, command.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
   const ibv_qp_attr& held = qp.attributes;
   command.out(UVERBS_ATTR_CORE_OUT,
-              ib_uverbs_query_qp_resp{.dest = {.dlid = held.ah_attr.dlid},
+              ib_uverbs_query_qp_resp{.dest = {.dlid = held.ah_attr.dlid, .sl = held.ah_attr.sl},
                                       .max_recv_wr = qp.receive_slots,
                                       .max_recv_sge = held.cap.max_recv_sge,
                                       .dest_qp_num = held.dest_qp_num,

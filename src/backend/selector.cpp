@@ -64,6 +64,7 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device) const {
       return verdict;
     }
     if (!may_share_doorbell()) {
+      verdict.would_pass_on_shared_doorbell = true;
       verdict.reason =
           "WAIT needs the shared doorbell page, which turns BlueFlame off; "
           "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that";

@@ -81,10 +81,6 @@ uid_t user_named(const std::string& name) {
   return static_cast<uid_t>(*number);
 }
 
-void flush_output() {
-  if (!std::cout.flush()) throw std::runtime_error("cannot write to stdout");
-}
-
 }  // namespace
 
 void add_run(CLI::App& app, const std::vector<std::string>& command) {

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <iostream>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "perf_shim/config/problems.hpp"
+#include "perf_shim/config/settings.hpp"
 
 namespace perf_shim::cli {
 
@@ -17,6 +21,19 @@ void add_log(CLI::App& app);
 void add_doctor(CLI::App& app, int& exit_status);
 
 void add_live_commands(CLI::App& app);  // top, metrics and set
+
+// The defaults, but for the one setting that a flag gives.
+inline Settings settings_from_flag(std::string_view key, const std::string& text) {
+  const Option& option = *find_option(key);
+  Settings settings;
+  if (!option.parse(text, settings))
+    throw std::runtime_error(refusal(option.flag(), text, option.accepted));
+  return settings;
+}
+
+inline void flush_output() {
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to stdout");
+}
 
 inline void require_command(const std::vector<std::string>& command) {
   if (command.empty()) throw std::runtime_error("give the command to run after \"--\"");

@@ -40,6 +40,14 @@ ProviderTraits traits_of(const ibv_device_attr& device) {
           .queues_before_ready = soft_roce};
 }
 
+const char* variable_disabling_locks() {
+  for (const char* name : {"MLX5_SINGLE_THREADED", "MLX4_SINGLE_THREADED"}) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && value == std::string_view("1")) return name;
+  }
+  return nullptr;
+}
+
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port) {
   ibv_port_attr attributes{};
   const int error =

@@ -108,14 +108,10 @@ void Coordinator::adjust_interval(bool changed, bool rate_moved) {
 }
 
 void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
-  // A long message can overdraw the cap for seconds, and its sender is no less bulk meanwhile.
-  PerDirection<Traffic> offered = report.traffic;
   for (const Direction direction : directions) {
-    if (report.lanes[direction].was_capped && classifier_.is_bulk(direction)) {
-      offered[direction].peak_large_bytes += light_window_bytes + 1;
-    }
+    if (report.lanes[direction].was_capped) classifier_.note_capped(direction, now_ns);
   }
-  classifier_.observe(offered, now_ns);
+  classifier_.observe(report.traffic, now_ns);
   // Each of these QPs is light, whatever they come to together.
   PerDirection<Traffic> sensitive = report.sensitive;
   for (Traffic& traffic : sensitive.values) traffic.peak_large_bytes = 0;

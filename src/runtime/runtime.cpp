@@ -25,18 +25,12 @@ Tenant tenant_for(const Settings& settings) {
   return {std::string(program_invocation_short_name) + ':' + std::to_string(getpid()), random_id()};
 }
 
-bool is_set_to_one(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && std::string_view(value) == "1";
-}
-
 }  // namespace
 
 Runtime::Runtime(Settings settings)
     : settings_(std::move(settings)),
       tenant_(tenant_for(settings_)),
-      provider_locks_are_off_(is_set_to_one("MLX5_SINGLE_THREADED") ||
-                              is_set_to_one("MLX4_SINGLE_THREADED")),
+      provider_locks_are_off_(variable_disabling_locks() != nullptr),
       log_(settings_.log, tenant_.name),
       tally_(log_),
       backends_(settings_, log_) {}

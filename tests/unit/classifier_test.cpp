@@ -60,3 +60,12 @@ TEST_CASE("a declared class wins") {
   CHECK(Job{Classifier(TenantClass::bulk)}.after(1, ping) == TenantClass::bulk);
   CHECK(Job{Classifier(TenantClass::rate)}.after(1, nothing) == TenantClass::idle);
 }
+
+TEST_CASE_METHOD(Job, "waiting for a cap keeps a bulk job bulk, and makes no other job so") {
+  const bool is_bulk = GENERATE(true, false);
+  after(1, is_bulk ? transfer : ping);
+  for (int second = 0; second < 10; ++second) {
+    classifier.note_capped(Direction::outbound, now_ns);
+    CHECK((after(1_s, nothing) == TenantClass::bulk) == is_bulk);
+  }
+}

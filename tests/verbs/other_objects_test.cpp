@@ -226,3 +226,13 @@ TEST_CASE_METHOD(Fixture, "large messages that cannot be split arrive", "[.unspl
     CHECK(next(far_cq.get()).status == IBV_WC_SUCCESS);
   }
 }
+
+TEST_CASE_METHOD(Fixture, "a QP has the service level that its job is to have",
+                 "[emulated][.service-level]") {
+  const char* expected = std::getenv("EXPECTED_SERVICE_LEVEL");
+  REQUIRE(expected != nullptr);
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr initial{};
+  REQUIRE(ibv_query_qp(connect().near.get(), &attributes, IBV_QP_AV, &initial) == 0);
+  CHECK(std::to_string(attributes.ah_attr.sl) == expected);
+}

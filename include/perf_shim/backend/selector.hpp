@@ -27,6 +27,7 @@ class BackendSelector {
   struct Verdict {
     mlx5::Capabilities capabilities;  // of a test that failed, too
     bool shares_doorbell = false;
+    bool would_pass_on_shared_doorbell = false;  // but the settings do not allow it
     std::string reason;
 
     [[nodiscard]] bool uses_mlx5() const { return capabilities.wait; }

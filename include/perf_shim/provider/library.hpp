@@ -80,6 +80,9 @@ struct ProviderTraits {
 
 ProviderTraits traits_of(const ibv_device_attr& device);
 
+// The environment variable that turns the providers' locks off, or null.
+const char* variable_disabling_locks();
+
 // Throws std::system_error.
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port);
 

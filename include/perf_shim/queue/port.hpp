@@ -96,4 +96,9 @@ class Port : Pinned {
   bool has_cruised_ = false;
 };
 
+// Port::attend, if the QP has a port.
+inline void attend(QueuePair& qp) {
+  if (Port* port = qp.port) port->attend(qp);
+}
+
 }  // namespace perf_shim

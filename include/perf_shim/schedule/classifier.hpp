@@ -37,6 +37,11 @@ class Classifier {
 
   void observe(const PerDirection<Traffic>& traffic, std::int64_t now_ns);
 
+  // A long message can overdraw a cap for seconds, and its sender is no less bulk meanwhile.
+  void note_capped(Direction direction, std::int64_t now_ns) {
+    if (bulk_[direction]) bulk_until_ns_[direction] = now_ns + bulk_linger_ns;
+  }
+
   [[nodiscard]] TenantClass tenant_class() const { return class_; }
   [[nodiscard]] bool is_bulk(Direction direction) const { return bulk_[direction]; }
   [[nodiscard]] std::string_view reason() const;

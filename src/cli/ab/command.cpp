@@ -74,12 +74,7 @@ Words shim_environment(const AbOptions& options) {
 }
 
 std::uint64_t chunk_bytes_of(const AbOptions& options) {
-  const Option& chunk = *find_option("chunk");
-  Settings settings;
-  if (!options.chunk.empty() && !chunk.parse(options.chunk, settings)) {
-    throw std::runtime_error(refusal(chunk.flag(), options.chunk, chunk.accepted));
-  }
-  return settings.chunk_bytes;
+  return options.chunk.empty() ? 0 : settings_from_flag("chunk", options.chunk).chunk_bytes;
 }
 
 // The administrator's file holds for these jobs as for any other, which may change the figures.

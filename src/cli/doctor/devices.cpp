@@ -58,7 +58,7 @@ void examine_backend(ibv_device* device, const Settings& settings, Findings& fin
   const mlx5::Capabilities& abilities = verdict.capabilities;
   for (const std::string& step : abilities.passed_steps)
     findings.push_back({ok, "self-test", step});
-  if (verdict.reason.find("doorbell") != std::string::npos) {
+  if (verdict.would_pass_on_shared_doorbell) {
     findings.push_back({warning, "self-test", abilities.failure,
                         "for bulk jobs, set PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk"});
   } else if (!abilities.failure.empty()) {

@@ -17,6 +17,7 @@
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/host/record.hpp"
+#include "perf_shim/provider/library.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -59,12 +60,10 @@ void examine_settings(const Configuration& configuration, Findings& findings) {
         {warning, "mode", fmt::format("{}: nothing is held back", name_of(mode)),
          "set it to auto in " + configuration.origins.at(find_option("mode")).source});
   }
-  for (const char* name : {"MLX5_SINGLE_THREADED", "MLX4_SINGLE_THREADED"}) {
-    if (const char* value = std::getenv(name); value != nullptr && value == std::string_view("1")) {
-      findings.push_back({warning, "provider",
-                          fmt::format("{} turns its locks off, so QPs are passed through", name),
-                          fmt::format("unset {}", name)});
-    }
+  if (const char* name = variable_disabling_locks()) {
+    findings.push_back({warning, "provider",
+                        fmt::format("{} turns its locks off, so QPs are passed through", name),
+                        fmt::format("unset {}", name)});
   }
 }
 

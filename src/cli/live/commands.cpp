@@ -50,7 +50,7 @@ std::int64_t interval_ns_of(const LiveOptions& options, std::int64_t by_default_
 void repeat_every(std::int64_t interval_ns, const std::function<void()>& action) {
   for (;; sleep_for(interval_ns)) {
     action();
-    if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    flush_output();
     if (interval_ns == 0) return;
   }
 }
@@ -74,13 +74,6 @@ void run_metrics(const LiveOptions& options) {
   });
 }
 
-Mode mode_named(const std::string& text) {
-  for (const Mode mode : {Mode::automatic, Mode::always, Mode::observe, Mode::off}) {
-    if (lower_case(trimmed(text)) == name_of(mode)) return mode;
-  }
-  throw std::runtime_error("--mode: \"" + text + "\" is not auto, always, observe or off");
-}
-
 void run_set(const LiveOptions& options) {
   if (options.host == options.tenant.has_value()) {
     throw std::runtime_error("give either a tenant or --host");
@@ -89,14 +82,8 @@ void run_set(const LiveOptions& options) {
     throw std::runtime_error("give --weight, --mode or --reset");
   }
   Change change{.tenant = options.tenant, .resets = options.resets};
-  if (options.mode) change.mode = mode_named(*options.mode);
-  if (options.weight) {
-    change.weight = parse_number(*options.weight).value_or(0);
-    if (change.weight < min_weight || change.weight > max_weight) {
-      throw std::runtime_error("--weight: \"" + *options.weight +
-                               "\" is not a number from 0.001 to 1000");
-    }
-  }
+  if (options.mode) change.mode = settings_from_flag("mode", *options.mode).mode;
+  if (options.weight) change.weight = settings_from_flag("weight", *options.weight).weight;
   if (options.host && (change.weight || change.mode == Mode::always)) {
     throw std::runtime_error("--host takes --mode off, observe or auto, or --reset");
   }

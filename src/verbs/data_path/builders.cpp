@@ -73,7 +73,7 @@ int complete_batch(ibv_qp_ex* qp) {
     posted = pair.builder->post();
   }
   pair.builder->finish();
-  if (Port* port = posted.needs_port ? pair.port.load() : nullptr) port->attend(pair);
+  if (posted.needs_port) attend(pair);
   return posted.error;
 }
 

@@ -9,9 +9,8 @@ namespace {
 
 int post(QueuePair& qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   const SendQueue::Posted posted = qp.queue.post(wr, bad_wr);
-  if (posted.needs_port) [[unlikely]] {
-    if (Port* port = qp.port) port->attend(qp);
-  }
+  if (posted.needs_port) [[unlikely]]
+    attend(qp);
   return posted.error;
 }
 
@@ -26,10 +25,9 @@ int post_passed(const Device& device, ibv_qp* qp, ibv_send_wr* first, ibv_send_w
   return device.provider().ops.post_send(qp, first, bad_wr);
 }
 
+// For a managed QP.
 [[gnu::noinline]] int post_send_in_general(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-  const Device& device = *registry.find(qp->context);
-  QueuePair* pair = device.find(qp);
-  if (pair == nullptr || wr == nullptr) return post_passed(device, qp, wr, bad_wr);
+  QueuePair* pair = registry.find(qp->context)->find(qp);
   const int error = post(*pair, wr, bad_wr);
   if (error == ENOMEM && pair->queue.shape().traits.frees_slots_on_ack) [[unlikely]] {
     // This provider would have freed slots without a poll.
@@ -41,8 +39,9 @@ int post_passed(const Device& device, ibv_qp* qp, ibv_send_wr* first, ibv_send_w
 
 [[gnu::noinline]] int post_send_without_shortcut(ibv_qp* qp, ibv_send_wr* wr,
                                                  ibv_send_wr** bad_wr) {
-  QueuePair* pair = wr != nullptr ? registry.find(qp->context)->find(qp) : nullptr;
-  if (pair == nullptr) return post_send_in_general(qp, wr, bad_wr);
+  const Device& device = *registry.find(qp->context);
+  QueuePair* pair = device.find(qp);
+  if (pair == nullptr || wr == nullptr) return post_passed(device, qp, wr, bad_wr);
   return pair->queue.post_express<post_send_in_general>(qp, wr, bad_wr);
 }
 

@@ -48,10 +48,10 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
     return real_verbs().create_cq(context, size, cq_context,
                                   ours != nullptr ? ours->provider_channel() : channel, vector);
   };
-  ibv_cq* cq = !runtime_.provider_locks_are_off() && (channel == nullptr || ours != nullptr) &&
-                       Headroom::can_add_to(entries)
-                   ? create(entries + Headroom::added_entries)
-                   : nullptr;
+  const ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(entries),
+                                       .channel = channel};
+  ibv_cq* cq =
+      can_filter(attributes, nullptr) ? create(entries + Headroom::added_entries) : nullptr;
   const bool managed = cq != nullptr;
   if (!managed) cq = create(entries);
   return cq != nullptr && adopt_cq(cq, ours, managed) ? cq : nullptr;

@@ -8,10 +8,6 @@
 namespace perf_shim {
 namespace {
 
-void attend(QueuePair& qp) {
-  if (Port* port = qp.port) port->attend(qp);
-}
-
 void detach(QueuePair& qp) {
   if (Port* port = qp.port) port->detach(qp);
 }
