@@ -127,7 +127,10 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
   cap_.charge(bytes);
-  if (limits.cruising) window_.fit_cruise(flow.owner->queue.cruise_capacity_bytes());
+  if (limits.cruising) {
+    window_.fit_cruise(flow.owner->queue.cruise_capacity_bytes());
+    limits_ns_ = 0;
+  }
   if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
     flow.paused = true;
     ++counters_.pauses;
@@ -217,7 +220,8 @@ Lane::Report Lane::report(std::int64_t now_ns) {
           .delay_ns = window_.delay_ns(),
           .base_delay_ns = window_.base_delay_ns(),
           .sees_foreign_queue = window_.sees_foreign_queue(),
-          .is_cruising = window_.is_cruising(),
+          .cruising_backend =
+              is_cruising() && last_served_ != nullptr ? &last_served_->owner->backend : nullptr,
           .was_hungry = std::exchange(was_hungry_, false),
           .was_capped = std::exchange(was_capped_, false),
           .waited_ns = std::exchange(waited_ns_, 0),

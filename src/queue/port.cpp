@@ -180,7 +180,7 @@ std::int64_t Port::sweep() {
       qp->hand_over_deadline_ns = 0;
       qp->queue.open_gate();
     }
-    if (qp->is_pending) qp->queue.watch_timer();
+    if (qp->is_pending) qp->queue.watch_timer(now_ns);
   }
   dispatch(now_ns);
 
@@ -261,7 +261,7 @@ Port::Report Port::report() {
   report.counters = std::exchange(counters_, {});
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
   asked_for_review_ &= was_held_back;
-  if (!active_.empty()) report.backend = &active_.back()->backend;
+  if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
   return report;
 }
 

@@ -82,11 +82,13 @@ Counters Coordinator::review(std::int64_t now_ns) {
                decisions_[direction].even_share != previous[direction].even_share;
     Lane::Report lane = report.lanes[direction];
     lane.window_bytes = port_.window_bytes(direction);
-    if (directive.piece_bytes > 0 && !lane.is_cruising) lane.piece_bytes = directive.piece_bytes;
+    if (directive.piece_bytes > 0 && lane.cruising_backend == nullptr)
+      lane.piece_bytes = directive.piece_bytes;
     journal_.note_lane(direction, decisions_[direction], lane, self.load[direction], now_ns);
-    if (report.backend == nullptr || !is_paced(record_.lanes[direction].regime)) continue;
-    if (report.active_qps > 1) report.backend->prepare_hand_over();
-    if (lane.is_cruising) report.backend->prepare_timers();
+    if (is_paced(record_.lanes[direction].regime) && report.backend_taking_turns != nullptr) {
+      report.backend_taking_turns->prepare_hand_over();
+    }
+    if (lane.cruising_backend != nullptr) lane.cruising_backend->prepare_timers();
   }
 
   adjust_interval(changed, rate_moved);

@@ -1,7 +1,7 @@
 #include "perf_shim/schedule/cruise.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 
 namespace perf_shim {
 namespace {
@@ -14,9 +14,10 @@ constexpr std::int64_t cruise_ns = 500_ms;
 }  // namespace
 
 void Cruise::steer(const Contest& contest) {
-  contest_ = contest;
-  const double change = std::abs(contest.fair_bytes_per_ns - trip_.fair_bytes_per_ns);
-  if (trip_.pace_bytes_per_ns > 0 && change > trip_.fair_bytes_per_ns / 5) stop();
+  const bool has_new_part = std::exchange(contest_, contest).part != contest.part;
+  const bool has_more_capacity =
+      contest.own_bytes_per_ns + contest.rivals_bytes_per_ns > 1.25 * trip_.capacity_bytes_per_ns;
+  if (trip_.pace_bytes_per_ns > 0 && (has_new_part || has_more_capacity)) stop();
 }
 
 void Cruise::observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
@@ -27,23 +28,32 @@ void Cruise::observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
     return;
   }
   const double target = trip_.target_bytes_per_ns;
-  // Only the window can find out what has changed.
-  if (now_ns >= trip_.end_ns || trip_.mean_bytes_per_ns < 0.9 * target) return stop();
   // Gaps are shorter than planned if the self-test ran on a busy NIC, and longer between READs.
   const double error = target / trip_.mean_bytes_per_ns - 1;
-  trip_.pace_bytes_per_ns = std::clamp(trip_.pace_bytes_per_ns * (1 + error / rounds_in_mean),
-                                       target / 4, target / margin);
+  trip_.pace_bytes_per_ns =
+      std::min(trip_.pace_bytes_per_ns * (1 + error / rounds_in_mean), target / margin);
+  // Only the window can find out what has changed.
+  if (trip_.mean_bytes_per_ns < 0.9 * target || trip_.pace_bytes_per_ns < target / 4) return stop();
+  if (now_ns >= trip_.end_ns)
+    trip_ = {.follows_good_cruise = trip_.mean_bytes_per_ns > 0.97 * target};
 }
 
 // A host that sleeps sees too little of the queue, so its window takes more than its part.
 void Cruise::start(std::int64_t now_ns) {
-  double target = margin * contest_.part * (trip_.mean_bytes_per_ns + contest_.rivals_bytes_per_ns);
-  // The rivals' rates are from before we pushed them aside.
-  if (contest_.fair_bytes_per_ns > 0) target = std::min(target, contest_.fair_bytes_per_ns);
+  const double found = trip_.mean_bytes_per_ns;
+  const double rivals = contest_.rivals_bytes_per_ns;
+  // The sum is too high if the window has pushed the rivals aside since they last published.
+  const double proven = std::max(found, contest_.own_bytes_per_ns + rivals);
+  // A cruise that kept its pace to the end has left the margin unused.
+  const double capacity =
+      std::min(found + rivals, proven / (trip_.follows_good_cruise ? margin : 1));
+  double target = margin * capacity * contest_.part;
+  // And the rivals have shown how much of the rest they can use.
+  if (trip_.follows_good_cruise) target = std::max(target, margin * capacity - rivals);
   trip_ = {.mean_bytes_per_ns = target,
            .target_bytes_per_ns = target,
            .pace_bytes_per_ns = target,
-           .fair_bytes_per_ns = contest_.fair_bytes_per_ns,
+           .capacity_bytes_per_ns = capacity,
            .end_ns = now_ns + cruise_ns};
 }
 

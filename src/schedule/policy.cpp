@@ -94,7 +94,7 @@ struct Census {
     const double part = part_of_tenant * own.weight / hungry.weight;
     if (part >= 1) return {};
     return {.part = part,
-            .fair_bytes_per_ns = part * hungry.bytes_per_ns,
+            .own_bytes_per_ns = load.bytes_per_ns,
             .rivals_bytes_per_ns = hungry.bytes_per_ns - load.bytes_per_ns};
   }
 

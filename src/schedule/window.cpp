@@ -73,11 +73,11 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
 
   const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
   if (is_probe) ++drain_.probes;
-  // A cruise's samples say more of the host's sleep than of the path, unless the peer is new.
-  const bool learns = !is_cruising() || !baseline.is_known();
-  if (learns && is_probe) {
+  // A cruise's samples say more of the host's sleep than of the path.
+  if (!baseline.is_known()) cruise_.stop();
+  if (!is_cruising() && is_probe) {
     baseline.observe_drained(delay_ns, drain_.start_ns);
-  } else if (learns) {
+  } else if (!is_cruising()) {
     // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
     baseline.observe(sample.held_ns < delay_ns / 4 * 3 ? delay_ns - sample.held_ns : delay_ns);
   }

@@ -1,6 +1,7 @@
 // A send queue that cruises. The test is its port, since a real one cruises only when timing says
 // so.
 #include "perf_shim/backend/mlx5/backend.hpp"
+#include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/queue/send_queue.hpp"
 #include "support/fixture.hpp"
@@ -12,6 +13,7 @@ namespace {
 struct CruiseFixture : Fixture {
   static constexpr std::uint64_t piece_bytes = 1_KiB;
   static constexpr std::uint64_t pieces_in_request = large_bytes / piece_bytes;
+  static constexpr std::uint64_t plain_window_bytes = 8 * piece_bytes;
   static constexpr WqeTimes times{.plain_ns = 100, .wait_ns = 100, .timer_ns = 800};
 
   CruiseFixture() {
@@ -45,17 +47,17 @@ struct CruiseFixture : Fixture {
     rig::require(queue->post(&wr, &bad_wr).error == 0, "cannot post");
   }
 
-  void grant(double gap_ns) {
-    queue->issue({.direction = Direction::outbound,
-                  .room_bytes = large_bytes,
-                  .window_bytes = large_bytes,
-                  .whole_bytes = piece_bytes,
-                  .piece_bytes = piece_bytes,
-                  .signal_bytes = 16 * piece_bytes,
-                  .pace_bytes_per_ns = piece_bytes / gap_ns,
-                  .most_waits = 64,
-                  .cruising = true,
-                  .now_ns = 1});
+  std::uint64_t grant(double gap_ns) {
+    return queue->issue({.direction = Direction::outbound,
+                         .room_bytes = large_bytes,
+                         .window_bytes = plain_window_bytes,
+                         .whole_bytes = piece_bytes,
+                         .piece_bytes = piece_bytes,
+                         .signal_bytes = 16 * piece_bytes,
+                         .pace_bytes_per_ns = piece_bytes / gap_ns,
+                         .most_waits = 64,
+                         .cruising = true,
+                         .now_ns = 1});
   }
 
   // Until all is done. Returns what the application would have polled.
@@ -144,4 +146,32 @@ TEST_CASE_METHOD(CruiseFixture,
   defer(3, target.region->rkey);
   CHECK(run().at(0).status == IBV_WC_SUCCESS);
   CHECK(has_arrived(large_bytes));
+}
+
+TEST_CASE_METHOD(CruiseFixture, "a QP that cannot have gaps gets no more than the plain window") {
+  defer(1, target.region->rkey);
+  REQUIRE(grant(2000) > plain_window_bytes);
+  REQUIRE(queue->cruise_capacity_bytes() > plain_window_bytes);
+  queue->lend_extended_fields(SendQueue::no_thread);
+  CHECK(grant(2000) == plain_window_bytes);
+  CHECK(queue->cruise_capacity_bytes() == 0);
+  CHECK(run().size() == 1);
+}
+
+TEST_CASE_METHOD(Fixture, "the CPU releases a timer only if its helper has failed") {
+  mlx5::Gate timer(near.pd.get(), 0);
+  mlx5::Loopback waiter(near.pd.get(), 0);
+  // The WAIT alone, as if its ENABLE had done nothing.
+  REQUIRE(waiter.post(timer.timer_for(waiter.number(), 3, 0)[1]) == 0);
+  REQUIRE(waiter.post(mlx5::nop_wqe(waiter.number())) == 0);
+  timer.open_if_broken(1_s);
+  pause(50);
+  REQUIRE_FALSE(waiter.cq().pop());
+
+  rig::move_to(timer.helper(), IBV_QPS_ERR);
+  timer.open_if_broken(2_s);
+  std::optional<mlx5::PrivateCq::Entry> entry;
+  wait_until([&] { return (entry = waiter.cq().pop()).has_value(); }, 30_s);
+  CHECK((entry && !entry->failed));
+  CHECK_FALSE(timer.is_usable());
 }

@@ -69,7 +69,7 @@ class Sender : Pinned {
   // How many ticks the next batch may ask of a timer, if the QP has one or can take one.
   virtual std::optional<std::uint32_t> take_timer() { return std::nullopt; }
   // Lets the QP go if its timer has failed.
-  virtual void watch_timer() {}
+  virtual void watch_timer(std::int64_t /*now_ns*/) {}
   // The last timer's WQEs have left the send queue.
   virtual void return_timer() {}
 

@@ -22,7 +22,7 @@ class Lane : Pinned {
     std::int64_t delay_ns = 0;
     std::int64_t base_delay_ns = 0;
     bool sees_foreign_queue = false;
-    bool is_cruising = false;
+    Backend* cruising_backend = nullptr;  // of the last QP served, during a cruise
     bool was_hungry = false;
     bool was_capped = false;
     std::int64_t waited_ns = 0;  // with work in the backlog

@@ -26,7 +26,7 @@ class Port : Pinned {
     Counters counters;
     bool has_active_qps = false;  // managed or not
     std::size_t active_qps = 0;
-    Backend* backend = nullptr;  // of an active QP
+    Backend* backend_taking_turns = nullptr;  // if several QPs are active
   };
 
   explicit Port(Wakeup& wakeup, bool classes_each_qp = false);

@@ -133,7 +133,7 @@ class SendQueue {
   std::optional<GateTicket> enable_successor();
   void pause_until(const GateTicket& ticket);
   void open_gate();
-  void watch_timer();
+  void watch_timer(std::int64_t now_ns);
 
   // Adds what happened since the last call. Returns false if nothing did; then the next post
   // reports that it needs the port.

@@ -28,8 +28,9 @@ class Cruise {
     int eligible_rounds = 0;
     double target_bytes_per_ns = 0;
     double pace_bytes_per_ns = 0;
-    double fair_bytes_per_ns = 0;  // when it began
+    double capacity_bytes_per_ns = 0;  // for it and its rivals
     std::int64_t end_ns = 0;
+    bool follows_good_cruise = false;
   };
 
   void start(std::int64_t now_ns);

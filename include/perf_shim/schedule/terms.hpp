@@ -67,8 +67,8 @@ inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 
 // Among the processes that would send more. As it stands, the process has no rival.
 struct Contest {
-  double part = 1;               // that is due to it
-  double fair_bytes_per_ns = 0;  // that part of what they all send
+  double part = 1;              // that is due to it
+  double own_bytes_per_ns = 0;  // both as last published
   double rivals_bytes_per_ns = 0;
 };
 

@@ -74,9 +74,8 @@ class Mlx5Sender final : public Sender {
     return timer_->is_broken() ? std::nullopt : std::optional(room);
   }
 
-  // Never a sound one: the ENABLEs that are still to come would move its index backwards.
-  void watch_timer() override {
-    if (timer_ && timer_->pending() > 0 && timer_->is_broken()) timer_->open();
+  void watch_timer(std::int64_t now_ns) override {
+    if (timer_) timer_->open_if_broken(now_ns);
   }
 
   void return_timer() override {

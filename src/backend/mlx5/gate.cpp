@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/base/units.hpp"
 #include "perf_shim/provider/library.hpp"
 
 namespace perf_shim::mlx5 {
@@ -78,6 +79,20 @@ void Gate::open() {
   device_store_barrier();
   *static_cast<volatile std::uint64_t*>(layout_.bf.reg) = doorbell;
   device_store_barrier();
+}
+
+void Gate::open_if_broken(std::int64_t now_ns) {
+  constexpr std::int64_t check_interval_ns = 100_ms;
+  if (now_ns < next_check_ns_ || pending() == 0) return;
+  next_check_ns_ = now_ns + check_interval_ns;
+  // A failed helper may flush nothing without a doorbell. Asking is slow, so only if it is silent.
+  if (std::exchange(popped_at_check_, helper_.cq().popped()) == helper_.cq().popped()) {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr unused{};
+    real_verbs().query_qp(helper(), &attributes, IBV_QP_STATE, &unused);
+    broken_ |= attributes.qp_state == IBV_QPS_ERR;
+  }
+  if (broken_) open();
 }
 
 std::uint32_t Gate::pending() {

@@ -25,13 +25,15 @@ std::uint64_t piece_bytes_of(const SendQueue::Grant& grant, std::uint32_t max_re
 
 // One grant, as it is being used.
 struct SendQueue::Issue {
-  explicit Issue(const Grant& granted) : grant(granted) {}
+  explicit Issue(const Grant& granted) : grant(granted), room_bytes(granted.room_bytes) {}
 
   const Grant& grant;
+  std::uint64_t room_bytes;
   std::uint64_t bytes = 0;
   ibv_send_wr* unheard = nullptr;  // the last charged WR, if it may be signalled and is not
   std::unique_lock<Lock> yields;   // owned if the pieces are to have gaps
   std::optional<std::uint32_t> timer_room_ticks;
+  bool has_gaps = false;
   Batch batch;
 };
 
@@ -40,6 +42,9 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
   if (state_ != State::scheduling) return 0;
   Issue issue(grant);
   if (grant.pace_bytes_per_ns > 0 && wqe_times_.wait_ns > 0) prepare_gaps(issue);
+  // Without gaps, all of a cruise's room would land in the shared queue.
+  if (grant.cruising && !issue.yields)
+    issue.room_bytes = std::min(grant.room_bytes, grant.window_bytes);
   Batch& batch = issue.batch;
   while (!backlog_.empty() && has_room(batch, backlog_.front())) {
     const Request& head = backlog_.front();
@@ -52,13 +57,13 @@ std::uint64_t SendQueue::issue(const Grant& grant) {
       if (wanted || extra) issue.unheard = nullptr;
       continue;
     }
-    if (direction != grant.direction || issue.bytes >= grant.room_bytes) break;
+    if (direction != grant.direction || issue.bytes >= issue.room_bytes) break;
     if (!issue_charged(issue)) break;
   }
   // The port must hear when this batch ends, or its room would never come back.
   if (issue.unheard != nullptr) signal(*issue.unheard);
   sender_->post(batch);
-  if (issue.yields && grant.cruising) finish_cruising(issue);
+  if (grant.cruising) finish_cruising(issue);
   return issue.bytes;
 }
 
@@ -107,7 +112,7 @@ bool SendQueue::issue_charged(Issue& issue) {
   ibv_send_wr& wr = batch.wrs[batch.size - 1];
   issue.unheard = extra ? &wr : nullptr;
   if (extra && signal_due) signal(*std::exchange(issue.unheard, nullptr));
-  if (cuts && !issue.yields && issue.bytes < grant.room_bytes) repeat_piece(issue, piece_bytes);
+  if (cuts && !issue.yields && issue.bytes < issue.room_bytes) repeat_piece(issue, piece_bytes);
   return true;
 }
 
@@ -118,7 +123,7 @@ void SendQueue::repeat_piece(Issue& issue, std::uint64_t bytes) {
   Batch& batch = issue.batch;
   ibv_send_wr* wr = &batch.wrs[batch.size - 1];
   const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-      {head.repeats_of(*wr, bytes), (issue.grant.room_bytes - issue.bytes + bytes - 1) / bytes,
+      {head.repeats_of(*wr, bytes), (issue.room_bytes - issue.bytes + bytes - 1) / bytes,
        Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used,
        shape_.extra_slots - extras_}));
   if (count == 0 || head.length() < small_request_bytes || !take_extras(count)) return;
@@ -224,6 +229,10 @@ void SendQueue::prepare_gaps(Issue& issue) {
 
 void SendQueue::finish_cruising(const Issue& issue) {
   return_timer_if_done();
+  if (!issue.has_gaps) {
+    if (issue.bytes > 0) cruise_capacity_bytes_ = 0;
+    return;
+  }
   const std::uint32_t ticks =
       Gap::ticks_per_timer - issue.timer_room_ticks.value_or(Gap::ticks_per_timer);
   const double fullness = std::max(static_cast<double>(extras_ + 1) / (shape_.extra_slots + 1),
@@ -249,6 +258,7 @@ std::optional<Gap> SendQueue::make_gap(Issue& issue, std::uint64_t bytes, bool c
     return Gap{};
   }
   pacer_ = planned;
+  issue.has_gaps |= count > 0;
   for (std::uint32_t wqe = 0; wqe < count; ++wqe) ledger_.record_control();
   counters_.waits += gap.waits;
   if (issue.timer_room_ticks && gap.timer_ticks > 0) {

@@ -117,9 +117,9 @@ void SendQueue::open_gate() {
   sender_->open_gate();
 }
 
-void SendQueue::watch_timer() {
+void SendQueue::watch_timer(std::int64_t now_ns) {
   const std::lock_guard guard(lock_);
-  sender_->watch_timer();
+  sender_->watch_timer(now_ns);
 }
 
 void SendQueue::return_timer_if_done() {

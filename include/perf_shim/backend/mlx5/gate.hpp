@@ -27,6 +27,11 @@ class Gate {
                                       std::uint8_t fence);
 
   void open();
+  // Opens it if the helper has failed. Never a sound one: the ENABLEs that are still to come would
+  // move its index backwards.
+  void open_if_broken(std::int64_t now_ns);
+
+  [[nodiscard]] ibv_qp* helper() const { return helper_.qp(); }
 
   // Ticks that are not known to have run.
   std::uint32_t pending();
@@ -45,6 +50,8 @@ class Gate {
   std::uint16_t queued_ticks_ = 0;  // these two wrap as the device's counter does
   std::uint16_t finished_ticks_ = 0;
   bool broken_ = false;
+  std::int64_t next_check_ns_ = 0;
+  std::uint32_t popped_at_check_ = 0;
 };
 
 }  // namespace perf_shim::mlx5
