@@ -95,13 +95,18 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   const auto turn = activation_.next(limits.running_limit);
   Flow& flow = *turn.flow;
   const bool paced = is_paced(regime());
-  if (std::exchange(flow.paused, false)) ++counters_.resumes;
   Served served{.qp = flow.owner};
-  if (paced && limits.running_limit == 1 && last_served_ != nullptr && last_served_ != &flow &&
-      hand_over(*last_served_, flow, now_ns)) {
-    served.predecessor = last_served_->owner;
+  if (paced && limits.running_limit == 1 && overlaps_long_turn(flow, limits)) {
+    if (hand_over(*last_served_, flow, now_ns)) {
+      served.predecessor = last_served_->owner;
+    } else if (limits.cruising) {
+      // Side by side, they would each keep the whole pace.
+      was_hungry_ = true;
+      return {};
+    }
   }
-  last_served_ = &flow;
+  if (std::exchange(flow.paused, false)) ++counters_.resumes;
+  if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
   bytes_ahead_ = 0;
 
   // With several flows running, each posts one piece in its turn.
@@ -127,6 +132,7 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
   cap_.charge(bytes);
+  last_run_bytes_ += bytes;
   if (limits.cruising) {
     window_.fit_cruise(flow.owner->queue.cruise_capacity_bytes());
     limits_ns_ = 0;
@@ -163,10 +169,16 @@ bool Lane::serve_ahead(Flow& flow, std::int64_t now_ns) {
   return true;
 }
 
+// A hand-over leaves the link idle for a moment, which is not worth it after a short turn.
+bool Lane::overlaps_long_turn(const Flow& next, const Limits& limits) const {
+  return last_served_ != nullptr && last_served_ != &next && last_served_->lease_bytes > 0 &&
+         (limits.cruising || last_run_bytes_ >= limits.turn_bytes / 2);
+}
+
 // Without this, the old flow's last pieces and the new flow's first would run side by side, and
 // the tenant would have two places in the NIC's rotation.
 bool Lane::hand_over(Flow& from, Flow& to, std::int64_t now_ns) const {
-  if (from.lease_bytes == 0 || &from.owner->backend != &to.owner->backend) return false;
+  if (&from.owner->backend != &to.owner->backend) return false;
   const auto ticket = from.owner->queue.enable_successor();
   if (!ticket) return false;
   from.owner->hand_over_deadline_ns = now_ns + stall_timeout_ns();

@@ -7,6 +7,7 @@ namespace perf_shim {
 namespace {
 
 constexpr int rounds_to_settle = 96;
+constexpr int rounds_to_confirm = 32;
 constexpr double rounds_in_mean = 16;
 constexpr double margin = 0.95;
 constexpr std::int64_t cruise_ns = 500_ms;
@@ -20,13 +21,11 @@ void Cruise::steer(const Contest& contest) {
   if (trip_.pace_bytes_per_ns > 0 && (has_new_part || has_more_capacity)) stop();
 }
 
-void Cruise::observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
-  trip_.mean_bytes_per_ns += (bytes_per_ns - trip_.mean_bytes_per_ns) / rounds_in_mean;
-  if (trip_.pace_bytes_per_ns == 0) {
-    trip_.eligible_rounds = eligible ? trip_.eligible_rounds + 1 : trip_.eligible_rounds / 2;
-    if (trip_.eligible_rounds >= rounds_to_settle) start(now_ns);
-    return;
-  }
+void Cruise::observe(const Round& round, std::int64_t now_ns) {
+  trip_.rounds = std::min(trip_.rounds + 1, rounds_in_mean);
+  trip_.mean_bytes_per_ns += (round.bytes_per_ns - trip_.mean_bytes_per_ns) / trip_.rounds;
+  if (trip_.pace_bytes_per_ns == 0) return search(round, now_ns);
+
   const double target = trip_.target_bytes_per_ns;
   // Gaps are shorter than planned if the self-test ran on a busy NIC, and longer between READs.
   const double error = target / trip_.mean_bytes_per_ns - 1;
@@ -36,6 +35,14 @@ void Cruise::observe(double bytes_per_ns, bool eligible, std::int64_t now_ns) {
   if (trip_.mean_bytes_per_ns < 0.9 * target || trip_.pace_bytes_per_ns < target / 4) return stop();
   if (now_ns >= trip_.end_ns)
     trip_ = {.follows_good_cruise = trip_.mean_bytes_per_ns > 0.97 * target};
+}
+
+// Nobody is protected meanwhile, so a window that was right last time gets only a short look.
+void Cruise::search(const Round& round, std::int64_t now_ns) {
+  const bool is_known = trip_.follows_good_cruise;
+  const bool eligible = round.held_while_late && (is_known || !round.window_is_growing);
+  trip_.eligible_rounds = eligible ? trip_.eligible_rounds + 1 : trip_.eligible_rounds / 2;
+  if (trip_.eligible_rounds >= (is_known ? rounds_to_confirm : rounds_to_settle)) start(now_ns);
 }
 
 // A host that sleeps sees too little of the queue, so its window takes more than its part.
@@ -51,6 +58,7 @@ void Cruise::start(std::int64_t now_ns) {
   // And the rivals have shown how much of the rest they can use.
   if (trip_.follows_good_cruise) target = std::max(target, margin * capacity - rivals);
   trip_ = {.mean_bytes_per_ns = target,
+           .rounds = rounds_in_mean,
            .target_bytes_per_ns = target,
            .pace_bytes_per_ns = target,
            .capacity_bytes_per_ns = capacity,

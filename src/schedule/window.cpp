@@ -146,7 +146,7 @@ void Window::follow_queue(const DelaySample& sample) {
 
   bytes_per_ns_ = round_.bytes / round_.delay_ns;
   const bool has_cruised = is_cruising();
-  cruise_.observe(bytes_per_ns_, round_.held_while_late && empty_rounds_ < 4, sample.completed_ns);
+  cruise_.observe({bytes_per_ns_, round_.held_while_late, empty_rounds_ >= 4}, sample.completed_ns);
   if (!has_cruised) resize_for_queue();
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};

@@ -16,7 +16,7 @@ Cruise started(const Contest& contest, double found_bytes_per_ns) {
   Cruise cruise;
   cruise.steer(contest);
   for (int round = 0; round < 1000 && cruise.pace_bytes_per_ns() == 0; ++round) {
-    cruise.observe(found_bytes_per_ns, true, 0);
+    cruise.observe({found_bytes_per_ns}, 0);
   }
   return cruise;
 }
@@ -41,7 +41,7 @@ struct Fluid {
       for (Sender& sender : senders) {
         sender.sent_bytes += sender.rate * round_ns;
         if (sender.sleeps && now_ns >= sender.start_ns)
-          sender.cruise.observe(sender.rate, true, now_ns);
+          sender.cruise.observe({sender.rate}, now_ns);
       }
       if (now_ns % 200_ms == 1_ms) publish();
     }
@@ -106,7 +106,7 @@ TEST_CASE("a cruise settles just under the link's rate, even if its gaps are mis
   const double speed_up = GENERATE(0.96, 1.0, 1.5);
   Cruise cruise = started({}, link_bytes_per_ns);
   for (int round = 0; round < 1000; ++round) {
-    cruise.observe(std::min(speed_up * cruise.pace_bytes_per_ns(), link_bytes_per_ns), true, 0);
+    cruise.observe({std::min(speed_up * cruise.pace_bytes_per_ns(), link_bytes_per_ns)}, 0);
   }
   CHECK(speed_up * cruise.pace_bytes_per_ns() / link_bytes_per_ns == Approx(0.95).margin(0.01));
 }
@@ -141,11 +141,22 @@ TEST_CASE("a cruise ends when its rate is no longer the right one") {
   SECTION("the rivals have had enough") { cruise.steer({}); }
   SECTION("the link carries more than it thought") { cruise.steer({0.5, 5.7, 12}); }
   SECTION("its gaps do not hold it back") {
-    for (int round = 0; round < 80; ++round) cruise.observe(11, true, 0);
+    for (int round = 0; round < 80; ++round) cruise.observe({11}, 0);
   }
-  SECTION("it is old") { cruise.observe(5.7, true, 1_s); }
+  SECTION("it is old") { cruise.observe({5.7}, 1_s); }
   SECTION("it cannot keep the pace") {
-    for (int round = 0; round < 20; ++round) cruise.observe(3, true, 0);
+    for (int round = 0; round < 20; ++round) cruise.observe({3}, 0);
   }
   CHECK(cruise.pace_bytes_per_ns() == 0);
+}
+
+TEST_CASE("the search between two good cruises is short") {
+  Cruise cruise = started({}, link_bytes_per_ns);
+  cruise.observe({cruise.pace_bytes_per_ns()}, 1_s);
+  int rounds = 0;
+  for (; cruise.pace_bytes_per_ns() == 0 && rounds < 1000; ++rounds) {
+    cruise.observe({.bytes_per_ns = link_bytes_per_ns, .window_is_growing = true}, 1_s);
+  }
+  CHECK((rounds > 0 && rounds < 40));
+  CHECK(cruise.pace_bytes_per_ns() == Approx(0.95 * link_bytes_per_ns));
 }

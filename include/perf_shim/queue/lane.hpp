@@ -80,6 +80,7 @@ class Lane : Pinned {
   [[nodiscard]] bool schedules_each() const { return is_paced(regime()) || cap_.is_set(); }
   const Limits& limits_at(std::int64_t now_ns);
   void set_lease(Flow& flow, std::uint64_t bytes);
+  [[nodiscard]] bool overlaps_long_turn(const Flow& next, const Limits& limits) const;
   bool hand_over(Flow& from, Flow& to, std::int64_t now_ns) const;
   void count_waiting(std::int64_t now_ns);
   void publish_limits();
@@ -94,6 +95,7 @@ class Lane : Pinned {
   Activation<Flow> activation_;
   std::map<std::uint64_t, Baseline> baselines_;  // by peer, so that one probe serves all its QPs
   Flow* last_served_ = nullptr;
+  std::uint64_t last_run_bytes_ = 0;  // that it has posted in a row
   std::uint64_t leased_bytes_ = 0;
   std::uint64_t delivered_bytes_ = 0;
   std::uint64_t bytes_ahead_ = 0;  // posted out of turn since the last turn

@@ -13,9 +13,12 @@ class Cruise {
  public:
   void steer(const Contest& contest);
 
-  // After each round. It is `eligible` if the host was late, gaps spaced the pieces and
-  // the window has stopped growing.
-  void observe(double bytes_per_ns, bool eligible, std::int64_t now_ns);
+  struct Round {
+    double bytes_per_ns;
+    bool held_while_late = true;  // the host was late, and gaps spaced the pieces
+    bool window_is_growing = false;
+  };
+  void observe(const Round& round, std::int64_t now_ns);
 
   void stop() { trip_ = {}; }
 
@@ -25,6 +28,7 @@ class Cruise {
  private:
   struct Trip {
     double mean_bytes_per_ns = 0;
+    double rounds = 0;  // in that mean
     int eligible_rounds = 0;
     double target_bytes_per_ns = 0;
     double pace_bytes_per_ns = 0;
@@ -33,6 +37,7 @@ class Cruise {
     bool follows_good_cruise = false;
   };
 
+  void search(const Round& round, std::int64_t now_ns);
   void start(std::int64_t now_ns);
 
   Contest contest_;
