@@ -10,7 +10,8 @@
 #include <thread>
 #include <utility>
 
-#include "perf_shim/backend/mlx5/raw_queue.hpp"
+#include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/base/clock.hpp"
 #include "rig/rig.hpp"
 
 namespace {
@@ -132,6 +133,20 @@ class Bench {
            [] {}, batch, left - 20);
   }
 
+  void post_timers(std::uint32_t ticks) const {
+    namespace mlx5 = perf_shim::mlx5;
+    mlx5::Gate timer(host_.pd.get(), 0, perf_shim::Gap::ticks_per_timer);
+    const mlx5::Loopback queue(host_.pd.get(), 0, 8000);
+    const mlx5::RawPoster poster(queue.qp());
+    repeat([] {}, [&](int) { poster.post(timer.timer_for(queue.number(), ticks, 0), 0); },
+           [&] {
+             rig::require(perf_shim::wait_until([&] { return timer.is_usable(); },
+                                                std::chrono::nanoseconds(1min).count()),
+                          "a timer hangs");
+           },
+           batch, 40);
+  }
+
  private:
   [[nodiscard]] ibv_send_wr write(ibv_sge& sge) const {
     return {.sg_list = &sge,
@@ -196,6 +211,8 @@ int main(int argc, char** argv) try {
   }
   if (operation == "build") bench.build();
   if (operation == "wait") bench.post_waits();
+  if (operation.starts_with("timer-"))
+    bench.post_timers(static_cast<std::uint32_t>(std::stoul(operation.substr(6))));
   if (operation == "sleep") measure_sleeps(5000, {.tv_nsec = 20'000});
   if (operation == "idle") measure_sleeps(5, {.tv_sec = 1});
   return 0;

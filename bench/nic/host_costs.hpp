@@ -26,7 +26,7 @@ inline constexpr HostCosts scheduled_costs{
     .post = 154, .wqe = 670, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 1170};
 
 // Each NOP that an ENABLE releases. The poll of their CQE is charged like any other.
-inline constexpr double tick_instructions = 12;
+inline constexpr double tick_instructions = 15;
 
 // The CPU time that a thread spends on going to sleep and being woken. Assumed, not measured.
 inline constexpr double sleep_cpu_ns = 2000;
