@@ -16,7 +16,7 @@ struct WqeTimes {
 // What holds a piece back in its own send queue: a run of 0_WAITs, or else a timer. That is an
 // ENABLE and a WAIT, however long the gap.
 struct Gap {
-  static constexpr std::uint32_t ticks_per_timer = 2047;  // in all of its gaps together
+  static constexpr std::uint32_t ticks_per_timer = 1023;  // in all of its gaps together
 
   std::uint16_t waits;
   std::uint16_t timer_ticks;
@@ -28,7 +28,7 @@ struct Gap {
 // faster than the pace. A piece that is posted on time needs no gap.
 class YieldPacer {
  public:
-  static constexpr std::uint16_t most_timer_ticks = Gap::ticks_per_timer / 8;
+  static constexpr std::uint16_t most_timer_ticks = Gap::ticks_per_timer / 4;
 
   struct Pace {
     double bytes_per_ns = 0;  // zero: no gaps

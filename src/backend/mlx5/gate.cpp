@@ -30,8 +30,9 @@ void device_store_barrier() {
 
 }  // namespace
 
+// If the helper fails, every tick is flushed with a CQE.
 Gate::Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks)
-    : helper_(pd, create_flags | managed_send_flag, capacity_ticks),
+    : helper_(pd, create_flags | managed_send_flag, capacity_ticks, capacity_ticks),
       capacity_ticks_(capacity_ticks) {
   mlx5dv_obj objects{.qp = {.in = helper_.qp(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_QP) != 0) {

@@ -126,8 +126,9 @@ std::optional<PrivateCq::Entry> PrivateCq::pop() {
   return entry;
 }
 
-Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth)
-    : cq_(pd->context, depth) {
+Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth,
+                   std::uint32_t cq_entries)
+    : cq_(pd->context, cq_entries) {
   QpRequest request{
       .attributes = {.send_cq = cq_.get(),
                      .recv_cq = cq_.get(),

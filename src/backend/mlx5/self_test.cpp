@@ -94,7 +94,7 @@ class Trial {
     constexpr std::uint32_t ticks = 2;
     constexpr std::uint32_t count = 500;
     const std::string step = "a long run of timers";
-    Gate timer(pd_, create_flags_, Gap::ticks_per_timer);
+    Gate timer(pd_, create_flags_, count * ticks);
     const double run_ns = time_run_ns(2 * count, step, [&](Loopback& runner, std::uint32_t) {
       for (std::uint32_t made = 0; made < count; ++made) {
         RawPoster(runner.qp()).post(timer.timer_for(runner.number(), ticks, 0), 0);

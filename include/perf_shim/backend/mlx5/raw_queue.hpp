@@ -55,7 +55,9 @@ class PrivateCq {
     std::uint16_t wqe_index;
   };
 
-  explicit PrivateCq(ibv_context* context, std::uint32_t entries = 15);
+  static constexpr std::uint32_t few_entries = 15;
+
+  explicit PrivateCq(ibv_context* context, std::uint32_t entries = few_entries);
 
   std::optional<Entry> pop();
 
@@ -72,8 +74,8 @@ class PrivateCq {
 // A QP that is connected to itself and puts nothing on the wire.
 class Loopback {
  public:
-  // Its CQ holds `depth` entries.
-  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 15);
+  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 16,
+           std::uint32_t cq_entries = PrivateCq::few_entries);
 
   [[nodiscard]] ibv_qp* qp() const { return qp_.get(); }
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
