@@ -40,7 +40,7 @@ struct CruiseFixture : Fixture {
   }
 
   void defer(std::uint64_t wr_id, std::uint32_t rkey) {
-    ibv_sge sge = source.sge(0, large_bytes);
+    ibv_sge sge = source.sge(0, request_bytes);
     ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, wr_id, sge);
     wr.wr.rdma.rkey = rkey;
     ibv_send_wr* bad_wr = nullptr;
@@ -91,6 +91,8 @@ struct CruiseFixture : Fixture {
   Headroom headroom{nullptr};
   std::optional<SendQueue> queue;
   std::size_t owed = 1;
+  // It ends on a cut: the gap after a stub of a piece would be too short for a timer.
+  std::size_t request_bytes = large_bytes - target.address() % 128;
 };
 
 }  // namespace
@@ -105,7 +107,7 @@ TEST_CASE_METHOD(CruiseFixture, "timers space the pieces, and leave no trace") {
     REQUIRE(visible.size() == 1);
     CHECK(visible[0].wr_id == wr_id);
     CHECK(visible[0].status == IBV_WC_SUCCESS);
-    CHECK(has_arrived(large_bytes));
+    CHECK(has_arrived(request_bytes));
   }
   const Counters counters = harvest();
   CHECK(counters.enables >= 2 * (pieces_in_request - 1));
@@ -115,7 +117,7 @@ TEST_CASE_METHOD(CruiseFixture, "timers space the pieces, and leave no trace") {
 TEST_CASE_METHOD(CruiseFixture, "a gap that is too short for a timer is a run of 0_WAITs") {
   defer(1, target.region->rkey);
   CHECK(run(500).size() == 1);
-  CHECK(has_arrived(large_bytes));
+  CHECK(has_arrived(request_bytes));
   const Counters counters = harvest();
   CHECK(counters.enables == 0);
   CHECK(counters.waits >= 3 * pieces_in_request);
@@ -145,7 +147,7 @@ TEST_CASE_METHOD(CruiseFixture,
   owed = 1;
   defer(3, target.region->rkey);
   CHECK(run().at(0).status == IBV_WC_SUCCESS);
-  CHECK(has_arrived(large_bytes));
+  CHECK(has_arrived(request_bytes));
 }
 
 TEST_CASE_METHOD(CruiseFixture, "a QP that cannot have gaps gets no more than the plain window") {
