@@ -118,6 +118,17 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
   if (cap_.is_set())
     room_bytes = std::min(room_bytes, static_cast<std::uint64_t>(balance_bytes) + 1);
 
+  const std::uint64_t bytes = grant(flow, room_bytes, limits, now_ns);
+  last_run_bytes_ += bytes;
+  if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
+    flow.paused = true;
+    ++counters_.pauses;
+  }
+  return served;
+}
+
+std::uint64_t Lane::grant(Flow& flow, std::uint64_t room_bytes, const Limits& limits,
+                          std::int64_t now_ns) {
   const std::uint64_t bytes = flow.owner->queue.issue({
       .direction = direction_,
       .room_bytes = room_bytes,
@@ -132,16 +143,11 @@ Lane::Served Lane::serve(std::int64_t now_ns) {
       .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
   });
   cap_.charge(bytes);
-  last_run_bytes_ += bytes;
   if (limits.cruising) {
     window_.fit_cruise(flow.owner->queue.cruise_capacity_bytes());
     limits_ns_ = 0;
   }
-  if (paced && activation_.served(flow.place, bytes, limits.turn_bytes)) {
-    flow.paused = true;
-    ++counters_.pauses;
-  }
-  return served;
+  return bytes;
 }
 
 bool Lane::serve_ahead(Flow& flow, std::int64_t now_ns) {

@@ -80,6 +80,9 @@ class Lane : Pinned {
   [[nodiscard]] bool schedules_each() const { return is_paced(regime()) || cap_.is_set(); }
   const Limits& limits_at(std::int64_t now_ns);
   void set_lease(Flow& flow, std::uint64_t bytes);
+  // Returns the bytes that the flow posted.
+  std::uint64_t grant(Flow& flow, std::uint64_t room_bytes, const Limits& limits,
+                      std::int64_t now_ns);
   [[nodiscard]] bool overlaps_long_turn(const Flow& next, const Limits& limits) const;
   bool hand_over(Flow& from, Flow& to, std::int64_t now_ns) const;
   void count_waiting(std::int64_t now_ns);
