@@ -18,7 +18,7 @@ verbs_tests = executable(
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable(
   'nic-tests',
-  [files('nic/strictness_test.cpp', 'nic/timer_test.cpp'), ioctl_hook],
+  [files('nic/hand_over_test.cpp', 'nic/strictness_test.cpp', 'nic/timer_test.cpp'), ioctl_hook],
   dependencies: [rig, core, catch2],
 )
 differential_sources = files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp')

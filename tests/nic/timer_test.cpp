@@ -1,10 +1,7 @@
 // A send queue that cruises. The test is its port, since a real one cruises only when timing says
 // so.
-#include "perf_shim/backend/mlx5/backend.hpp"
+#include "bare_queue.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
-#include "perf_shim/base/clock.hpp"
-#include "perf_shim/queue/send_queue.hpp"
-#include "support/fixture.hpp"
 
 using namespace perf_shim;
 
@@ -16,48 +13,26 @@ struct CruiseFixture : Fixture {
   static constexpr std::uint64_t plain_window_bytes = 8 * piece_bytes;
   static constexpr WqeTimes times{.plain_ns = 100, .wait_ns = 100, .timer_ns = 800};
 
-  CruiseFixture() {
-    QpRequest request{.attributes = {.send_cq = own_cq.get(),
-                                     .recv_cq = own_cq.get(),
-                                     .cap = {.max_send_wr = 512, .max_send_sge = 1},
-                                     .qp_type = IBV_QPT_RC,
-                                     .comp_mask = IBV_QP_INIT_ATTR_PD,
-                                     .pd = near.pd.get()}};
-    connection.near = rig::own(backend->create_qp(request));
-    queue.emplace(backend->make_sender(connection.near.get(), near.context->ops.post_send),
-                  SendQueue::Shape{.caps = {.max_send_wr = 16, .max_send_sge = 1},
-                                   .extra_slots = 256,
-                                   .splitting = Splitting::plain},
-                  headroom);
-    backend->prepare_timers();
-    restart();
-  }
-
-  void restart() {
-    connection.reconnect();
-    queue->clear();
-    queue->start({.lanes = &lanes, .max_reads = 4});
-  }
+  CruiseFixture() { backend->prepare_timers(); }
 
   void defer(std::uint64_t wr_id, std::uint32_t rkey) {
     ibv_sge sge = source.sge(0, request_bytes);
     ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, wr_id, sge);
     wr.wr.rdma.rkey = rkey;
-    ibv_send_wr* bad_wr = nullptr;
-    rig::require(queue->post(&wr, &bad_wr).error == 0, "cannot post");
+    bare.accept(wr);
   }
 
   std::uint64_t grant(double gap_ns) {
-    return queue->issue({.direction = Direction::outbound,
-                         .room_bytes = large_bytes,
-                         .window_bytes = plain_window_bytes,
-                         .whole_bytes = piece_bytes,
-                         .piece_bytes = piece_bytes,
-                         .signal_bytes = 16 * piece_bytes,
-                         .pace_bytes_per_ns = piece_bytes / gap_ns,
-                         .most_waits = 64,
-                         .cruising = true,
-                         .now_ns = 1});
+    return queue.issue({.direction = Direction::outbound,
+                        .room_bytes = large_bytes,
+                        .window_bytes = plain_window_bytes,
+                        .whole_bytes = piece_bytes,
+                        .piece_bytes = piece_bytes,
+                        .signal_bytes = 16 * piece_bytes,
+                        .pace_bytes_per_ns = piece_bytes / gap_ns,
+                        .most_waits = 64,
+                        .cruising = true,
+                        .now_ns = 1});
   }
 
   // Until all is done. Returns what the application would have polled.
@@ -65,11 +40,9 @@ struct CruiseFixture : Fixture {
     std::vector<ibv_wc> visible;
     const auto is_done = [&] {
       grant(gap_ns);
-      for (ibv_wc wc{}; ibv_poll_cq(own_cq.get(), 1, &wc) == 1;) {
-        if (queue->complete(wc, true).visible) visible.push_back(wc);
-      }
-      const SendQueue::Status status = queue->status();
-      return !status.has_backlog && !status.holds_gate && headroom.is_unused() &&
+      bare.poll(visible);
+      const SendQueue::Status status = queue.status();
+      return !status.has_backlog && !status.holds_gate && bare.headroom.is_unused() &&
              visible.size() >= owed;
     };
     rig::require(wait_until(is_done, 60_s), "the queue hangs");
@@ -79,17 +52,14 @@ struct CruiseFixture : Fixture {
   Counters harvest() {
     PerDirection<Traffic> traffic;
     Counters counters;
-    queue->harvest(traffic, counters);
+    queue.harvest(traffic, counters);
     return counters;
   }
 
   std::unique_ptr<Backend> backend =
       mlx5::make_backend(near.context.get(), {.wait = true, .enable = true, .times = times});
-  rig::Owned<ibv_cq> own_cq = near.make_cq(1024);
-  rig::Connection connection = connect({}, own_cq.get());
-  PerDirection<DirectLane> lanes;
-  Headroom headroom{nullptr};
-  std::optional<SendQueue> queue;
+  BareQueue bare{*this, *backend};
+  SendQueue& queue = bare.queue;
   std::size_t owed = 1;
   // It ends on a cut: the gap after a stub of a piece would be too short for a timer.
   std::size_t request_bytes = large_bytes - target.address() % 128;
@@ -131,7 +101,7 @@ TEST_CASE_METHOD(CruiseFixture,
     defer(1, target.region->rkey + 1);
     defer(2, target.region->rkey);
     grant(2000);
-    REQUIRE(queue->status().holds_gate);
+    REQUIRE(queue.status().holds_gate);
     if (!resets) {
       owed = 2;
       const std::vector<ibv_wc> visible = run();
@@ -140,8 +110,8 @@ TEST_CASE_METHOD(CruiseFixture,
             std::pair(1UL, IBV_WC_REM_ACCESS_ERR));
       CHECK(std::pair(visible[1].wr_id, visible[1].status) == std::pair(2UL, IBV_WC_WR_FLUSH_ERR));
     }
-    restart();
-    CHECK_FALSE(queue->status().holds_gate);
+    bare.restart();
+    CHECK_FALSE(queue.status().holds_gate);
     pause(20);
   }
   owed = 1;
@@ -153,10 +123,10 @@ TEST_CASE_METHOD(CruiseFixture,
 TEST_CASE_METHOD(CruiseFixture, "a QP that cannot have gaps gets no more than the plain window") {
   defer(1, target.region->rkey);
   REQUIRE(grant(2000) > plain_window_bytes);
-  REQUIRE(queue->cruise_capacity_bytes() > plain_window_bytes);
-  queue->lend_extended_fields(SendQueue::no_thread);
+  REQUIRE(queue.cruise_capacity_bytes() > plain_window_bytes);
+  queue.lend_extended_fields(SendQueue::no_thread);
   CHECK(grant(2000) == plain_window_bytes);
-  CHECK(queue->cruise_capacity_bytes() == 0);
+  CHECK(queue.cruise_capacity_bytes() == 0);
   CHECK(run().size() == 1);
 }
 

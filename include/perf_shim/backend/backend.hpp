@@ -61,6 +61,8 @@ class Sender : Pinned {
   // Takes a gate and posts a signalled ENABLE that opens it. One at a time.
   virtual std::optional<GateTicket> post_enable(std::uint64_t /*wr_id*/) { return std::nullopt; }
   virtual void post_pause(const GateTicket& /*ticket*/, std::uint64_t /*wr_id*/) {}
+  // The last of those WAITs has left the send queue.
+  virtual void end_pause() {}
   // From the CPU, because the ENABLE is late or will never run.
   virtual void open_gate() {}
   // The ENABLE has left the send queue.

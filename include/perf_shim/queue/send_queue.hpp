@@ -234,6 +234,7 @@ class SendQueue {
   Ledger ledger_;
   Ring<Request> backlog_;
   std::optional<std::uint64_t> enable_token_;
+  std::optional<std::uint64_t> pause_token_;
   std::optional<std::uint64_t> timer_token_;  // of the last WAIT for it
   const WqeTimes wqe_times_ = sender_->wqe_times();
   YieldPacer pacer_;

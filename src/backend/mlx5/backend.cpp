@@ -1,14 +1,37 @@
 #include "perf_shim/backend/mlx5/backend.hpp"
 
+#include <atomic>
+
 #include "perf_shim/backend/mlx5/gate_pool.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
 
+// CQE numbers wrap. If hand-overs went on past a WAIT that is held up, as behind a SEND without a
+// receive, it would come to wait for a CQE of the next lap.
+class Pauses {
+ public:
+  void begin() { ++paused_qps_; }
+  void end() { --paused_qps_; }
+
+  bool admit_hand_over() {
+    constexpr std::uint32_t most_past_a_pause = 4096;
+    if (paused_qps_ == 0) hand_overs_ = 0;
+    if (hand_overs_ >= most_past_a_pause) return false;
+    ++hand_overs_;
+    return true;
+  }
+
+ private:
+  std::atomic<std::uint32_t> paused_qps_{0};
+  std::atomic<std::uint32_t> hand_overs_{0};  // since there was none
+};
+
 struct Pools {
   GatePool gates;
   GatePool timers;
+  Pauses pauses;
 };
 
 class Mlx5Sender final : public Sender {
@@ -46,6 +69,7 @@ class Mlx5Sender final : public Sender {
   [[nodiscard]] bool can_hand_over() const override { return pools_ != nullptr && !gate_; }
 
   std::optional<GateTicket> post_enable(std::uint64_t wr_id) override {
+    if (!pools_->pauses.admit_hand_over()) return std::nullopt;
     gate_ = pools_->gates.take();
     if (!gate_) return std::nullopt;
     const GateTicket ticket = gate_->close();
@@ -56,7 +80,12 @@ class Mlx5Sender final : public Sender {
   }
 
   void post_pause(const GateTicket& ticket, std::uint64_t wr_id) override {
+    if (!std::exchange(is_paused_, true)) pools_->pauses.begin();
     raw_.post(wait_wqe(qp()->qp_num, ticket.cq_number, ticket.cqe_index, small_fence), wr_id);
+  }
+
+  void end_pause() override {
+    if (std::exchange(is_paused_, false)) pools_->pauses.end();
   }
 
   void open_gate() override {
@@ -91,6 +120,7 @@ class Mlx5Sender final : public Sender {
   Pools* pools_;  // null without ENABLE
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<Gate> timer_;
+  bool is_paused_ = false;
 };
 
 class Mlx5Backend final : public Backend {

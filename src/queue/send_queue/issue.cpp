@@ -302,7 +302,8 @@ void SendQueue::pause_until(const GateTicket& ticket) {
   const std::lock_guard guard(lock_);
   const auto borrowed = borrow_extended_fields();
   if (state_ != State::scheduling || !borrowed || !take_extras(1)) return;
-  sender_->post_pause(ticket, ledger_.record_control());
+  pause_token_ = ledger_.record_control();
+  sender_->post_pause(ticket, *pause_token_);
   ++counters_.waits;
 }
 

@@ -44,6 +44,10 @@ SendQueue::Completed SendQueue::complete(ibv_wc& wc, bool delivering) {
     sender_->return_gate();
     completed.needs_port = true;
   }
+  if (pause_token_ && !ledger_.holds(*pause_token_)) [[unlikely]] {
+    pause_token_.reset();
+    sender_->end_pause();
+  }
   if (timer_token_) [[unlikely]] {
     return_timer_if_done();
     completed.needs_port = true;
@@ -173,6 +177,8 @@ void SendQueue::clear() {
   backlog_.clear();
   enable_token_.reset();
   sender_->return_gate();
+  pause_token_.reset();
+  sender_->end_pause();
   return_timer_if_done();
   close_express_lane();
   counters_.requests += accepted_ - harvested_;
