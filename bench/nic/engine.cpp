@@ -94,11 +94,12 @@ bool Engine::run_round(std::int64_t now_ns) {
 }
 
 bool Engine::take_turn(Qp& qp) {
-  if (!qp.progress.wqe) qp.progress.wqe = fetch(qp);
+  if (!qp.progress.wqe) qp.progress.wqe = fetch(qp, qp.progress.send_position);
   if (qp.state() == IBV_QPS_ERR) {
     finish_send(qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
     return true;
   }
+  if (run_ahead(qp)) return true;
   const Outcome outcome = execute(qp, qp.progress.wqe.value());
   if (outcome.kind == Outcome::Kind::failed) {
     counters_.failed_wqes += is_self_connected(qp) ? 0U : 1U;
@@ -108,25 +109,35 @@ bool Engine::take_turn(Qp& qp) {
   return outcome.kind != Outcome::Kind::blocked;
 }
 
-Wqe Engine::fetch(Qp& qp) {
+// A pipelined NIC is already past a request when it learns that it must go back.
+bool Engine::run_ahead(Qp& qp) {
+  std::optional<std::uint16_t>& position = qp.progress.ahead_position;
+  if (!position || *position == qp.progress.send_limit) return false;
+  const Wqe wqe = fetch(qp, *position);
+  position = wqe.malformed ? qp.progress.send_limit : *position + wqe.blocks;
+  if (!wqe.malformed && wqe.opcode == opcode_enable) enable(qp, wqe);
+  return true;
+}
+
+Wqe Engine::fetch(Qp& qp, std::uint16_t position) {
   QpProgress& progress = qp.progress;
   constexpr std::size_t max_wqe_bytes = 1024;
   std::array<std::byte, max_wqe_bytes> bytes{};
-  const std::uint32_t available = blocks_between(progress.send_position, progress.send_limit);
+  const std::uint32_t available = blocks_between(position, progress.send_limit);
   std::uint32_t blocks = 1;
   for (std::uint32_t block = 0; block < blocks; ++block) {
-    const std::uint64_t slot = (progress.send_position + block) & (qp.send_blocks - 1);
+    const std::uint64_t slot = (position + block) & (qp.send_blocks - 1);
     qp.context->memory.read_bytes(
         qp.send_ring_address + slot * block_bytes,
         std::span(bytes).subspan(std::size_t{block} * block_bytes, block_bytes));
     blocks = std::min(blocks_of(bytes), available);
   }
   Wqe wqe = parse_wqe(std::span(bytes).first(std::size_t{blocks} * block_bytes), qp.number,
-                      progress.send_position, qp.type == IBV_QPT_XRC_SEND);
+                      position, qp.type == IBV_QPT_XRC_SEND);
   if (available > qp.send_blocks) {
     // The producer has lapped us, or gone backwards.
     wqe.malformed = true;
-    progress.send_limit = static_cast<std::uint16_t>(progress.send_position + wqe.blocks);
+    progress.send_limit = static_cast<std::uint16_t>(position + wqe.blocks);
   }
   ++counters_.wqes;
   counters_.fences += wqe.fenced ? 1U : 0U;

@@ -44,7 +44,7 @@ class Engine : Pinned {
 
   // The QP has new WQEs or a new state.
   virtual void enqueue(Qp& qp);
-  Wqe fetch(Qp& qp);
+  Wqe fetch(Qp& qp, std::uint16_t position);
   Outcome execute(Qp& qp, const Wqe& wqe);
   // What a message's first packet would meet, if it cannot go.
   std::optional<Outcome> check(Qp& qp, const Wqe& wqe);
@@ -53,6 +53,7 @@ class Engine : Pinned {
  private:
   // engine.cpp
   bool take_turn(Qp& qp);
+  bool run_ahead(Qp& qp);
   Outcome wait(Qp& qp, const Wqe& wqe);
   Outcome enable(Qp& qp, const Wqe& wqe);
   [[nodiscard]] bool refuses_control(const Qp& qp) const;

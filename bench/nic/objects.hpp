@@ -69,6 +69,7 @@ struct QpProgress {
   std::vector<Segment> receive_segments;  // that the SEND in progress fills
   std::int64_t retry_ns = 0;
   std::uint32_t retries = 0;
+  std::optional<std::uint16_t> ahead_position;  // beyond a request that must be sent again
   bool was_parked = false;
 };
 

@@ -69,7 +69,7 @@ void TimedEngine::enqueue(Qp& qp) {
   QpProgress& progress = qp.progress;
   const HostCosts* costs = &stock_costs;
   while (progress.send_position != progress.send_limit) {
-    Job job{fetch(qp), progress.send_position};
+    Job job{fetch(qp, progress.send_position), progress.send_position};
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
     const bool control = is_control(job.wqe);
     if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
@@ -148,7 +148,10 @@ bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
   } else if (wqe.malformed || is_control(wqe)) {
     outcome = execute(qp, wqe);
   } else if (!reads && wqe.opcode != MLX5_OPCODE_RDMA_WRITE) {
-    outcome = failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+    // Not modelled, except that a SEND without a receive uses up its retries, in no time.
+    const bool retries = check(qp, wqe).value_or(failure(0)).kind == Outcome::Kind::blocked;
+    outcome =
+        failure(retries ? MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR : MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   } else if (const auto refusal = check(qp, wqe)) {
     outcome = *refusal;
   } else {

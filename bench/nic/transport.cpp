@@ -115,6 +115,7 @@ Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) const {
     }
     progress.retry_ns = now_ns_ + (std::int64_t{4096} << (attributes.timeout & 31U));
   }
+  if (variant_ == Variant::replays_enable) progress.ahead_position = progress.send_position;
   return {Outcome::Kind::blocked};
 }
 

@@ -15,15 +15,17 @@ enum class Variant : std::uint8_t {
   refuses,
   ignores,
   no_enable,
+  replays_enable,  // runs those behind a request once for each retransmission
 };
 
-inline constexpr std::array<std::pair<std::string_view, Variant>, 6> variant_names{{
+inline constexpr std::array<std::pair<std::string_view, Variant>, 7> variant_names{{
     {"works", Variant::works},
     {"needs-cross-channel", Variant::needs_cross_channel},
     {"needs-shared-doorbell", Variant::needs_shared_doorbell},
     {"refuses", Variant::refuses},
     {"ignores", Variant::ignores},
     {"no-enable", Variant::no_enable},
+    {"replays-enable", Variant::replays_enable},
 }};
 
 }  // namespace perf_shim::nic

@@ -98,7 +98,8 @@ void Gate::open_if_broken(std::int64_t now_ns) {
 
 std::uint32_t Gate::pending() {
   while (const auto entry = helper_.cq().pop()) {
-    broken_ |= entry->failed;
+    // A CQE too many: the helper has run stale NOPs.
+    broken_ |= entry->failed || helper_.cq().popped() == closings_ + 1;
     finished_ticks_ = static_cast<std::uint16_t>(entry->wqe_index + 1);
   }
   return static_cast<std::uint16_t>(queued_ticks_ - finished_ticks_);

@@ -33,7 +33,13 @@ ibv_ah_attr own_address(ibv_context* context) {
 }
 
 void connect_to_itself(ibv_qp* qp) {
-  ibv_qp_attr attributes{.path_mtu = IBV_MTU_256, .dest_qp_num = qp->qp_num};
+  // A few quick retries, for the one SEND of the self-test.
+  ibv_qp_attr attributes{.path_mtu = IBV_MTU_256,
+                         .dest_qp_num = qp->qp_num,
+                         .min_rnr_timer = 1,
+                         .timeout = 8,
+                         .retry_cnt = 3,
+                         .rnr_retry = 3};
   attributes.ah_attr = own_address(qp->context);
   attributes.port_num = attributes.ah_attr.port_num;
   const auto move_to = [&](ibv_qp_state state, int mask) {
@@ -130,13 +136,14 @@ Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth,
                    std::uint32_t cq_entries)
     : cq_(pd->context, cq_entries) {
   QpRequest request{
-      .attributes = {.send_cq = cq_.get(),
-                     .recv_cq = cq_.get(),
-                     .cap = {.max_send_wr = depth, .max_send_sge = 1},
-                     .qp_type = IBV_QPT_RC,
-                     .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-                     .pd = pd,
-                     .send_ops_flags = IBV_QP_EX_WITH_SEND}};
+      .attributes = {
+          .send_cq = cq_.get(),
+          .recv_cq = cq_.get(),
+          .cap = {.max_send_wr = depth, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
+          .qp_type = IBV_QPT_RC,
+          .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+          .pd = pd,
+          .send_ops_flags = IBV_QP_EX_WITH_SEND}};
   qp_ = own(create_raw_qp(request, create_flags), "cannot create a private QP");
   connect_to_itself(qp_.get());
 }

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::int64_t completion_timeout_ns = 2_s;
 constexpr std::int64_t silence_ns = 3_ms;
+// For a whole trial: libmlx5 frees no slot, as it never polls the CQ.
+constexpr std::uint32_t witness_depth = 64;
 
 void require(bool passed, const std::string& failure) {
   if (!passed) throw std::runtime_error(failure);
@@ -38,7 +40,10 @@ void require_success(Loopback& queue, const std::string& step) {
 class Trial {
  public:
   Trial(ibv_pd* pd, std::uint32_t create_flags, std::vector<std::string>& passed_steps)
-      : pd_(pd), create_flags_(create_flags), witness_(pd, create_flags), passed_(passed_steps) {}
+      : pd_(pd),
+        create_flags_(create_flags),
+        witness_(pd, create_flags, witness_depth),
+        passed_(passed_steps) {}
 
   void test_wait() {
     Loopback feeder(pd_, create_flags_);
@@ -136,6 +141,29 @@ class Trial {
     require(gate.is_usable(), "a late ENABLE disturbed the managed QP");
   }
 
+  // A NIC that ran a timer's ENABLE again would move the helper's index backwards. A SEND without a
+  // receive makes it go back in the send queue.
+  void test_retransmission() {
+    const std::string step = "a retransmission before timers";
+    Gate timer(pd_, create_flags_);
+    Loopback feeder(pd_, create_flags_);
+    Loopback runner(pd_, create_flags_);
+    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
+    post(runner, empty_send_wqe(runner.number()));
+    for (int made = 0; made < 4; ++made) {
+      for (const ControlWqe& wqe : timer.timer_for(runner.number(), 1, 0)) post(runner, wqe);
+    }
+    run_nop(feeder);
+    const PrivateCq::Entry entry = await_entry(runner, step);
+    require(entry.failed && (entry.syndrome == MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR ||
+                             entry.syndrome == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR),
+            step + " could not be provoked");
+    give_device_time();
+    timer.pending();
+    require(!timer.is_broken(), step + " ran their ENABLEs again");
+    passed_.push_back(step);
+  }
+
  private:
   // The run is let go at once, so every error makes the result too high, which is the safe side.
   // `post_run` also gets a CQ whose first CQE will have come.
@@ -186,6 +214,7 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
     result.wait = true;
     trial.test_enable();
     result.times.timer_ns = trial.time_timer_ns(result.times.plain_ns);
+    trial.test_retransmission();
     result.enable = true;
   } catch (const std::exception& error) {
     result.failure = error.what();

@@ -1,4 +1,4 @@
-// The three WQEs that libmlx5 has no call for; docs/mlx5.md gives the layout.
+// The WQEs that we write ourselves; docs/mlx5.md gives the layout.
 #pragma once
 
 #include <endian.h>
@@ -33,6 +33,10 @@ inline ControlWqe control_wqe(std::uint8_t opcode, std::uint32_t qp_number, std:
 
 inline ControlWqe nop_wqe(std::uint32_t qp_number, std::uint8_t flags = signalled) {
   return control_wqe(MLX5_OPCODE_NOP, qp_number, 1, flags);
+}
+
+inline ControlWqe empty_send_wqe(std::uint32_t qp_number) {
+  return control_wqe(MLX5_OPCODE_SEND, qp_number, 1, signalled);
 }
 
 // Holds the QP until the CQ has received its CQE number `cqe_index`, counting from zero.
