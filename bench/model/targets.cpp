@@ -364,13 +364,17 @@ class Targets {
       sleeper_row("  with 8 QPs, without ENABLE", nic::Variant::no_enable, latency());
       sleeper.qps = 1;
     }
-    const Tenants trio = measure(
-        Treatment::shim,
-        {.modelled_duration_ns = 60_ms, .tenants = {sleeper, bulk("poller"), sparse_probe}});
-    row("  beside a job that polls",
-        fmt::format("{}, share {:.1f}%", protection(trio, {}, sparse_probe).text(),
-                    100 * trio[0].gbps / (trio[0].gbps + trio[1].gbps)),
-        std::nullopt);
+    // Beside a rival, the sleeper takes longer to find its pace.
+    for (const auto& [name, duration_ns] : {std::pair{"  beside a job that polls", 60_ms},
+                                            std::pair{"    from 200 to 400 ms", 400_ms}}) {
+      const Tenants trio =
+          measure(Treatment::shim, {.modelled_duration_ns = duration_ns,
+                                    .tenants = {sleeper, bulk("poller"), sparse_probe}});
+      row(name,
+          fmt::format("{}, share {:.1f}%", protection(trio, {}, sparse_probe).text(),
+                      100 * trio[0].gbps / (trio[0].gbps + trio[1].gbps)),
+          std::nullopt);
+    }
     if (backend_ != "mlx5") return;
 
     Tenant hog = bulk("hog", 8);
