@@ -18,6 +18,12 @@ fail() {
 
 emulate() { "$perf_shim" emulate "$@"; }
 
+# For a test whose process holds both ends of its QPs. With or without the shim, Soft-RoCE now and
+# then fails when two CPUs drive one QP.
+keep_soft_roce_on_one_cpu() {
+  [[ -n ${SYSFS_PATH:-} ]] || taskset --cpu-list --pid 0 $$ >/dev/null
+}
+
 # has_event LOG EVENT CONDITION: whether a line of that event meets the jq condition.
 has_event() {
   [[ -s $1 ]] && jq --exit-status --slurp --arg event "$2" "any(.[]; .event == \$event and ($3))" "$1" >/dev/null
