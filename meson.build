@@ -38,8 +38,9 @@ preload_link_args = [
 
 subdir('src')
 subdir('preload')
+subdir('src/emulator')
+subdir('src/tool')
 subdir('bench')
-subdir('src/cli')
 
 # Here, so that they land at the top of the build tree, from where they find the libraries.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)

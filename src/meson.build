@@ -14,6 +14,7 @@ verbs_headers = [
 ]
 
 core_includes = include_directories('../include')
+source_includes = include_directories('.')  # for the headers of tool/ and emulator/
 core_arguments = ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec']
 
 # A unit of its own: its libraries would use up the compiler's allowance for inlining.

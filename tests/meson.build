@@ -18,7 +18,7 @@ verbs_tests = executable(
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable(
   'nic-tests',
-  [files('nic/hand_over_test.cpp', 'nic/strictness_test.cpp', 'nic/timer_test.cpp'), ioctl_hook],
+  [files('emulator/hand_over_test.cpp', 'emulator/strictness_test.cpp', 'emulator/timer_test.cpp'), ioctl_hook],
   dependencies: [rig, core, catch2],
 )
 differential_sources = files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp')
@@ -31,7 +31,7 @@ foreach name, sanitizers : {'address': 'address,undefined', 'thread': 'thread'}
   sanitized += executable(
     'differential-' + name,
     [differential_sources, rig_sources, core_sources, '../preload/exports.cpp'],
-    include_directories: [core_includes, '../bench'],
+    include_directories: [core_includes, source_includes],
     objects: log_objects,
     dependencies: [verbs, verbs_headers, threads, dl],
     cpp_args: flags + ['-O0', '-g1'],
@@ -98,6 +98,6 @@ foreach name, command : {
   )
 endforeach
 
-foreach folder : ['cli', 'clients', 'config', 'host', 'loader']
+foreach folder : ['clients', 'config', 'host', 'loader', 'tool']
   subdir(folder)
 endforeach

@@ -12,7 +12,7 @@
 
 #include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/base/clock.hpp"
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 namespace {
 

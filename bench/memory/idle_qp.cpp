@@ -9,7 +9,7 @@
 #include <iostream>
 #include <thread>
 
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 namespace {
 

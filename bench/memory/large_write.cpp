@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 int main() try {
   constexpr std::size_t length = 1U << 30U;

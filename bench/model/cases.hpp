@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ab/run.hpp"
+#include "tool/runner/run.hpp"
 
 namespace perf_shim::ab {
 

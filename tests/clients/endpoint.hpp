@@ -1,4 +1,4 @@
-// What the clients share. Unlike bench/rig, it calls libibverbs only through a table, so that each
+// What the clients share. Unlike the rig, it calls libibverbs only through a table, so that each
 // client can load the library in its own way. Both ends of a connection are in one process.
 #pragma once
 

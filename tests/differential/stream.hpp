@@ -7,7 +7,7 @@
 #include <sstream>
 #include <utility>
 
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 // The same numbers on every standard library, which the distributions do not promise.
 class Dice {

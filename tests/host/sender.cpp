@@ -10,7 +10,7 @@
 #include <iostream>
 #include <list>
 
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 namespace {
 

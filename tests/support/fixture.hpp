@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "catch.hpp"
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 // Two hosts with a CQ and a buffer each.
 struct Fixture {

@@ -1,7 +1,7 @@
 // Ends its only thread with a device still open. The process must end with it.
 #include <pthread.h>
 
-#include "rig/rig.hpp"
+#include "tool/rig/rig.hpp"
 
 int main() {
   const auto& host = *new rig::Host(rig::Side::near);

@@ -1,0 +1,229 @@
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <memory>
+
+#include "built_in.hpp"
+#include "own_commands.hpp"
+#include "page.hpp"
+#include "perf_shim/base/posix.hpp"
+#include "perf_shim/config/configuration.hpp"
+#include "perf_shim/config/values.hpp"
+#include "perf_shim/log/warning.hpp"
+#include "report.hpp"
+#include "scenario_file.hpp"
+#include "tool/commands.hpp"
+
+namespace perf_shim::cli {
+namespace {
+
+struct AbOptions {
+  std::string scenario{built_in_scenarios()[0].name};
+  std::string device = "emulated";
+  std::string peer;
+  std::optional<int> gid_index;
+  double seconds = 3;
+  std::optional<int> repeats;
+  std::string listen;
+  std::string backend;
+  std::string chunk;
+  int link_gbps = 100;
+  std::uint32_t seed = 1;
+  bool no_baselines = false;
+  bool json = false;
+  std::string html_path;
+  std::string output_directory;
+
+  [[nodiscard]] bool is_emulated() const { return lower_case(device) == "emulated"; }
+};
+
+void refuse(const CLI::App& app, std::initializer_list<const char*> names, const std::string& why) {
+  for (const char* name : names) {
+    if (app.count(name) > 0) throw std::runtime_error(name + (' ' + why));
+  }
+}
+
+void check_combination(const CLI::App& app, const AbOptions& options, bool has_commands) {
+  if (has_commands) {
+    refuse(app,
+           {"SCENARIO", "--device", "--peer", "--gid-index", "--seconds", "--serve", "--profile",
+            "--seed", "--no-baselines", "--html"},
+           "does not go with commands after \"--\"");
+    return;
+  }
+  refuse(app, {"--output"}, "needs commands after \"--\"");
+  if (options.is_emulated()) {
+    refuse(app, {"--serve", "--peer", "--gid-index", "--seconds"},
+           "needs a real device: give --device NAME");
+  } else {
+    refuse(app, {"--profile", "--seed"}, "is for the emulated NIC, not --device " + options.device);
+  }
+  if (!options.listen.empty()) {
+    refuse(app,
+           {"SCENARIO", "--peer", "--seconds", "--repeat", "--backend", "--chunk", "--no-baselines",
+            "--json", "--html"},
+           "does not go with --serve: give it on the sending host");
+  }
+}
+
+Words shim_environment(const AbOptions& options) {
+  Words entries;
+  if (!options.backend.empty()) entries.push_back("PERF_SHIM_BACKEND=" + options.backend);
+  if (!options.chunk.empty()) entries.push_back("PERF_SHIM_CHUNK=" + options.chunk);
+  return entries;
+}
+
+std::uint64_t chunk_bytes_of(const AbOptions& options) {
+  return options.chunk.empty() ? 0 : settings_from_flag("chunk", options.chunk).chunk_bytes;
+}
+
+// The administrator's file holds for these jobs as for any other, which may change the figures.
+void note_policy() {
+  const Configuration policy = read_configuration({.environment = {}});
+  if (!policy.problems.empty()) throw std::runtime_error(policy.problems.in_one_line());
+  if (const auto lock = policy.locks.find(find_option("log")); lock != policy.locks.end()) {
+    throw std::runtime_error("ab reads the shim's log, but " + lock->second.place + " locks log");
+  }
+  std::string keys;
+  for (const auto& [option, origin] : policy.origins) {
+    if (origin.layer == Origin::Layer::administrator || policy.locks.contains(option)) {
+      keys += (keys.empty() ? "" : ", ") + option->key();
+    }
+  }
+  if (keys.empty()) return;
+  std::cerr << "The administrator sets or locks " << keys
+            << " for these runs too (see \"perf-shim config\")\n";
+}
+
+ab::RealDevice real_device(const AbOptions& options) {
+  return {options.device, options.peer, options.gid_index,
+          static_cast<std::int64_t>(options.seconds * 1_s)};
+}
+
+Agenda agenda_for(const AbOptions& options) {
+  Agenda agenda{.scenario = load_scenario(options.scenario),
+                .plan = {.chunk_bytes = chunk_bytes_of(options), .seed = options.seed},
+                .repeats = options.repeats.value_or(options.is_emulated() ? 1 : 3),
+                .baselines = !options.no_baselines,
+                .piece_sweep = !options.html_path.empty()};
+  if (!options.backend.empty()) agenda.plan.backend = options.backend;
+  if (!options.is_emulated()) agenda.plan.device = real_device(options);
+  if (const auto profile = nic::profile_for_gbps(options.link_gbps)) agenda.plan.profile = *profile;
+  return agenda;
+}
+
+[[noreturn]] void cannot_write(const std::string& what) {
+  throw std::system_error(errno, std::generic_category(), "cannot write " + what);
+}
+
+// Leaves the file as it was, in case the runs fail.
+void check_writable(const std::string& path) {
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  if (!std::ofstream(path, std::ios::app)) cannot_write(path);
+  if (!existed) std::filesystem::remove(path, ignored);
+}
+
+void print_json(const nlohmann::ordered_json& report) {
+  std::cout << report.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace)
+            << '\n';
+}
+
+void run_scenario(const AbOptions& options) {
+  const Agenda agenda = agenda_for(options);
+  if (!options.html_path.empty()) {
+    if (std::error_code ignored;
+        std::filesystem::equivalent(options.html_path, options.scenario, ignored)) {
+      throw std::runtime_error("--html would overwrite the scenario " + options.scenario);
+    }
+    check_writable(options.html_path);
+  }
+  const Comparison comparison = compare(agenda, ab::run, std::cerr);
+  if (options.json) {
+    print_json(comparison_json(comparison));
+  } else {
+    print_comparison(std::cout, comparison);
+  }
+  if (options.html_path.empty()) return;
+  const std::string page = comparison_page(comparison);
+  if (!(std::ofstream(options.html_path) << page << std::flush)) cannot_write(options.html_path);
+  std::cerr << "Wrote " << printable(options.html_path) << '\n';
+}
+
+int run_commands(const AbOptions& options, const Words& words) {
+  chunk_bytes_of(options);  // the shim would only warn
+  const CommandComparison comparison =
+      compare_commands({split_commands(words), options.repeats.value_or(3),
+                        options.output_directory, shim_environment(options)},
+                       std::cerr);
+  if (options.json) {
+    print_json(commands_json(comparison));
+  } else {
+    print_commands(std::cout, comparison);
+  }
+  return all_succeeded(comparison) ? 0 : 1;
+}
+
+// CLI::Range lets "nan" through.
+std::string check_seconds(const std::string& text) {
+  const double seconds = parse_number(text).value_or(0);
+  return seconds >= 0.1 && seconds <= 3600 ? "" : text + " is not a number from 0.1 to 3600";
+}
+
+void add_options(CLI::App& app, AbOptions& options) {
+  const auto add_text = [&](const char* name, std::string& value, const char* type,
+                            const std::string& help) {
+    app.add_option(name, value, help)->type_name(type)->check([](const std::string& text) {
+      return text.empty() ? "must not be empty" : "";
+    });
+  };
+  add_text("SCENARIO", options.scenario, "", "A file, or one of: " + built_in_names());
+  add_text("--device", options.device, "NAME", "An RDMA device, or emulated (the default)");
+  add_text("--peer", options.peer, "HOST[:PORT]",
+           "Where --serve runs; by default the device sends to itself");
+  add_text("--serve", options.listen, "ADDRESS[:PORT]",
+           "Be the far end for another host, until killed");
+  app.add_option("--gid-index", options.gid_index, "The GID to use on a real device")
+      ->check(CLI::Range(0, 255));
+  app.add_option("--seconds", options.seconds, "Length of each run on a real device (3)")
+      ->check(check_seconds);
+  app.add_option("--repeat", options.repeats, "Interleaved repeats (3; 1 on the emulated NIC)")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--backend", options.backend, "The shim's back end")
+      ->transform(CLI::IsMember({"auto", "software", "mlx5"}, CLI::ignore_case));
+  add_text("--chunk", options.chunk, "SIZE", "The shim's piece size: auto, or a size such as 16K");
+  app.add_option("--profile", options.link_gbps,
+                 "The emulated link in Gb/s (100, the calibrated one)")
+      ->check(CLI::IsMember({25, 100, 400}));
+  app.add_option("--seed", options.seed, "For the emulated NIC's jitter (1)");
+  app.add_flag("--no-baselines", options.no_baselines,
+               "Skip our reimplementations of published policies");
+  app.add_flag("--json", options.json, "Print JSON instead of the table");
+  add_text("--html", options.html_path, "FILE", "Also write a page with charts");
+  add_text("--output", options.output_directory, "DIR",
+           "Where to keep your commands' output and logs");
+}
+
+}  // namespace
+
+void add_ab(CLI::App& app, const std::vector<std::string>& command, int& exit_status) {
+  auto options = std::make_shared<AbOptions>();
+  CLI::App* subcommand = app.add_subcommand("ab", "Compare workloads alone, shared and shimmed");
+  subcommand->footer(
+      "Or compare your own commands with the shim off and on: perf-shim ab -- ./job ::: "
+      "./other-job");
+  add_options(*subcommand, *options);
+  subcommand->callback([subcommand, options, &command, &exit_status] {
+    check_combination(*subcommand, *options, !command.empty());
+    if (!options->listen.empty()) ab::serve(real_device(*options), options->listen);
+    note_policy();
+    if (command.empty()) {
+      run_scenario(*options);
+    } else {
+      exit_status = run_commands(*options, command);
+    }
+    if (!std::cout.flush()) cannot_write("to stdout");
+  });
+}
+
+}  // namespace perf_shim::cli
