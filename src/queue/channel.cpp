@@ -56,6 +56,7 @@ int Channel::get_event(ibv_cq** cq, void** cq_context) {
   std::unique_lock guard(mutex_);
   ibv_cq* event = nullptr;
   while (event == nullptr) {
+    const bool could_absorb = route_.thread_may_read();
     absorb_locked();
     event = pop_event();
     if (event != nullptr) break;
@@ -67,6 +68,8 @@ int Channel::get_event(ibv_cq** cq, void** cq_context) {
     if (blocking && !route_.is_mediated() && !only_provider_can_wake()) route_.mediate();
     if (route_.begin_direct_read(blocking)) {
       if (!read_directly(guard, event)) return -1;
+    } else if (!blocking && !could_absorb && route_.thread_may_read()) {
+      continue;
     } else if (!blocking) {
       errno = EAGAIN;
       return -1;
@@ -167,7 +170,7 @@ int Channel::filter_event(ibv_cq* cq) {
     events = filter != nullptr ? filter->filter_event() : 1;
   }
   real_verbs().ack_cq_events(cq, 1);
-  return events;
+  return route_.next_event_was_shown() && member != members_.end() ? std::max(events, 1) : events;
 }
 
 void Channel::push_events(ibv_cq* cq, int count) {

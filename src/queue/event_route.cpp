@@ -1,6 +1,7 @@
 #include "perf_shim/queue/event_route.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -38,6 +39,8 @@ void EventRoute::start_mediating() {
   const std::lock_guard guard(mutex_);
   if (!mediated_.exchange(true)) {
     watch(application_epoll_.get(), EPOLL_CTL_MOD, provider_, false);
+    pollfd pending{provider_, POLLIN, 0};
+    event_was_shown_ = poll(&pending, 1, 0) == 1;
     // A reader that is already asleep serves until its next event, and then hands over.
     if (direct_readers_ == 0) hand_to_thread();
   }

@@ -1,14 +1,32 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <utility>
 
 #include "support/fixture.hpp"
+
+namespace {
+
+thread_local std::atomic<bool>* epoll_ctl_has_begun = nullptr;
+
+}  // namespace
+
+// Holds a thread in the middle of changing what the channel's descriptor shows.
+extern "C" int epoll_ctl(int epoll, int operation, int descriptor, epoll_event* event) noexcept {
+  if (std::atomic<bool>* begun = std::exchange(epoll_ctl_has_begun, nullptr)) {
+    *begun = true;
+    Fixture::pause(100);
+  }
+  return static_cast<int>(syscall(SYS_epoll_ctl, epoll, operation, descriptor, event));
+}
 
 namespace {
 
@@ -177,6 +195,36 @@ TEST_CASE_METHOD(ChannelFixture, "a non-blocking channel says when it has nothin
   CHECK(errno == EAGAIN);
   write(connection, 1, 8);
   REQUIRE(is_readable(30'000));
+  CHECK(take_event() == watched.get());
+}
+
+TEST_CASE_METHOD(ChannelFixture, "a readable channel has an event, even as the first split begins",
+                 "[readable]") {
+  REQUIRE(fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0);
+  arm();
+  write(connection, 1, 8);
+  REQUIRE(is_readable(30'000));
+  std::atomic<bool> is_under_way = false;
+  const std::jthread poster([&] {
+    epoll_ctl_has_begun = &is_under_way;
+    write(connection, 2, large_bytes, 0);
+    is_under_way = true;
+  });
+  while (!is_under_way) pause(1);
+  CHECK(take_event() == watched.get());
+}
+
+TEST_CASE_METHOD(ChannelFixture, "an event that was shown stays, though its completion has gone",
+                 "[readable]") {
+  REQUIRE(fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0);
+  arm();
+  {
+    const auto doomed = connect({}, watched.get());
+    write(doomed, 1, 8);
+    REQUIRE(is_readable(30'000));
+  }
+  write(connection, 2, large_bytes, 0);
+  REQUIRE(arrives(large_bytes));
   CHECK(take_event() == watched.get());
 }
 

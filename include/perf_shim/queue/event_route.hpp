@@ -41,6 +41,9 @@ class EventRoute : Pinned {
   // Whether the provider's descriptor is non-blocking and has no reader but us.
   [[nodiscard]] bool thread_may_read() const { return thread_reads_.load(); }
 
+  // Whether the application could see the provider's next event before mediation began.
+  bool next_event_was_shown() { return event_was_shown_.exchange(false); }
+
   // The provider's descriptor has failed, and would wake the thread for ever.
   void abandon_provider();
 
@@ -67,6 +70,7 @@ class EventRoute : Pinned {
   std::atomic<bool> used_{false};
   std::atomic<bool> mediated_{false};
   std::atomic<bool> thread_reads_{false};
+  std::atomic<bool> event_was_shown_{false};
   int direct_readers_ = 0;
   bool blocking_ = true;
 };
