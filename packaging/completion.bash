@@ -5,7 +5,7 @@ _perf_shim_values() {
     --mode) echo auto always observe off ;;
     --class) echo auto per-qp latency rate bulk ;;
     --backend) echo auto software mlx5 ;;
-    --split-imm) echo yes no ;;
+    --split-imm) echo auto yes no ;;
     --profile) if [[ $2 == ab ]]; then echo 25 100 400; else echo nccl ucx; fi ;;
     --device) ls /sys/class/infiniband 2>/dev/null ;;
   esac

@@ -49,6 +49,9 @@ EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
   return entry::query_qp(qp, attr, attr_mask, init_attr);
 }
+EXPORT int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode op, uint32_t flags) {
+  return entry::query_qp_data_in_order(qp, op, flags);
+}
 EXPORT int ibv_destroy_qp(ibv_qp* qp) { return entry::destroy_qp(qp); }
 EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return entry::qp_to_qp_ex(qp); }
 

@@ -14,6 +14,7 @@ verbs_tests = executable(
     'verbs/send_queue_test.cpp',
   ),
   dependencies: [rig, mlx5, catch2],
+  export_dynamic: true,
 )
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable(
@@ -51,6 +52,7 @@ unit_tests = executable(
     'unit/log_test.cpp',
     'unit/policy_test.cpp',
     'unit/settings_test.cpp',
+    'unit/split_rule_test.cpp',
     'unit/splitter_test.cpp',
     'unit/window_test.cpp',
     'unit/yield_pacer_test.cpp',

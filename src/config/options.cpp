@@ -48,10 +48,14 @@ struct BackendType : Choice<BackendChoice, backend_names> {
 constexpr std::array class_names{"auto", "latency", "rate", "bulk"};
 using ClassName = Choice<TenantClass, class_names>;
 
-struct YesNoType {
-  static constexpr auto accepted = "yes or no";
-  static std::optional<bool> parse(std::string_view text) { return parse_yes_no(word_of(text)); }
-  static std::string show(bool answer) { return answer ? "yes" : "no"; }
+constexpr std::array split_names{"auto", "yes", "no"};
+struct SplitType : Choice<SplitImmediate, split_names> {
+  static constexpr auto accepted = "auto, yes or no";
+  static std::optional<SplitImmediate> parse(std::string_view text) {
+    const auto answer = parse_yes_no(word_of(text));
+    if (!answer) return Choice::parse(text);
+    return *answer ? SplitImmediate::yes : SplitImmediate::no;
+  }
 };
 
 struct WeightType {
@@ -223,9 +227,10 @@ constexpr std::array option_table{
         "PERF_SHIM_CHUNK",
         "The size of a piece. READ pieces are larger if max_rd_atomic of them would not fill the "
         "window"),
-    typed_option<&Settings::split_immediate, YesNoType>(
+    typed_option<&Settings::split_immediate, SplitType>(
         "PERF_SHIM_SPLIT_IMM",
-        "Also split WRITE_WITH_IMM. The receiver's byte_len is then that of the last piece"),
+        "Whether to split WRITE_WITH_IMM, which makes the receiver's byte_len that of the last "
+        "piece. auto does so for NCCL and Gloo, where their receivers ignore it"),
     typed_option<&Settings::board_directory, PathType>(
         "PERF_SHIM_DIR", "The host board's directory. Jobs in containers must share it"),
     typed_option<&Settings::log, LogType>("PERF_SHIM_LOG", "Where the decision log goes"),

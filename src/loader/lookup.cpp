@@ -1,5 +1,6 @@
 #include "perf_shim/loader/lookup.hpp"
 
+#include "perf_shim/interpose/client.hpp"
 #include "perf_shim/loader/chain.hpp"
 #include "perf_shim/loader/rdma_core.hpp"
 
@@ -71,7 +72,9 @@ void* answer_dlsym(void* handle, const char* name) {
 }
 
 void* answer_dlvsym(void* handle, const char* name, const char* version) {
-  return look_up(handle, name, version, __builtin_return_address(0));
+  void* found = look_up(handle, name, version, __builtin_return_address(0));
+  const bool makes_qps = found == find_definition(own_object(), "ibv_create_qp").address;
+  return makes_qps ? create_qp_entry_for(version, found) : found;
 }
 
 // A wrapper of dlsym may look for the real one with dlvsym(RTLD_DEFAULT), which finds ours.

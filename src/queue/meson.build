@@ -10,4 +10,5 @@ core_sources += files(
   'send_queue/issue.cpp',
   'send_queue/post.cpp',
   'send_queue/state.cpp',
+  'split_rule.cpp',
 )

@@ -240,6 +240,8 @@ bool Port::report_passed(Report& report, std::int64_t now_ns) {
     if (classes_each_qp_) report.sensitive[direction].small_requests += passed.small_requests;
     counters_.unmanaged_requests += passed.requests();
     counters_.unmanaged_bytes += passed.small_bytes + passed.large_bytes;
+    counters_.large_bytes += passed.large_bytes;
+    counters_.count_unsplit(Unsplit::unmanaged, passed_[direction].take_unsplit_bytes());
   }
   return counters_.unmanaged_requests > 0;
 }

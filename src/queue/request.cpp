@@ -4,7 +4,7 @@
 
 namespace perf_shim {
 
-void Request::assign(const ibv_send_wr& wr, Splitting splitting) {
+void Request::assign(const ibv_send_wr& wr, bool may_split) {
   const auto sges = sges_of(wr);
   const bool is_inline = (wr.send_flags & IBV_SEND_INLINE) != 0;
   if (is_inline && !sges.empty()) {
@@ -24,11 +24,7 @@ void Request::assign(const ibv_send_wr& wr, Splitting splitting) {
   length_ = length_of(wr);
   offset_ = 0;
   next_sge_ = 0;
-  // Each piece of a SEND would consume a receive of its own.
-  splittable_ =
-      !is_inline && splitting != Splitting::none &&
-      (wr.opcode == IBV_WR_RDMA_WRITE || wr.opcode == IBV_WR_RDMA_READ ||
-       (wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && splitting == Splitting::with_immediate));
+  splittable_ = may_split && !is_inline;
 }
 
 std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges) {

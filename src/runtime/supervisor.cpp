@@ -128,7 +128,8 @@ std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
   for (auto& [key, coordinator] : coordinators_) {
     if (board_changed) coordinator->note_board_change();
     if (review_wanted || now_ns >= coordinator->next_review_ns()) {
-      tally_.add(coordinator->review(monotonic_ns()));
+      const Counters counters = coordinator->review(monotonic_ns());
+      tally_.add(counters, coordinator->is_in_contention());
     }
     wake_ns = std::min(wake_ns, coordinator->next_review_ns());
   }
@@ -167,7 +168,9 @@ void Supervisor::absorb_channel_events() const {
 }
 
 void Supervisor::retire_ports_now() try {
-  for (auto& [key, coordinator] : coordinators_) tally_.add(coordinator->retire());
+  for (auto& [key, coordinator] : coordinators_) {
+    tally_.add(coordinator->retire(), coordinator->is_in_contention());
+  }
 } catch (const std::bad_alloc&) {
   return;
 }

@@ -1,5 +1,7 @@
 #include "perf_shim/runtime/tally.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "perf_shim/log/warning.hpp"
@@ -8,17 +10,31 @@ namespace perf_shim {
 namespace {
 
 // By Unsplit.
-constexpr std::array<Obstacle, 4> obstacles_to_splitting{{
+constexpr std::array<Obstacle, unsplit_reasons> obstacles_to_splitting{{
     {"each piece of a SEND would consume a receive", "send smaller messages, or use WRITEs"},
     {"splitting a WRITE_WITH_IMM changes the receiver's byte_len",
-     "PERF_SHIM_SPLIT_IMM=1, or perf-shim run --profile nccl"},
-    {"the QP places data out of order", "NCCL_IB_OOO_RQ=0, or no MLX5DV_QP_CREATE_OOO_DP"},
+     "PERF_SHIM_SPLIT_IMM=1, if the receiver does not read byte_len"},
+    {"split_imm is no, so WRITE_WITH_IMM stays whole", "split_imm = auto"},
+    {"NCCL matches by ID, so its receiver reads the byte_len of a WRITE_WITH_IMM",
+     "NCCL_IB_ADAPTIVE_ROUTING=1, or unset NCCL_IB_RECEIVER_SIDE_MATCHING_SCHEME and "
+     "NCCL_IB_RESILIENCY_PORT_FAILOVER"},
+    {"libfabric or a plugin of NCCL's sends the WRITE_WITH_IMM, and may read its byte_len",
+     "send smaller messages; for NCCL, NCCL_NET_PLUGIN=none"},
+    {"the QP places data out of order, so an immediate could overtake the pieces before it",
+     "NCCL_IB_OOO_RQ=0, or no MLX5DV_QP_CREATE_OOO_DP"},
+    {"ibv_query_qp_data_in_order promised that a request's data lands in order",
+     "wait for completions in place of a last byte, and do not ask"},
     {"other QPs held all the entries that the shim added to the CQ", "put fewer busy QPs on a CQ"},
+    {"its QP is passed through", "use RC QPs; the log's passthrough events name any other cause"},
 }};
+
+// Less than this is over before a neighbour could act on a warning.
+constexpr std::uint64_t least_bytes_for_warning = 1_MiB;
+constexpr double least_part_for_warning = 0.4;
 
 }  // namespace
 
-void Tally::add(const Counters& counters) {
+void Tally::add(const Counters& counters, bool in_contention) {
   const std::lock_guard guard(mutex_);
   for (std::size_t index = 0; index < obstacles_to_splitting.size(); ++index) {
     const std::uint64_t bytes = counters.unsplit_bytes[index];
@@ -28,6 +44,30 @@ void Tally::add(const Counters& counters) {
   }
   counters_ += counters;
   has_news_ |= counters.requests + counters.sub_requests + counters.unmanaged_requests > 0;
+  if (counters.misreported_requests > 0) {
+    warn(
+        {"split_imm is yes, but this job's receiver reads the byte_len of a WRITE_WITH_IMM, and "
+         "splitting makes that wrong; to fix it: split_imm = auto"});
+  }
+  if (!in_contention) return;
+  contended_ += counters;
+  warn_of_unsplit_bulk();
+}
+
+void Tally::warn_of_unsplit_bulk() {
+  const auto& by_reason = contended_.unsplit_bytes;
+  const std::uint64_t bytes = std::reduce(by_reason.begin(), by_reason.end());
+  const double part = static_cast<double>(bytes) / static_cast<double>(contended_.large_bytes + 1);
+  if (bytes < least_bytes_for_warning || part < least_part_for_warning) return;
+  const auto reason = std::ranges::max_element(by_reason) - by_reason.begin();
+  warn_once("much of this job's bulk traffic",
+            obstacles_to_splitting[static_cast<std::size_t>(reason)]);
+}
+
+void Tally::note_client(std::string_view name, std::string_view reason, bool splits_immediate) {
+  const std::lock_guard guard(mutex_);
+  if (!client_reasons_.insert(reason).second) return;
+  log_.write("client", {{"client", name}, {"split_imm", splits_immediate}, {"reason", reason}});
 }
 
 void Tally::count_managed_qp(std::string_view backend) {

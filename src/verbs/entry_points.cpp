@@ -130,6 +130,17 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* in
   return error;
 }
 
+// A job that asks of its own QPs assumes the same of its peers'.
+int query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags) {
+  constexpr int whole_message = 1;  // our cuts keep the other promise, for aligned 128 bytes
+  const int answer = real_verbs().query_qp_data_in_order(qp, opcode, flags);
+  if (answer == EOPNOTSUPP) return 0;
+  if ((answer & whole_message) != 0 && opcode != IBV_WR_SEND) {
+    in_order_was_promised[direction_of({.opcode = opcode})] = true;
+  }
+  return answer;
+}
+
 int destroy_qp(ibv_qp* qp) {
   return set_up(qp->context, &Device::destroy_qp, real_verbs().destroy_qp, qp);
 }

@@ -20,7 +20,7 @@ TEST_CASE("each variable sets its field, in any letter case") {
   CHECK(settings.declared_class == TenantClass::rate);
   CHECK(settings.tenant == "a=b");
   CHECK(settings.weight == 2.5);
-  CHECK(settings.split_immediate);
+  CHECK(settings.split_immediate == SplitImmediate::yes);
   CHECK(settings.board_directory == "/x");
   CHECK(settings.log == "stderr");
 }

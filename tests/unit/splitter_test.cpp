@@ -32,7 +32,7 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
                        .send_flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
                        .wr = {.rdma = {random(), 5}}};
   Request request;
-  request.assign(wr, Splitting::with_immediate);
+  request.assign(wr, true);
 
   std::vector<std::pair<std::uint32_t, std::uint64_t>> expected;
   std::vector<std::pair<std::uint32_t, std::uint64_t>> carried;
@@ -58,23 +58,16 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
   CHECK(carried == expected);
 }
 
-TEST_CASE("SENDs, inline data and by default WRITE_WITH_IMM stay whole") {
+TEST_CASE("inline data, and a request that may not be split, stay whole") {
   std::vector<char> data(900, 'x');
   ibv_sge sge{reinterpret_cast<std::uintptr_t>(data.data()), 900, 1};
   const auto [opcode, flags] = GENERATE(table<ibv_wr_opcode, unsigned>(
       {{IBV_WR_SEND, 0}, {IBV_WR_RDMA_WRITE_WITH_IMM, 0}, {IBV_WR_RDMA_WRITE, IBV_SEND_INLINE}}));
   Request request;
   request.assign({.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags},
-                 Splitting::plain);
+                 flags != 0);
   ibv_send_wr piece{};
   CHECK(request.cut(256, piece, nullptr) == 900);
   CHECK(length_of(piece) == 900);
   CHECK((piece.sg_list->addr == sge.addr) == (flags == 0));
-}
-
-TEST_CASE("a QP that places data out of order has no request split") {
-  ibv_sge sge{.length = 1U << 20U};
-  Request request;
-  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE}, Splitting::none);
-  CHECK_FALSE(request.is_splittable());
 }

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <infiniband/mlx5dv.h>
 #include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -225,6 +227,34 @@ TEST_CASE_METHOD(Fixture, "large messages that cannot be split arrive", "[.unspl
     CHECK(succeeds(cq.get(), 1));
     CHECK(next(far_cq.get()).status == IBV_WC_SUCCESS);
   }
+}
+
+TEST_CASE_METHOD(Fixture, "a stream of large SENDs arrives", "[.sends]") {
+  const auto connection = connect();
+  for (std::uint64_t wr_id = 0; wr_id < 32; ++wr_id) {
+    release_send(connection);
+    REQUIRE(post(connection, IBV_WR_SEND, wr_id, large_bytes) == 0);
+    CHECK(succeeds(cq.get(), wr_id));
+    pause(2);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "a QP works on a channel that took the last descriptor",
+                 "[.last-descriptor]") {
+  const auto earlier = connect();
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const int next_free = dup(STDERR_FILENO);
+  close(next_free);
+  const rlimit tight{static_cast<rlim_t>(next_free) + 1, limit.rlim_max};
+  REQUIRE(setrlimit(RLIMIT_NOFILE, &tight) == 0);
+  const rig::Owned<ibv_comp_channel> channel(ibv_create_comp_channel(near.context.get()));
+  REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  REQUIRE(channel);
+  const auto watched = near.make_cq(4, channel.get());
+  const auto connection = connect({}, watched.get());
+  write(connection, 1, large_bytes);
+  CHECK(succeeds(watched.get(), 1));
 }
 
 TEST_CASE_METHOD(Fixture, "a QP has the service level that its job is to have",

@@ -14,6 +14,7 @@ namespace perf_shim {
 
 enum class Mode : std::uint8_t { automatic, always, observe, off };
 enum class BackendChoice : std::uint8_t { automatic, software, mlx5 };
+enum class SplitImmediate : std::uint8_t { automatic, yes, no };
 
 std::string_view name_of(Mode mode);
 
@@ -27,7 +28,7 @@ struct Settings {
   std::string tenant;  // empty: the process is a tenant of its own
   double weight = 1;
   std::uint64_t chunk_bytes = 0;  // zero: automatic
-  bool split_immediate = false;
+  SplitImmediate split_immediate = SplitImmediate::automatic;
   std::string board_directory = "/dev/shm/perf-shim";
   std::string log = "none";
   std::string config_file;

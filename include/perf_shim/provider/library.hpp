@@ -40,6 +40,7 @@ struct VerbsLibrary {
   PERF_SHIM_IBV(create_qp, "IBVERBS_1.1");
   PERF_SHIM_IBV(modify_qp, "IBVERBS_1.1");
   PERF_SHIM_IBV(query_qp, "IBVERBS_1.1");
+  PERF_SHIM_IBV(query_qp_data_in_order, "IBVERBS_1.14");
   PERF_SHIM_IBV(destroy_qp, "IBVERBS_1.1");
   PERF_SHIM_IBV(qp_to_qp_ex, "IBVERBS_1.6");
 };

@@ -29,16 +29,13 @@ inline Direction direction_of(const ibv_send_wr& wr) {
   return wr.opcode == IBV_WR_RDMA_READ ? Direction::inbound : Direction::outbound;
 }
 
-// Which WRITEs and READs of a QP may be split.
-enum class Splitting : std::uint8_t { none, plain, with_immediate };
-
 class Request {
  public:
   // NCCL's LL128 protocol polls flags inside the data, and relies on 128 bytes landing together.
   static constexpr std::uint64_t cut_alignment_bytes = 128;
 
   // Copies all that the caller may reuse once its post returns. Throws std::bad_alloc.
-  void assign(const ibv_send_wr& wr, Splitting splitting);
+  void assign(const ibv_send_wr& wr, bool may_split);
 
   // Takes the next piece of at most `limit_bytes`, or all the rest if the request cannot be split.
   // `sges` must have room for sge_count() entries. Returns the piece's length.

@@ -18,6 +18,7 @@
 #include "perf_shim/queue/headroom.hpp"
 #include "perf_shim/queue/ledger.hpp"
 #include "perf_shim/queue/request.hpp"
+#include "perf_shim/queue/split_rule.hpp"
 #include "perf_shim/schedule/classifier.hpp"
 
 namespace perf_shim {
@@ -43,7 +44,7 @@ class SendQueue {
     std::uint32_t extra_slots;  // that the provider's queue has beyond those
     std::uint64_t operations;   // that it has ibv_wr_* calls for
     bool signal_all;
-    Splitting splitting;
+    SplitRule split_rule;
     ProviderTraits traits;
   };
 
@@ -169,6 +170,9 @@ class SendQueue {
     freed_ = retired_requests;
   }
   int defer(const ibv_send_wr& wr);
+  bool may_split(const ibv_send_wr& wr, std::uint64_t length) {
+    return length >= small_request_bytes && split_rule_.admits(wr, length, accepted_, counters_);
+  }
   void count(Direction direction, std::uint64_t length);
 
   // send_queue/issue.cpp
@@ -179,7 +183,6 @@ class SendQueue {
   void prepare_gaps(Issue& issue);
   void finish_cruising(const Issue& issue);
   std::optional<Gap> make_gap(Issue& issue, std::uint64_t bytes, bool can_wait);
-  void count_unsplit(const Request& request);
   std::unique_lock<Lock> borrow_extended_fields();
   void release_backlog_locked();
 
@@ -226,6 +229,7 @@ class SendQueue {
   std::uint32_t harvested_ = 0;    // of the accepted requests
   std::uint32_t extras_ = 0;
   const Shape shape_;
+  SplitRule split_rule_ = shape_.split_rule;
   Path path_{};
   PerDirection<std::atomic<std::uint64_t>> lease_bytes_;
   std::unique_ptr<Sender> sender_;

@@ -39,6 +39,13 @@ class Coordinator : Pinned {
   Counters review(std::int64_t now_ns);
   Counters retire();  // holds nothing back from now on, and leaves the board
 
+  [[nodiscard]] bool is_in_contention() const {
+    return record_.mode != Mode::off &&
+           std::ranges::any_of(decisions_.values, [](const Decision& each) {
+             return is_paced(each.directive.regime);
+           });
+  }
+
   // Whether news of the neighbours is worth a wake-up.
   [[nodiscard]] bool is_listening() const {
     return next_review_ns_ != never && !budget_.is_spent();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -18,12 +19,18 @@ struct Obstacle {
   bool may_hide_bulk = true;  // earns a warning
 };
 
+// `perf-shim log` knows this reason, too.
+inline constexpr std::string_view only_rc_is_scheduled = "only RC QPs are scheduled";
+
 // What the process has done in all, and what has got past us, for the summary. Thread-safe.
 class Tally {
  public:
   explicit Tally(DecisionLog& log) : log_(log) {}
 
-  void add(const Counters& counters);
+  // `in_contention`: others were being protected from this traffic, or sharing with it.
+  void add(const Counters& counters, bool in_contention);
+  // Logs each reason once.
+  void note_client(std::string_view name, std::string_view reason, bool splits_immediate);
   void count_managed_qp(std::string_view backend);
 
   // Each reason is logged once, and the first that may hide bulk traffic gives the one warning.
@@ -41,11 +48,14 @@ class Tally {
     std::uint64_t qps = 0;
   };
 
+  void warn_of_unsplit_bulk();
   void warn_once(std::string_view subject, const Obstacle& obstacle);
 
   DecisionLog& log_;
   std::mutex mutex_;
   Counters counters_;
+  Counters contended_;
+  std::set<std::string_view> client_reasons_;
   std::string_view backend_ = "none";
   std::uint64_t managed_qps_ = 0;
   std::map<std::string, Unmanaged, std::less<>> unmanaged_;  // by reason

@@ -15,7 +15,10 @@ class PassedTraffic {
     Count& count = bytes < small_request_bytes ? small_ : large_;
     count.requests.fetch_add(1, std::memory_order_relaxed);
     count.bytes.fetch_add(bytes, std::memory_order_relaxed);
+    if (bytes > light_window_bytes) unsplit_bytes_.fetch_add(bytes, std::memory_order_relaxed);
   }
+
+  std::uint64_t take_unsplit_bytes() { return unsplit_bytes_.exchange(0); }
 
   // What was noted since the last call, `elapsed_ns` ago.
   Traffic take(std::int64_t elapsed_ns) {
@@ -39,6 +42,7 @@ class PassedTraffic {
 
   Count small_;
   Count large_;
+  std::atomic<std::uint64_t> unsplit_bytes_{0};
 };
 
 }  // namespace perf_shim

@@ -26,6 +26,9 @@ inline constexpr Obstacle direct_access{
     "the job writes its WQEs or reads its CQEs itself (mlx5dv_init_obj)",
     "use a verbs transport; for UCX, perf-shim run --profile ucx"};
 
+inline constexpr Obstacle locks_are_off{"the provider's locks are off",
+                                        "unset MLX5_SINGLE_THREADED, and use no thread domain"};
+
 // One open context and the objects in it that we manage. The application keeps the provider's own
 // QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.
 class Device : Pinned {
@@ -115,14 +118,16 @@ class Device : Pinned {
     bool finished = false;
   };
 
-  bool adopt_cq(ibv_cq* cq, Channel* channel, bool managed);
-  bool can_filter(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor);
+  bool adopt_cq(ibv_cq* cq, Channel* channel, std::optional<Obstacle> obstacle);
+  std::optional<Obstacle> obstacle_to_filtering(const ibv_cq_init_attr_ex& attributes,
+                                                const mlx5dv_cq_init_attr* vendor);
   bool is_thread_domain(ibv_pd* pd);
 
   std::optional<Obstacle> obstacle_to_managing(const QpRequest& request);
   ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const CreateQp& create_unmanaged);
   ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
   ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const Obstacle& obstacle);
+  SplitRule split_rule_for(const QpRequest& request);
   NativeCaps native_caps(QpRequest request);
   Backend& backend();
 
@@ -157,6 +162,7 @@ class Device : Pinned {
   std::unordered_map<QueuePair*, ManagedQp> qps_;
   std::unordered_map<const PassedQp*, std::unique_ptr<PassedQp>> passed_qps_;
   std::map<std::array<std::uint64_t, 8>, NativeCaps> native_caps_;
+  std::unordered_map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
   std::set<ibv_pd*> thread_domain_pds_;
   std::list<Departure> departures_;
 

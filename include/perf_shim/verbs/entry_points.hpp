@@ -27,6 +27,7 @@ int destroy_cq(ibv_cq* cq);
 ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
 int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial);
+int query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags);
 int destroy_qp(ibv_qp* qp);
 ibv_qp_ex* qp_to_qp_ex(ibv_qp* qp);
 

@@ -90,6 +90,7 @@ bool SendQueue::issue_charged(Issue& issue) {
     if (blocked_) return false;
     // Other QPs hold all of the CQ's headroom, and waiting for them could deadlock.
     counters_.unscheduled_requests += static_cast<std::uint64_t>(cuts);
+    if (cuts) counters_.count_unsplit(Unsplit::no_headroom, head.remaining_bytes());
     cuts = extra = false;
   }
 
@@ -99,7 +100,6 @@ bool SendQueue::issue_charged(Issue& issue) {
     blocked_ = true;
     return false;
   }
-  if (is_too_long != cuts) count_unsplit(head);
   const double held_ns = issue.yields ? std::min<double>(pacer_.held_ns(wqe_times_), 1_s) : 0;
   Batch& batch = issue.batch;
   const std::uint64_t bytes = append(batch, cuts ? piece_bytes : all_the_rest, true,
@@ -165,15 +165,6 @@ void SendQueue::repeat_piece(Issue& issue, std::uint64_t bytes) {
   issue.bytes += count * bytes;
   traffic_[issue.grant.direction].large_bytes += count * bytes;
   counters_.sub_requests += count;
-}
-
-void SendQueue::count_unsplit(const Request& request) {
-  if (request.length() <= light_window_bytes) return;
-  const ibv_wr_opcode opcode = request.wr().opcode;
-  Unsplit reason = opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? Unsplit::immediate : Unsplit::send;
-  if (shape_.splitting == Splitting::none) reason = Unsplit::out_of_order;
-  if (request.is_splittable()) reason = Unsplit::no_headroom;
-  counters_.unsplit_bytes[static_cast<std::size_t>(reason)] += request.remaining_bytes();
 }
 
 // Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.

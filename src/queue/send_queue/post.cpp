@@ -168,6 +168,7 @@ bool SendQueue::is_ordinary(const ibv_send_wr& wr, std::uint64_t length) const {
 
 inline void SendQueue::record_direct(ibv_send_wr& wr, std::uint64_t length, Route route) {
   const Direction direction = direction_of(wr);
+  may_split(wr, length);
   count(direction, length);
   if (length >= small_request_bytes) traffic_[direction].large_bytes += length;
   Ledger::Entry entry{.wr_id = wr.wr_id,
@@ -196,7 +197,7 @@ int SendQueue::defer(const ibv_send_wr& wr) {
   if (!backlog_.reserve(1) || !ledger_.reserve(backlog_.size() + 1)) return ENOMEM;
   Request& request = backlog_.push_back();
   try {
-    request.assign(wr, shape_.splitting);
+    request.assign(wr, may_split(wr, length_of(wr)));
   } catch (const std::bad_alloc&) {
     backlog_.pop_back();
     return ENOMEM;

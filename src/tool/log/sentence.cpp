@@ -14,6 +14,7 @@ namespace {
 constexpr auto patterns = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"start", "release {release}, mode {mode}, weight {weight}, board {board}"},
     {"backend", "{backend}"},
+    {"client", "{client}, split_imm {split_imm}"},
     {"passthrough", "a QP is not isolated"},
     {"bypass", "the job is not isolated"},
     {"unsplit", "{bytes} could not be split"},

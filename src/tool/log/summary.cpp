@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "perf_shim/log/warning.hpp"
+#include "perf_shim/runtime/tally.hpp"
 #include "sentence.hpp"
 #include "tool/ab/format.hpp"
 
@@ -14,8 +15,9 @@ constexpr std::size_t max_summary_items = 50'000;
 constexpr std::size_t max_totals = 32;
 constexpr std::size_t max_named_rivals = 5;
 
-constexpr std::array summed_fields{"requests", "split_requests", "sub_requests",  "pauses",
-                                   "stalls",   "managed_qps",    "dropped_events"};
+constexpr std::array summed_fields{"requests",       "split_requests", "sub_requests",
+                                   "pauses",         "stalls",         "managed_qps",
+                                   "dropped_events", "unmanaged_bytes"};
 
 std::string duration_text(double duration_us) {
   if (duration_us < 1e6) return format_figure(duration_us / 1e3) + " ms";
@@ -201,6 +203,8 @@ std::vector<std::string> LogSummary::closing_lines(const Story& story) {
                                 totals["split_requests"], totals["sub_requests"]));
   }
   for (const auto& [reason, obstacle] : story.obstacles) {
+    // Many clients set their connections up over UD.
+    if (reason == only_rc_is_scheduled && totals["unmanaged_bytes"] < 1_MiB) continue;
     const double total = totals[reason];
     const std::string amount =
         obstacle.is_to_splitting ? rounded_bytes(total) : counted(total, "QP", "QPs");

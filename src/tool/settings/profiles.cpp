@@ -36,51 +36,6 @@ std::string library_setting(const char* name, const std::vector<std::string>& fi
   return {};
 }
 
-// The setting under which NCCL's receiver reads byte_len, or nothing.
-std::string nccl_objection() {
-  std::string own_file = variable_value("NCCL_CONF_FILE");
-  if (const passwd* user = getpwuid(getuid()); own_file.empty() && user != nullptr) {
-    own_file = std::string(user->pw_dir) + "/.nccl.conf";
-  }
-  const std::vector<std::string> files{own_file, variable_value("HOME") + "/.nccl.conf",
-                                       "/etc/nccl.conf"};
-  for (const char* name : {"NCCL_IB_RECEIVER_SIDE_MATCHING_SCHEME", "NCCL_IB_OOO_RQ",
-                           "NCCL_IB_RESILIENCY_PORT_FAILOVER"}) {
-    const std::string value = library_setting(name, files);
-    if (!value.empty() && parse_number(value) != 0) return name + (" is " + cited(value));
-  }
-  // libfabric hands byte_len on as the length of the message.
-  for (const char* name : {"NCCL_NET", "NCCL_NET_PLUGIN"}) {
-    const std::string value = library_setting(name, files);
-    for (const char* mark : {"ofi", "libfabric"}) {
-      if (lower_case(value).find(mark) != std::string::npos) return name + (" is " + cited(value));
-    }
-  }
-  return {};
-}
-
-void apply_nccl(Configuration& configuration, std::ostream& notes) {
-  const Option* split = find_option("split_imm");
-  Origin& origin = configuration.origins.at(split);
-  const std::string objection = nccl_objection();
-  const bool is_set = origin.layer != Origin::Layer::defaults;
-  if (configuration.settings.split_immediate) {
-    if (objection.empty()) return;
-    notes << "perf-shim: " << objection << ", so NCCL reads byte_len, which "
-          << printable(origin.source) << " makes wrong by splitting WRITE_WITH_IMM\n";
-  } else if (origin.layer == Origin::Layer::user) {
-    return;
-  } else if (is_set || configuration.locks.contains(split)) {
-    notes << "perf-shim: WRITE_WITH_IMM stays whole: the administrator's file decides split_imm\n";
-  } else if (!objection.empty()) {
-    notes << "perf-shim: WRITE_WITH_IMM stays whole: " << objection << ", so NCCL reads byte_len\n";
-  } else {
-    checked(setenv(std::string(split->variable).c_str(), "1", 1), "setenv");
-    configuration.settings.split_immediate = true;
-    origin = {Origin::Layer::user, "--profile nccl"};
-  }
-}
-
 void apply_ucx(std::ostream& notes) {
   const std::string chosen =
       library_setting("UCX_TLS", {"ucx.conf", variable_value("UCX_CONFIG_DIR") + "/ucx.conf",
@@ -99,8 +54,8 @@ void apply_ucx(std::ostream& notes) {
 
 }  // namespace
 
-void apply_profile(const std::string& name, Configuration& configuration, std::ostream& notes) {
-  if (lower_case(name) == "nccl") return apply_nccl(configuration, notes);
+void apply_profile(const std::string& name, Configuration& /*configuration*/, std::ostream& notes) {
+  if (lower_case(name) == "nccl") return;  // split_imm = auto needs no help
   if (lower_case(name) == "ucx") return apply_ucx(notes);
   throw std::runtime_error(refusal("--profile", name, "nccl or ucx"));
 }

@@ -1,10 +1,26 @@
 // The life of completion channels and CQs.
 #include <cerrno>
+#include <system_error>
 
 #include "perf_shim/verbs/data_path.hpp"
 #include "perf_shim/verbs/device.hpp"
 
 namespace perf_shim {
+namespace {
+
+constexpr Obstacle cq_is_too_large{"its CQ could not be enlarged", "create the CQ smaller"};
+
+Obstacle obstacle_to_channel(const std::exception& error) {
+  const auto* failure = dynamic_cast<const std::system_error*>(&error);
+  const int code = failure != nullptr ? failure->code().value() : ENOMEM;
+  if (code == EMFILE || code == ENFILE) {
+    return {"there was no descriptor left for its completion channel", "raise ulimit -n"};
+  }
+  if (code == EAGAIN) return {"cannot start the progress thread", "raise ulimit -u"};
+  return {"there was no memory left for its completion channel"};
+}
+
+}  // namespace
 
 Channel* Device::find(const ibv_comp_channel* channel) const {
   if (channel == nullptr) return nullptr;
@@ -23,9 +39,13 @@ ibv_comp_channel* Device::create_channel(ibv_context* context) {
     channels_.emplace(channel, std::move(owned));
     channel_table_.set(static_cast<std::uint32_t>(channel->facade()->fd), channel);
     return channel->facade();
-  } catch (const std::exception&) {
-    // Out of descriptors, most likely. The QPs that use this channel will be passed through.
+  } catch (const std::exception& error) {
     channels_.erase(channel);
+    try {
+      obstacles_[provider_channel] = obstacle_to_channel(error);
+    } catch (const std::bad_alloc&) {
+      return provider_channel;
+    }
     return provider_channel;
   }
 }
@@ -50,34 +70,49 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
   };
   const ibv_cq_init_attr_ex attributes{.cqe = static_cast<std::uint32_t>(entries),
                                        .channel = channel};
-  ibv_cq* cq =
-      can_filter(attributes, nullptr) ? create(entries + Headroom::added_entries) : nullptr;
-  const bool managed = cq != nullptr;
-  if (!managed) cq = create(entries);
-  return cq != nullptr && adopt_cq(cq, ours, managed) ? cq : nullptr;
+  std::optional<Obstacle> obstacle = obstacle_to_filtering(attributes, nullptr);
+  ibv_cq* cq = obstacle ? nullptr : create(entries + Headroom::added_entries);
+  if (cq == nullptr) {
+    obstacle = obstacle.value_or(cq_is_too_large);
+    cq = create(entries);
+  }
+  return cq != nullptr && adopt_cq(cq, ours, obstacle) ? cq : nullptr;
 }
 
 // An ibv_wc must hold all that the application can read of a completion.
-bool Device::can_filter(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor) {
+std::optional<Obstacle> Device::obstacle_to_filtering(const ibv_cq_init_attr_ex& attributes,
+                                                      const mlx5dv_cq_init_attr* vendor) {
   const bool has_flags = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
   const bool has_domain = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
   constexpr std::uint64_t layout_only =
       MLX5DV_CQ_INIT_ATTR_MASK_FLAGS | MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
-  return !runtime_.provider_locks_are_off() &&
-         (attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) == 0 &&
-         attributes.comp_mask <= (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) &&
-         (!has_flags || attributes.flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED) &&
-         (!has_domain || !is_thread_domain(attributes.parent_domain)) &&
-         (vendor == nullptr || (vendor->comp_mask & ~layout_only) == 0) &&
-         (attributes.channel == nullptr || find(attributes.channel) != nullptr) &&
-         Headroom::can_add_to(static_cast<int>(attributes.cqe));
+  if (runtime_.provider_locks_are_off() ||
+      (has_domain && is_thread_domain(attributes.parent_domain))) {
+    return locks_are_off;
+  }
+  if ((attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) != 0 ||
+      attributes.comp_mask > (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
+      (has_flags && attributes.flags > IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
+      (vendor != nullptr && (vendor->comp_mask & ~layout_only) != 0)) {
+    return Obstacle{"its CQ has extended fields or flags",
+                    "create the CQ with the standard ones only"};
+  }
+  if (attributes.channel != nullptr && find(attributes.channel) == nullptr) {
+    const std::lock_guard guard(supervisor_.mutex());
+    const auto known = obstacles_.find(attributes.channel);
+    return known != obstacles_.end() ? known->second
+                                     : Obstacle{"its channel was made without the shim"};
+  }
+  if (!Headroom::can_add_to(static_cast<int>(attributes.cqe))) return cq_is_too_large;
+  return std::nullopt;
 }
 
 ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
                                       const mlx5dv_cq_init_attr* vendor,
                                       const CreateExtendedCq& create) {
   Channel* ours = find(attributes->channel);
-  if (can_filter(*attributes, vendor)) {
+  const std::optional<Obstacle> obstacle = obstacle_to_filtering(*attributes, vendor);
+  if (!obstacle) {
     // Without the single-threaded flag, because our thread polls too.
     ibv_cq_init_attr_ex enlarged{.cqe = attributes->cqe + Headroom::added_entries,
                                  .cq_context = attributes->cq_context,
@@ -89,25 +124,30 @@ ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
       enlarged.parent_domain = attributes->parent_domain;
     }
     if (ibv_cq_ex* cq = create(&enlarged)) {
-      if (!adopt_cq(ibv_cq_ex_to_cq(cq), ours, true)) return nullptr;
+      if (!adopt_cq(ibv_cq_ex_to_cq(cq), ours, std::nullopt)) return nullptr;
       if (find(ibv_cq_ex_to_cq(cq)) != nullptr) hook_cursor(cq);
       return cq;
     }
   }
-  if (ours == nullptr) return create(attributes);
   // In place, because the caller's structure may be of a later version than ours.
-  attributes->channel = ours->provider_channel();
+  if (ours != nullptr) attributes->channel = ours->provider_channel();
   ibv_cq_ex* cq = create(attributes);
-  attributes->channel = ours->facade();
-  return cq != nullptr && adopt_cq(ibv_cq_ex_to_cq(cq), ours, false) ? cq : nullptr;
+  if (ours != nullptr) attributes->channel = ours->facade();
+  return cq != nullptr && adopt_cq(ibv_cq_ex_to_cq(cq), ours, obstacle.value_or(cq_is_too_large))
+             ? cq
+             : nullptr;
 }
 
 // Destroys the CQ if it fails.
-bool Device::adopt_cq(ibv_cq* cq, Channel* channel, bool managed) {
+bool Device::adopt_cq(ibv_cq* cq, Channel* channel, std::optional<Obstacle> obstacle) {
   std::unique_lock guard(supervisor_.mutex());
   CompletionQueue* filter = nullptr;
   try {
-    if (managed && HandleTable<CompletionQueue>::can_hold(cq->handle)) {
+    if (!HandleTable<CompletionQueue>::can_hold(cq->handle))
+      obstacle = {"the device has too many objects"};
+    if (obstacle) {
+      obstacles_[cq] = *obstacle;
+    } else {
       cq_table_.set(cq->handle, nullptr);
       auto owned = std::make_unique<CompletionQueue>(
           cq, provider_.ops, traits_, channel != nullptr ? &channel->route() : nullptr);
@@ -136,6 +176,7 @@ int Device::destroy_cq(ibv_cq* cq) {
   if (filter != nullptr && filter->has_senders()) return errno = EBUSY;
   if (filter != nullptr) cq_table_.set(cq->handle, nullptr);
   cq_shortcuts.remove(cq);
+  obstacles_.erase(cq);
   Channel::Membership membership;
   if (channel != nullptr) membership = channel->remove(cq);
 

@@ -1,6 +1,7 @@
 // Which QPs we manage, and how they are made.
 #include <algorithm>
 
+#include "perf_shim/interpose/client.hpp"
 #include "perf_shim/provider/owned.hpp"
 #include "perf_shim/verbs/data_path.hpp"
 #include "perf_shim/verbs/device.hpp"
@@ -8,7 +9,7 @@
 namespace perf_shim {
 namespace {
 
-// MLX5DV_QP_CREATE_OOO_DP, which older headers lack. Data is in order within one WQE at most.
+// MLX5DV_QP_CREATE_OOO_DP, which older headers lack.
 constexpr std::uint32_t out_of_order_flag = 1U << 7U;
 
 bool is_within(std::uint64_t bits, std::uint64_t known) { return (bits & ~known) == 0; }
@@ -98,8 +99,11 @@ ibv_qp* Device::create(const QpRequest& request, ibv_qp_cap& caps,
 
 std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
   const ibv_qp_init_attr_ex& asked = request.attributes;
+  if (asked.qp_type == IBV_QPT_DRIVER || asked.qp_type == IBV_QPT_RAW_PACKET) {
+    return Obstacle{"the traffic of DC and raw QPs is not seen", "use RC for bulk transfers"};
+  }
   if (asked.qp_type != IBV_QPT_RC) {
-    return Obstacle{"only RC QPs are scheduled", "use RC for bulk transfers", false};
+    return Obstacle{only_rc_is_scheduled, "use RC for bulk transfers", false};
   }
   if (asked.cap.max_send_wr == 0 || asked.send_cq == nullptr) {
     return Obstacle{.reason = "it has no send queue", .may_hide_bulk = false};
@@ -115,13 +119,13 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
     return Obstacle{"its scatter lists are too long", "ask for at most 128 SGEs"};
   }
   if (runtime_.provider_locks_are_off() || is_thread_domain(asked.pd)) {
-    return Obstacle{"the provider's locks are off",
-                    "unset MLX5_SINGLE_THREADED, and use no thread domain"};
+    return locks_are_off;
   }
   const CompletionQueue* send_cq = find(asked.send_cq);
   if (send_cq == nullptr) {
-    return Obstacle{"its CQ has extended fields or flags, or could not be enlarged",
-                    "create the CQ smaller, with the standard fields only"};
+    const std::lock_guard guard(supervisor_.mutex());
+    const auto known = obstacles_.find(asked.send_cq);
+    return known != obstacles_.end() ? known->second : Obstacle{"its CQ was made without the shim"};
   }
   return send_cq->is_exposed() ? std::optional(direct_access) : std::nullopt;
 }
@@ -165,14 +169,9 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
                          .extra_slots = std::min(slots - own_slots, Headroom::capacity / 2),
                          .operations = request.attributes.send_ops_flags,
                          .signal_all = request.attributes.sq_sig_all != 0,
-                         .splitting = runtime_.settings().split_immediate
-                                          ? Splitting::with_immediate
-                                          : Splitting::plain,
+                         .split_rule = split_rule_for(request),
                          .traits = traits_};
   shape.caps.max_send_wr = native.depth;
-  if (request.vendor && (request.vendor->create_flags & out_of_order_flag) != 0) {
-    shape.splitting = Splitting::none;
-  }
   CompletionQueue& send_cq = *find(request.attributes.send_cq);
   auto owned = std::make_unique<QueuePair>(backend().make_sender(qp.get(), provider_.ops.post_send),
                                            shape, send_cq.headroom(), send_cq, backend());
@@ -196,6 +195,20 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
   runtime_.tally().count_managed_qp(backend().name());
   caps = native.at_creation;
   return qp.release();
+}
+
+SplitRule Device::split_rule_for(const QpRequest& request) {
+  const SplitImmediate setting = runtime_.settings().split_immediate;
+  const Recognition maker = recognise_client(request.attributes);
+  const bool is_out_of_order =
+      request.vendor && (request.vendor->create_flags & out_of_order_flag) != 0;
+  if (maker.client != Client::unknown) {
+    const bool is_safe = maker.client == Client::nccl || maker.client == Client::gloo;
+    const bool splits =
+        setting == SplitImmediate::automatic ? is_safe : setting == SplitImmediate::yes;
+    runtime_.tally().note_client(maker.name, maker.reason, splits && !is_out_of_order);
+  }
+  return {setting, maker.client, is_out_of_order};
 }
 
 // Providers round each in their own way, so we ask, once per shape.
