@@ -19,8 +19,14 @@ verbs_tests = executable(
 last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: rig)
 nic_tests = executable(
   'nic-tests',
-  [files('emulator/hand_over_test.cpp', 'emulator/strictness_test.cpp', 'emulator/timer_test.cpp'), ioctl_hook],
-  dependencies: [rig, core, catch2],
+  files(
+    'emulator/hand_over_test.cpp',
+    'emulator/port_test.cpp',
+    'emulator/strictness_test.cpp',
+    'emulator/timer_test.cpp',
+  ),
+  ioctl_hook,
+  dependencies: [rig, core, mlx5, catch2],
 )
 differential_sources = files('differential/main.cpp', 'differential/stream.cpp', 'differential/trial.cpp')
 differential = executable('differential-trials', differential_sources, dependencies: [rig, core])
@@ -63,11 +69,13 @@ test('unit', unit_tests, suite: 'unit')
 
 build = meson.project_build_root()
 scripts = meson.current_source_dir() / 'scripts'
-programs = [cli, shim, nic_preload, verbs_tests, last_thread, differential, tenant] + sanitized
+programs = [cli, shim, nic_preload, nic_tests, verbs_tests, last_thread, differential, tenant] + sanitized
 
 foreach name : ['command-line', 'model', 'perftest', 'variants']
   test(name, find_program(scripts / name), args: build, depends: programs, suite: 'emulated', timeout: 300)
 endforeach
+
+test('ports', find_program('emulator/ports'), args: build, depends: programs, suite: 'emulated', timeout: 300)
 
 foreach name, command : {
   'nic': [nic_tests],

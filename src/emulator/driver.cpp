@@ -48,25 +48,9 @@ void allocate_doorbell_page(Context& context, const Command& command) {
   command.out(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page);
 }
 
-void query_port(const Command& command) {
+void query_port(const Port& port, const Command& command) {
   if (command.in<ib_uverbs_query_port>(UVERBS_ATTR_CORE_IN).port_num != 1) refuse(EINVAL);
-  constexpr std::uint8_t four_lanes = 2;
-  constexpr std::uint8_t at_25_gbps = 32;
-  constexpr std::uint8_t link_up = 5;
-  command.out(UVERBS_ATTR_CORE_OUT,
-              ib_uverbs_query_port_resp{.max_msg_sz = max_message_bytes,
-                                        .gid_tbl_len = 1,
-                                        .pkey_tbl_len = 1,
-                                        .lid = port_lid,
-                                        .sm_lid = port_lid,
-                                        .state = IBV_PORT_ACTIVE,
-                                        .max_mtu = IBV_MTU_4096,
-                                        .active_mtu = IBV_MTU_4096,
-                                        .max_vl_num = 1,
-                                        .active_width = four_lanes,
-                                        .active_speed = at_25_gbps,
-                                        .phys_state = link_up,
-                                        .link_layer = IBV_LINK_LAYER_INFINIBAND});
+  command.out(UVERBS_ATTR_CORE_OUT, port.attributes());
 }
 
 void allocate_pd(Context& context, const Command& command) {
@@ -102,13 +86,6 @@ void destroy_srq(Context& context, const Command& command) {
   command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_destroy_srq_resp{});
 }
 
-void deregister_region(Context& context, const Command& command) {
-  const std::uint32_t handle = command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle;
-  context.regions.erase(object_at(context.region_keys, handle));
-  context.region_keys.erase(handle);
-  context.free_handles.insert(handle);
-}
-
 void destroy_cq(Context& context, const Command& command) {
   const std::uint32_t handle = command.in<ib_uverbs_destroy_cq>(UVERBS_ATTR_CORE_IN).cq_handle;
   const Cq& cq = object_at(context.cqs, handle);
@@ -138,11 +115,22 @@ Driver::Gift Driver::run(Context& context, const Command& command) {
   } else if (command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE)) {
     // It can be made and destroyed, and does nothing.
     command.out_handle(MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE, allocate_handle(context));
+  } else if (command.is(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER)) {
+    answer_capability_query(features_, command);
+  } else if (command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY)) {
+    const auto handle =
+        static_cast<std::uint32_t>(command.value(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
+    answer_qp_query(features_, object_at(context.qps, handle), command);
   } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY) &&
              !command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY)) {
     refuse(EPROTONOSUPPORT);
   }
   return {};
+}
+
+void Driver::close(Context& context) {
+  for (auto& [handle, qp] : context.qps) engine_.remove(qp);
+  for (const auto& [key, region] : context.regions) keys_.release(key);
 }
 
 Driver::Gift Driver::run_older_command(Context& context, const Command& command) {
@@ -154,7 +142,7 @@ Driver::Gift Driver::run_older_command(Context& context, const Command& command)
       return {context.new_channel->reader(), command.value(UVERBS_ATTR_CORE_OUT)};
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
     case IB_USER_VERBS_EX_CMD_QUERY_DEVICE | extended: query_device(command); break;
-    case IB_USER_VERBS_CMD_QUERY_PORT: query_port(command); break;
+    case IB_USER_VERBS_CMD_QUERY_PORT: query_port(port_, command); break;
     case IB_USER_VERBS_CMD_ALLOC_PD: allocate_pd(context, command); break;
     case IB_USER_VERBS_CMD_DEALLOC_PD: free_pd(context, command); break;
     case IB_USER_VERBS_CMD_REG_MR: register_region(context, command); break;
@@ -168,7 +156,8 @@ Driver::Gift Driver::run_older_command(Context& context, const Command& command)
     case IB_USER_VERBS_CMD_CREATE_CQ: create_cq(context, command); break;
     case IB_USER_VERBS_CMD_DESTROY_CQ: destroy_cq(context, command); break;
     case IB_USER_VERBS_EX_CMD_CREATE_QP | extended: create_qp_by_command(context, command); break;
-    case IB_USER_VERBS_CMD_MODIFY_QP: modify_qp(context, command); break;
+    case IB_USER_VERBS_CMD_MODIFY_QP:
+    case IB_USER_VERBS_EX_CMD_MODIFY_QP | extended: modify_qp(context, command); break;
     case IB_USER_VERBS_CMD_QUERY_QP: query_qp(context, command); break;
     case IB_USER_VERBS_CMD_DESTROY_QP: destroy_qp(context, command); break;
     default: refuse(EOPNOTSUPP);
@@ -182,8 +171,8 @@ void Driver::query_device(const Command& command) const {
   constexpr std::uint32_t connectx_5 = 4119;
   command.out(UVERBS_ATTR_CORE_OUT,
               ib_uverbs_ex_query_device_resp{
-                  .base = {.node_guid = htobe64(node_guid_),
-                           .sys_image_guid = htobe64(node_guid_),
+                  .base = {.node_guid = htobe64(port_.node_guid()),
+                           .sys_image_guid = htobe64(port_.node_guid()),
                            .max_mr_size = ~std::uint64_t{0},
                            .page_size_cap = ~std::uint64_t{4095},
                            .vendor_id = mellanox,
@@ -206,7 +195,9 @@ void Driver::query_device(const Command& command) const {
                            .max_pkeys = 1,
                            .phys_port_cnt = 1},
                   .response_length = offsetof(ib_uverbs_ex_query_device_resp, odp_caps)});
-  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_query_device_resp{});
+  constexpr std::uint32_t offers_ooo_dp = 1U << 4U;  // newer than Debian 12's headers
+  command.out(UVERBS_ATTR_UHW_OUT,
+              mlx5_ib_query_device_resp{.flags = features_.ooo_dp ? offers_ooo_dp : 0});
 }
 
 void Driver::register_region(Context& context, const Command& command) {
@@ -222,12 +213,21 @@ void Driver::register_region(Context& context, const Command& command) {
       !context.memory.read_bytes(request.start + request.length - 1, probe)) {
     refuse(EFAULT);
   }
-  const std::uint32_t key = next_key_ += 0x101;
+  const std::uint32_t key = keys_.allocate();
   const std::uint32_t handle = allocate_handle(context);
   context.regions[key] = {request.pd_handle, request.start, request.hca_va, request.length,
                           request.access_flags};
   context.region_keys[handle] = key;
   command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_reg_mr_resp{handle, key, key});
+}
+
+void Driver::deregister_region(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle;
+  const std::uint32_t key = object_at(context.region_keys, handle);
+  context.regions.erase(key);
+  keys_.release(key);
+  context.region_keys.erase(handle);
+  context.free_handles.insert(handle);
 }
 
 void Driver::create_cq(Context& context, const Command& command) {

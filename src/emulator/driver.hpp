@@ -4,6 +4,9 @@
 
 #include "command.hpp"
 #include "engine.hpp"
+#include "firmware.hpp"
+#include "keys.hpp"
+#include "port.hpp"
 
 namespace perf_shim::nic {
 
@@ -17,16 +20,21 @@ class Driver {
     std::uint64_t address = 0;
   };
 
-  Driver(Engine& engine, std::uint64_t node_guid) : engine_(engine), node_guid_(node_guid) {}
+  Driver(Engine& engine, const Port& port, Features features)
+      : engine_(engine), port_(port), features_(features) {}
 
   // Throws std::system_error with the kernel's answer.
   Gift run(Context& context, const Command& command);
+
+  // The process has closed the device, or ended.
+  void close(Context& context);
 
  private:
   // driver.cpp
   Gift run_older_command(Context& context, const Command& command);
   void query_device(const Command& command) const;
   void register_region(Context& context, const Command& command);
+  void deregister_region(Context& context, const Command& command);
   void create_cq(Context& context, const Command& command);
 
   // driver_qp.cpp
@@ -39,8 +47,9 @@ class Driver {
   void destroy_qp(Context& context, const Command& command);
 
   Engine& engine_;
-  std::uint64_t node_guid_;
-  std::uint32_t next_key_ = 0x1000;
+  const Port& port_;
+  Features features_;
+  Keys keys_;
   std::uint32_t next_cq_number_ = 1;
   std::uint32_t next_qp_number_ = 0x100;
 };

@@ -28,6 +28,38 @@ std::optional<std::uint32_t> required_for(ibv_qp_state from, ibv_qp_state to) {
   return std::nullopt;
 }
 
+ibv_ah_attr address_from(const ib_uverbs_qp_dest& path) {
+  ibv_ah_attr address{.grh = {.flow_label = path.flow_label,
+                              .sgid_index = path.sgid_index,
+                              .hop_limit = path.hop_limit,
+                              .traffic_class = path.traffic_class},
+                      .dlid = path.dlid,
+                      .sl = path.sl,
+                      .is_global = path.is_global,
+                      .port_num = path.port_num};
+  std::ranges::copy(path.dgid, std::begin(address.grh.dgid.raw));
+  return address;
+}
+
+ib_uverbs_qp_dest path_from(const ibv_ah_attr& address) {
+  ib_uverbs_qp_dest path{.flow_label = address.grh.flow_label,
+                         .dlid = address.dlid,
+                         .sgid_index = address.grh.sgid_index,
+                         .hop_limit = address.grh.hop_limit,
+                         .traffic_class = address.grh.traffic_class,
+                         .sl = address.sl,
+                         .is_global = address.is_global,
+                         .port_num = address.port_num};
+  std::ranges::copy(address.grh.dgid.raw, std::begin(path.dgid));
+  return path;
+}
+
+// Only the extended command has the driver's part, which begins with these flags.
+bool asks_for_ooo_dp(const Command& command) {
+  return command.has(UVERBS_ATTR_UHW_IN) &&
+         (command.in<std::uint32_t>(UVERBS_ATTR_UHW_IN) & 1U) != 0;
+}
+
 }  // namespace
 
 // Like the kernel's, this method does not take the cross-channel flags; only the command does.
@@ -106,6 +138,7 @@ void Driver::modify_qp(Context& context, const Command& command) {
   const auto sets = [&](std::uint32_t mask) { return (request.attr_mask & mask) == mask; };
   const auto next = sets(IBV_QP_STATE) ? static_cast<ibv_qp_state>(request.qp_state) : qp.state();
   const auto required = required_for(qp.state(), next);
+  if (sets(IBV_QP_RATE_LIMIT)) refuse(EOPNOTSUPP);
   if (!required || !sets(*required) || (sets(IBV_QP_PORT) && request.port_num != 1) ||
       (sets(IBV_QP_PATH_MTU) &&
        (request.path_mtu < IBV_MTU_256 || request.path_mtu > IBV_MTU_4096))) {
@@ -113,7 +146,11 @@ void Driver::modify_qp(Context& context, const Command& command) {
   }
 
   ibv_qp_attr& held = qp.attributes;
-  if (sets(IBV_QP_AV)) held.ah_attr = {.dlid = request.dest.dlid, .sl = request.dest.sl};
+  if (sets(IBV_QP_AV)) {
+    qp.distance = port_.distance_to(request.dest);
+    held.ah_attr = address_from(request.dest);
+  }
+  qp.places_out_of_order |= asks_for_ooo_dp(command);
   if (sets(IBV_QP_PORT)) held.port_num = request.port_num;
   if (sets(IBV_QP_ACCESS_FLAGS)) held.qp_access_flags = request.qp_access_flags;
   if (sets(IBV_QP_PATH_MTU)) held.path_mtu = static_cast<ibv_mtu>(request.path_mtu);
@@ -132,7 +169,7 @@ void Driver::query_qp(Context& context, const Command& command) {
       object_at(context.qps, command.in<ib_uverbs_query_qp>(UVERBS_ATTR_CORE_IN).qp_handle);
   const ibv_qp_attr& held = qp.attributes;
   command.out(UVERBS_ATTR_CORE_OUT,
-              ib_uverbs_query_qp_resp{.dest = {.dlid = held.ah_attr.dlid, .sl = held.ah_attr.sl},
+              ib_uverbs_query_qp_resp{.dest = path_from(held.ah_attr),
                                       .max_recv_wr = qp.receive_slots,
                                       .max_recv_sge = held.cap.max_recv_sge,
                                       .dest_qp_num = held.dest_qp_num,

@@ -6,6 +6,8 @@ nic_library = static_library(
     'driver.cpp',
     'driver_qp.cpp',
     'engine.cpp',
+    'firmware.cpp',
+    'port.cpp',
     'server.cpp',
     'simulator.cpp',
     'sysfs.cpp',

@@ -92,7 +92,9 @@ struct Qp {
   std::uint32_t send_blocks;
 
   ibv_qp_attr attributes{};
+  std::uint32_t distance = 0;  // to its peer, as Port::distance_to() gives it
   bool signals_all = false;
+  bool places_out_of_order = false;
   QpProgress progress;
   bool is_queued = false;  // at the arbiter
   std::uint32_t async_events = 0;

@@ -27,6 +27,15 @@ bool is_device_path(const char* path) {
   return path != nullptr && std::string_view(path) == "/dev/infiniband/uverbs0";
 }
 
+// NCCL reads a GID's type from the real sysfs, whatever SYSFS_PATH says. Empty for any other path.
+std::string path_in_our_sysfs(const char* path) {
+  constexpr std::string_view sysfs = "/sys";
+  if (path == nullptr || !std::string_view(path).starts_with("/sys/class/infiniband/mlx5_0/"))
+    return {};
+  const char* root = std::getenv("SYSFS_PATH");
+  return root != nullptr ? root + std::string(path + sysfs.size()) : "";
+}
+
 bool is_device(int descriptor) {
   const int saved_errno = errno;
   sockaddr_un peer{};
@@ -88,7 +97,9 @@ EXPORT int open(const char* path, int flags, ...) {
   const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
   const mode_t mode = creates ? va_arg(arguments, mode_t) : 0;
   va_end(arguments);
-  return nic::is_device_path(path) ? nic::open_device() : NEXT(open)(path, flags, mode);
+  if (nic::is_device_path(path)) return nic::open_device();
+  const std::string ours = nic::path_in_our_sysfs(path);
+  return NEXT(open)(ours.empty() ? path : ours.c_str(), flags, mode);
 }
 
 EXPORT int stat(const char* path, struct stat* status) noexcept {

@@ -16,9 +16,12 @@ constexpr std::int64_t max_idle_sleep_ns = 1_ms;
 
 }  // namespace
 
-Server::Server(Engine& engine)
-    : listener_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")),
-      engine_(engine) {
+// The GUID is random, so that jobs on two emulated NICs do not take each other for neighbours.
+Server::Server(Engine& engine, LinkLayer link_layer, Features features)
+    : port_(link_layer, random_id()),
+      listener_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")),
+      engine_(engine),
+      driver_(engine, port_, features) {
   const sockaddr_un address = address_under(root());
   checked(bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
           "bind");
@@ -36,7 +39,7 @@ bool Server::serve_commands(int descriptor, std::int64_t timeout_ns) {
     if (source++->revents == 0) return false;
     served = true;
     if (answer(client)) return false;
-    for (auto& [handle, qp] : client.context.qps) engine_.remove(qp);
+    driver_.close(client.context);
     return true;
   });
   if (sources_[1].revents != 0) accept_client();

@@ -16,7 +16,8 @@ namespace perf_shim::nic {
 // The emulated NIC as other processes meet it: a sysfs tree and a socket that takes commands.
 class Server : Pinned {
  public:
-  explicit Server(Engine& engine);
+  explicit Server(Engine& engine, LinkLayer link_layer = LinkLayer::infiniband,
+                  Features features = {});
 
   // For SYSFS_PATH.
   [[nodiscard]] const std::filesystem::path& root() const { return sysfs_.root(); }
@@ -47,12 +48,11 @@ class Server : Pinned {
   bool run_device();
   bool answer(Client& client);
 
-  // Random, so that jobs on two emulated NICs do not take each other for neighbours.
-  const std::uint64_t node_guid_ = random_id();
-  Sysfs sysfs_{node_guid_};
+  const Port port_;
+  Sysfs sysfs_{port_};
   Descriptor listener_;
   Engine& engine_;
-  Driver driver_{engine_, node_guid_};
+  Driver driver_;
   std::list<Client> clients_;
   std::vector<pollfd> sources_;
   std::int64_t last_busy_ns_ = 0;

@@ -1,9 +1,13 @@
 #include "sysfs.hpp"
 
+#include <endian.h>
+
+#include <bit>
 #include <cstdlib>
 #include <fstream>
 #include <iomanip>
 #include <map>
+#include <span>
 #include <sstream>
 
 #include "protocol.hpp"
@@ -11,11 +15,11 @@
 namespace perf_shim::nic {
 namespace {
 
-std::string in_groups(std::uint64_t guid) {
+std::string in_groups(std::span<const std::uint8_t> bytes) {
   std::ostringstream text;
-  for (const unsigned shift : {48U, 32U, 16U, 0U}) {
-    text << std::hex << std::setfill('0') << std::setw(4) << (guid >> shift & 0xffffU)
-         << (shift > 0 ? ":" : "");
+  for (std::size_t index = 0; index < bytes.size(); ++index) {
+    if (index > 0 && index % 2 == 0) text << ':';
+    text << std::hex << std::setfill('0') << std::setw(2) << unsigned{bytes[index]};
   }
   return text.str();
 }
@@ -30,21 +34,27 @@ std::filesystem::path make_private_directory() {
 
 }  // namespace
 
-Sysfs::Sysfs(std::uint64_t node_guid) : root_(make_private_directory()) {
-  const std::map<std::string, std::string> files{
+Sysfs::Sysfs(const Port& port) : root_(make_private_directory()) {
+  const auto guid = std::bit_cast<std::array<std::uint8_t, 8>>(htobe64(port.node_guid()));
+  std::map<std::string, std::string> files{
       {"infiniband_verbs/abi_version", "6"},
       {"infiniband_verbs/uverbs0/ibdev", "mlx5_0"},
       {"infiniband_verbs/uverbs0/abi_version", "1"},
       {"infiniband_verbs/uverbs0/dev",
        std::to_string(device_major) + ':' + std::to_string(device_minor)},
       {"infiniband/mlx5_0/node_type", "1: CA"},
-      {"infiniband/mlx5_0/node_guid", in_groups(node_guid)},
+      {"infiniband/mlx5_0/node_guid", in_groups(guid)},
       {"infiniband/mlx5_0/board_id", "perf-shim-emulated"},
       {"infiniband/mlx5_0/device/modalias",
        "pci:v000015B3d00001017sv000015B3sd00000001bc02sc07i00"},
-      {"infiniband/mlx5_0/ports/1/gids/0", "fe80:0000:0000:0000:" + in_groups(node_guid)},
       {"infiniband/mlx5_0/ports/1/pkeys/0", "0xffff"},
   };
+  for (std::size_t index = 0; index < port.gids().size(); ++index) {
+    const Port::Gid& gid = port.gids()[index];
+    files["infiniband/mlx5_0/ports/1/gids/" + std::to_string(index)] = in_groups(gid.bytes);
+    files["infiniband/mlx5_0/ports/1/gid_attrs/types/" + std::to_string(index)] =
+        gid.is_roce_v2 ? "RoCE v2" : "IB/RoCE v1";
+  }
   for (const auto& [name, content] : files) {
     const auto path = root_ / "class" / name;
     std::filesystem::create_directories(path.parent_path());

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 
 #include "perf_shim/base/posix.hpp"
+#include "port.hpp"
 
 namespace perf_shim::nic {
 
 // A private directory in which libibverbs, given it as SYSFS_PATH, finds one mlx5 device.
 class Sysfs : Pinned {
  public:
-  explicit Sysfs(std::uint64_t node_guid);
+  explicit Sysfs(const Port& port);
   ~Sysfs();
 
   [[nodiscard]] const std::filesystem::path& root() const { return root_; }

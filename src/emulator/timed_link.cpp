@@ -10,11 +10,10 @@ std::uint64_t mtu_bytes_of(const Qp& qp) { return std::uint64_t{128} << qp.attri
 
 }  // namespace
 
-// The destination's LID says how distant it is.
 double TimedEngine::round_trip_ns(const Stream& stream) const {
   const double idle_ns =
       profile_.doorbell_ns + profile_.network_ns + profile_.completion_ns + profile_.mean_jitter_ns;
-  return profile_.network_ns + idle_ns * (stream.qp->attributes.ah_attr.dlid - port_lid);
+  return profile_.network_ns + idle_ns * (stream.qp->distance - 1);
 }
 
 void TimedEngine::serve_soon(Step side, double time_ns) {

@@ -92,7 +92,7 @@ std::optional<Engine::Outcome> Engine::check(Qp& qp, const Wqe& wqe) {
 
 Qp* Engine::responder_of(const Qp& qp) {
   const auto found = qps_.find(qp.attributes.dest_qp_num);
-  if (found == qps_.end() || qp.attributes.ah_attr.dlid < port_lid) return nullptr;
+  if (found == qps_.end() || qp.distance == 0) return nullptr;
   Qp& responder = *found->second;
   const bool listens = responder.state() >= IBV_QPS_RTR && responder.state() != IBV_QPS_ERR;
   return listens && responder.attributes.dest_qp_num == qp.number ? &responder : nullptr;

@@ -17,13 +17,27 @@ namespace {
 
 struct EmulateOptions {
   std::string variant = "works";
+  std::string link_layer = "infiniband";
+  std::vector<std::string> features;
   std::string counters_path;
 };
 
-nic::Variant variant_named(std::string_view name) {
-  return std::ranges::find(nic::variant_names, name, [](const auto& entry) { return entry.first; })
-      ->second;
+// Each takes a table of pairs of a name and a value.
+auto value_named(const auto& table, std::string_view name) {
+  return std::ranges::find(table, name, [](const auto& entry) { return entry.first; })->second;
 }
+
+CLI::Validator is_name_in(const auto& table) {
+  std::vector<std::string> names;
+  names.reserve(table.size());
+  for (const auto& [name, value] : table) names.emplace_back(name);
+  return CLI::IsMember(names);
+}
+
+constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 2> feature_names{{
+    {"data-in-order", &nic::Features::data_in_order},
+    {"ooo-dp", &nic::Features::ooo_dp},
+}};
 
 nlohmann::ordered_json to_json(const nic::Counters& counters) {
   return {{"version", 1},
@@ -81,8 +95,11 @@ int emulate(const EmulateOptions& options, const std::vector<std::string>& comma
   if (wants_counters && !std::ofstream(options.counters_path, std::ios::app)) {
     checked(-1, cannot_write.c_str());
   }
-  nic::Engine engine(variant_named(options.variant));
-  nic::Server server(engine);
+  nic::Features features;
+  for (const std::string& name : options.features)
+    features.*value_named(feature_names, name) = true;
+  nic::Engine engine(value_named(nic::variant_names, options.variant));
+  nic::Server server(engine, value_named(nic::link_layer_names, options.link_layer), features);
   preload(Library::emulated_nic);
   checked(setenv("SYSFS_PATH", server.root().c_str(), 1), "setenv");
   const int status = serve(server, command);
@@ -99,14 +116,15 @@ int emulate(const EmulateOptions& options, const std::vector<std::string>& comma
 
 void add_emulate(CLI::App& app, const std::vector<std::string>& command, int& exit_status) {
   auto options = std::make_shared<EmulateOptions>();
-  std::vector<std::string> variants;
-  variants.reserve(nic::variant_names.size());
-  for (const auto& [name, variant] : nic::variant_names) variants.emplace_back(name);
-
   CLI::App* subcommand = app.add_subcommand("emulate", "Run a command on the emulated NIC");
   subcommand->footer("The command follows \"--\": perf-shim emulate -- ibv_devinfo");
   subcommand->add_option("--variant", options->variant, "How the NIC treats WAIT and ENABLE")
-      ->check(CLI::IsMember(variants));
+      ->check(is_name_in(nic::variant_names));
+  subcommand->add_option("--link-layer", options->link_layer, "What its port is (infiniband)")
+      ->check(is_name_in(nic::link_layer_names));
+  subcommand->add_option("--feature", options->features, "What else it offers; may be repeated")
+      ->allow_extra_args(false)
+      ->check(is_name_in(feature_names));
   subcommand->add_option("--counters", options->counters_path, "Write the NIC's counters as JSON")
       ->type_name("FILE");
   subcommand->callback(

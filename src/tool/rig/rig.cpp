@@ -100,12 +100,20 @@ Host::Host(const std::string& device, int gid_index)
     : context(open_device(device)), pd(own(ibv_alloc_pd(context.get()))) {
   require(ibv_query_port(context.get(), 1, &port) == 0, "cannot query the port");
   address = {.dlid = port.lid, .port_num = 1};
-  if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return;
+  if (port.link_layer != IBV_LINK_LAYER_ETHERNET && (port.flags & IBV_QPF_GRH_REQUIRED) == 0)
+    return;
   if (gid_index < 0) gid_index = best_gid_index(context.get(), port.gid_tbl_len);
   address.is_global = 1;
   address.grh = {.sgid_index = static_cast<std::uint8_t>(gid_index), .hop_limit = 64};
   require(ibv_query_gid(context.get(), 1, gid_index, &address.grh.dgid) == 0,
           "there is no such GID");
+}
+
+bool Host::is_soft_roce() const {
+  constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+  ibv_device_attr device{};
+  require(ibv_query_device(context.get(), &device) == 0, "cannot query the device");
+  return device.vendor_id == soft_roce_vendor;
 }
 
 // Both are given as one bit.

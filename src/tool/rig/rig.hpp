@@ -45,7 +45,7 @@ struct Host {
   [[nodiscard]] Owned<ibv_cq> make_cq(int entries, ibv_comp_channel* channel = nullptr) const;
   [[nodiscard]] Owned<ibv_cq> make_extended_cq(int entries,
                                                ibv_comp_channel* channel = nullptr) const;
-  [[nodiscard]] bool is_soft_roce() const { return address.is_global != 0; }
+  [[nodiscard]] bool is_soft_roce() const;
   [[nodiscard]] double link_gbps() const;
 
   Owned<ibv_context> context;
