@@ -22,6 +22,7 @@ nic_tests = executable(
   files(
     'emulator/hand_over_test.cpp',
     'emulator/port_test.cpp',
+    'emulator/scale_test.cpp',
     'emulator/strictness_test.cpp',
     'emulator/timer_test.cpp',
   ),

@@ -56,10 +56,8 @@ bool push_cqe(Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {
   return true;
 }
 
-void read_arm_record(Cq& cq) {
-  if (!cq.channel) return;
-  const auto record = cq.context->memory.read<__be32>(cq.record_address + arm_record_offset);
-  if (record != never_armed) cq.arm_record = be32toh(record);
+void note_arm_record(Cq& cq, std::uint32_t record) {
+  if (record != never_armed) cq.arm_record = record;
   raise_event_if_armed(cq);
 }
 

@@ -1,5 +1,6 @@
 #include "doorbells.hpp"
 
+#include <endian.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -28,18 +29,24 @@ std::uint32_t Doorbells::allocate_page() {
   return page_count_++;
 }
 
-bool Doorbells::take(std::uint32_t page, std::size_t offset) {
-  const std::atomic_ref word(words_[(page * page_bytes + offset) / sizeof(std::uint64_t)]);
-  return word.load() != 0 && word.exchange(0) != 0;
+// Of a doorbell's two big-endian words, the second names the object.
+std::optional<std::uint32_t> Doorbells::take(std::uint32_t page, std::size_t offset) {
+  const std::atomic_ref words(words_[(page * page_bytes + offset) / sizeof(std::uint64_t)]);
+  if (words.load() == 0) return std::nullopt;
+  return static_cast<std::uint32_t>(be64toh(words.exchange(0)));
 }
 
 // Two BlueFlame registers, each with two halves that are used in turn.
-bool Doorbells::take_send_doorbell(std::uint32_t page) {
-  bool rung = false;
-  for (const std::size_t offset : {0x800U, 0x900U, 0xa00U, 0xb00U}) rung |= take(page, offset);
-  return rung;
+Doorbells::Names Doorbells::take_send_doorbell(std::uint32_t page) {
+  Names qps;
+  for (const std::size_t offset : {0x800U, 0x900U, 0xa00U, 0xb00U}) {
+    if (const auto number_and_size = take(page, offset)) qps.push_back(*number_and_size >> 8U);
+  }
+  return qps;
 }
 
-bool Doorbells::take_cq_doorbell(std::uint32_t page) { return take(page, 0x20); }
+std::optional<std::uint32_t> Doorbells::take_cq_doorbell(std::uint32_t page) {
+  return take(page, 0x20);
+}
 
 }  // namespace perf_shim::nic

@@ -2,14 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "perf_shim/base/posix.hpp"
 
 namespace perf_shim::nic {
 
 // One context's doorbell pages, shared with its process. A later write can replace an earlier
-// one, so a doorbell only tells us on which page to look at the doorbell records.
+// one, so a doorbell means that every record behind its page must be read, not only the one it
+// names.
 class Doorbells : Pinned {
  public:
   static constexpr std::size_t page_bytes = 4096;
@@ -23,12 +26,13 @@ class Doorbells : Pinned {
   // Returns the new page's index. Throws if there are no more.
   std::uint32_t allocate_page();
 
-  // Whether it was rung since the last call.
-  bool take_send_doorbell(std::uint32_t page);
-  bool take_cq_doorbell(std::uint32_t page);
+  // The numbers of the QPs, or of the CQ, that last rang; nothing if none has since the last call.
+  using Names = std::vector<std::uint32_t>;
+  Names take_send_doorbell(std::uint32_t page);
+  std::optional<std::uint32_t> take_cq_doorbell(std::uint32_t page);
 
  private:
-  bool take(std::uint32_t page, std::size_t offset);
+  std::optional<std::uint32_t> take(std::uint32_t page, std::size_t offset);
 
   Descriptor file_;
   std::span<std::uint64_t> words_;

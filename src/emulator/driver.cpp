@@ -86,22 +86,6 @@ void destroy_srq(Context& context, const Command& command) {
   command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_destroy_srq_resp{});
 }
 
-void destroy_cq(Context& context, const Command& command) {
-  const std::uint32_t handle = command.in<ib_uverbs_destroy_cq>(UVERBS_ATTR_CORE_IN).cq_handle;
-  const Cq& cq = object_at(context.cqs, handle);
-  for (const auto& [qp_handle, qp] : context.qps) {
-    if (qp.send_cq == &cq || qp.receive_cq == &cq) refuse(EBUSY);
-  }
-  // The library waits until the application has acknowledged as many events as we report.
-  ib_uverbs_destroy_cq_resp response{cq.events, cq.async_events};
-  if (cq.events > 0) response.comp_events_reported -= cq.channel->revoke(cq.user_handle);
-  if (cq.async_events > 0)
-    response.async_events_reported -= context.async_events.revoke(cq.user_handle);
-  command.out(UVERBS_ATTR_CORE_OUT, response);
-  context.cqs.erase(handle);
-  context.free_handles.insert(handle);
-}
-
 }  // namespace
 
 Driver::Gift Driver::run(Context& context, const Command& command) {
@@ -130,6 +114,7 @@ Driver::Gift Driver::run(Context& context, const Command& command) {
 
 void Driver::close(Context& context) {
   for (auto& [handle, qp] : context.qps) engine_.remove(qp);
+  for (auto& [handle, cq] : context.cqs) engine_.remove(cq);
   for (const auto& [key, region] : context.regions) keys_.release(key);
 }
 
@@ -243,12 +228,27 @@ void Driver::create_cq(Context& context, const Command& command) {
         .slot_bytes = ring.cqe_size,
         .doorbell_page = ring.uar_page_index};
   if (request.comp_channel >= 0) cq.channel = object_at(context.channels, request.comp_channel);
-  context.memory.write(cq.record_address + arm_record_offset, never_armed);
-  const std::uint32_t handle = allocate_handle(context);
+  context.memory.write(cq.record_address + rung_word_offset, never_armed);
+  const std::uint32_t handle = cq.handle = allocate_handle(context);
   command.out(UVERBS_ATTR_CORE_OUT,
               ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = request.cqe});
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{.cqn = cq.number});
-  context.cqs.emplace(handle, std::move(cq));
+  engine_.add(context.cqs.emplace(handle, std::move(cq)).first->second);
+}
+
+void Driver::destroy_cq(Context& context, const Command& command) {
+  const std::uint32_t handle = command.in<ib_uverbs_destroy_cq>(UVERBS_ATTR_CORE_IN).cq_handle;
+  Cq& cq = object_at(context.cqs, handle);
+  if (cq.queues > 0) refuse(EBUSY);
+  // The library waits until the application has acknowledged as many events as we report.
+  ib_uverbs_destroy_cq_resp response{cq.events, cq.async_events};
+  if (cq.events > 0) response.comp_events_reported -= cq.channel->revoke(cq.user_handle);
+  if (cq.async_events > 0)
+    response.async_events_reported -= context.async_events.revoke(cq.user_handle);
+  command.out(UVERBS_ATTR_CORE_OUT, response);
+  engine_.remove(cq);
+  context.cqs.erase(handle);
+  context.free_handles.insert(handle);
 }
 
 }  // namespace perf_shim::nic

@@ -36,6 +36,7 @@ class Driver {
   void register_region(Context& context, const Command& command);
   void deregister_region(Context& context, const Command& command);
   void create_cq(Context& context, const Command& command);
+  void destroy_cq(Context& context, const Command& command);
 
   // driver_qp.cpp
   void create_qp_by_method(Context& context, const Command& command);

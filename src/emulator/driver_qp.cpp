@@ -127,7 +127,10 @@ std::uint32_t Driver::create_qp(Context& context, const Command& command,
   qp.attributes.cap.max_recv_sge = request.max_recv_sge;
   qp.signals_all = request.sq_sig_all != 0;
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_qp_resp{});
-  const std::uint32_t handle = allocate_handle(context);
+  const std::uint32_t handle = qp.handle = allocate_handle(context);
+  for (Cq* cq : {qp.send_cq, qp.receive_cq}) {
+    if (cq != nullptr) ++cq->queues;
+  }
   engine_.add(context.qps.emplace(handle, std::move(qp)).first->second);
   return handle;
 }
@@ -194,6 +197,9 @@ void Driver::destroy_qp(Context& context, const Command& command) {
   if (qp.async_events > 0) response.events_reported -= context.async_events.revoke(qp.user_handle);
   command.out(UVERBS_ATTR_CORE_OUT, response);
   engine_.remove(qp);
+  for (Cq* cq : {qp.send_cq, qp.receive_cq}) {
+    if (cq != nullptr) --cq->queues;
+  }
   context.qps.erase(handle);
   context.free_handles.insert(handle);
 }

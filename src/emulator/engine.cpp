@@ -1,4 +1,4 @@
-// Doorbells, the arbiter, WAIT and ENABLE, and the end of each WQE.
+// Turns, WAIT and ENABLE, and the end of each WQE.
 #include "engine.hpp"
 
 #include <endian.h>
@@ -12,16 +12,9 @@
 namespace perf_shim::nic {
 namespace {
 
-constexpr std::uint64_t send_record_offset = 4;
-
-std::uint16_t read_record(const Qp& qp, std::uint64_t offset) {
-  return static_cast<std::uint16_t>(
-      be32toh(qp.context->memory.read<__be32>(qp.record_address + offset)));
-}
-
-std::uint16_t blocks_between(std::uint16_t from, std::uint16_t to) {
-  return static_cast<std::uint16_t>(to - from);
-}
+constexpr std::size_t most_turns_in_round = 32;
+// Fewer, or on a slow machine the rotation would fill up with retries.
+constexpr std::size_t most_retries_in_round = 4;
 
 bool has_work(const Qp& qp) {
   const bool may_fetch = qp.state() == IBV_QPS_RTS || qp.state() == IBV_QPS_ERR;
@@ -37,12 +30,36 @@ mlx5_cqe64 error_cqe(std::uint8_t syndrome) {
 
 }  // namespace
 
-void Engine::add(Qp& qp) { qps_[qp.number] = &qp; }
+void Engine::add(Qp& qp) {
+  qps_[qp.number] = &qp;
+  if (qp.send_cq != nullptr) qp.context->send_records[qp.doorbell_page].add(qp);
+}
 
 void Engine::remove(Qp& qp) {
   qps_.erase(qp.number);
   failed_qps_.erase(qp.number);
-  if (qp.is_queued) std::erase(rotation_, &qp);
+  if (qp.send_cq != nullptr) qp.context->send_records[qp.doorbell_page].remove(qp);
+}
+
+void Engine::add(Cq& cq) {
+  cqs_[cq.number] = &cq;
+  if (cq.channel) cq.context->arm_records.add(cq);
+}
+
+void Engine::remove(Cq& cq) {
+  cqs_.erase(cq.number);
+  if (cq.channel) cq.context->arm_records.remove(cq);
+  arbiter_.note_cq(cq.number);
+}
+
+Qp* Engine::find_qp(std::uint32_t number) const {
+  const auto found = qps_.find(number);
+  return found != qps_.end() ? found->second : nullptr;
+}
+
+Cq* Engine::find_cq(const Context& context, std::uint32_t number) const {
+  const auto found = cqs_.find(number);
+  return found != cqs_.end() && found->second->context == &context ? found->second : nullptr;
 }
 
 void Engine::change_state(Qp& qp, ibv_qp_state state) {
@@ -51,46 +68,39 @@ void Engine::change_state(Qp& qp, ibv_qp_state state) {
     qp.progress = {};
     failed_qps_.erase(qp.number);
   }
-  if (state == IBV_QPS_ERR) failed_qps_.insert(qp.number);
+  if (state == IBV_QPS_ERR && failed_qps_.insert(qp.number).second)
+    newly_failed_qps_.insert(qp.number);
   enqueue(qp);
 }
 
 void Engine::enqueue(Qp& qp) {
-  if (has_work(qp) && !std::exchange(qp.is_queued, true)) rotation_.push_back(&qp);
+  if (has_work(qp)) arbiter_.make_ready(qp.number);
 }
 
-void Engine::read_doorbells(Context& context) {
-  for (std::uint32_t page = 0; page < context.doorbells.page_count(); ++page) {
-    if (context.doorbells.take_cq_doorbell(page)) {
-      for (auto& [handle, cq] : context.cqs) read_arm_record(cq);
-    }
-    if (!context.doorbells.take_send_doorbell(page)) continue;
-    for (auto& [handle, qp] : context.qps) {
-      if (qp.doorbell_page != page || qp.state() < IBV_QPS_RTS) continue;
-      QpProgress& progress = qp.progress;
-      const std::uint16_t record = read_record(qp, send_record_offset);
-      // An ENABLE may have taken a managed QP past its record.
-      const bool is_behind = (qp.create_flags & managed_send_flag) != 0 &&
-                             blocks_between(record, progress.send_limit) < qp.send_blocks;
-      if (std::exchange(progress.last_doorbell_record, record) != record && !is_behind) {
-        progress.send_limit = record;
-        enqueue(qp);
-      }
-    }
-  }
-}
-
-bool Engine::run_round(std::int64_t now_ns) {
+Engine::Round Engine::run_round(std::int64_t now_ns) {
   now_ns_ = now_ns;
-  bool progressed = false;
-  for (std::size_t turns = rotation_.size(); turns > 0; --turns) {
-    Qp& qp = *rotation_.front();
-    rotation_.pop_front();
-    qp.is_queued = false;
-    progressed |= has_work(qp) && take_turn(qp);
-    enqueue(qp);
+  arbiter_.note_time(now_ns, most_retries_in_round);
+  Round round{.turns = std::min(arbiter_.ready_count(), most_turns_in_round)};
+  for (std::size_t turn = 0; turn < round.turns; ++turn) {
+    Qp* qp = find_qp(arbiter_.take_next());
+    if (qp == nullptr || !has_work(*qp)) continue;
+    if (take_turn(*qp)) {
+      round.is_busy = true;
+      enqueue(*qp);
+    } else {
+      set_aside(*qp);
+    }
   }
-  return progressed;
+  round.is_busy |= arbiter_.ready_count() > 0;
+  return round;
+}
+
+void Engine::set_aside(Qp& qp) {
+  const QpProgress& progress = qp.progress;
+  const Wqe& wqe = progress.wqe.value();
+  if (wqe.opcode == opcode_wait) return arbiter_.wait_for_cq(qp.number, wqe.object_number);
+  arbiter_.wait_for_time(qp.number, progress.retry_ns);
+  if (progress.ahead_position.value_or(progress.send_limit) != progress.send_limit) enqueue(qp);
 }
 
 bool Engine::take_turn(Qp& qp) {
@@ -161,18 +171,14 @@ bool Engine::refuses_control(const Qp& qp) const {
 
 Engine::Outcome Engine::wait(Qp& qp, const Wqe& wqe) {
   if (variant_ == Variant::ignores) return {Outcome::Kind::finished};
-  const auto found = std::ranges::find_if(
-      qp.context->cqs, [&](const auto& entry) { return entry.second.number == wqe.object_number; });
-  if (refuses_control(qp) || found == qp.context->cqs.end()) {
-    return failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
-  }
-  const Cq& cq = found->second;
-  if (variant_ == Variant::needs_shared_doorbell && cq.doorbell_page != qp.doorbell_page) {
+  const Cq* cq = find_cq(*qp.context, wqe.object_number);
+  if (refuses_control(qp) || cq == nullptr) return failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+  if (variant_ == Variant::needs_shared_doorbell && cq->doorbell_page != qp.doorbell_page) {
     return failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   }
 
   // CQE numbers have 24 bits and wrap.
-  const bool arrived = ((cq.produced - 1 - wqe.index) & 0x800000U) == 0;
+  const bool arrived = ((cq->produced - 1 - wqe.index) & 0x800000U) == 0;
   qp.progress.was_parked |= !arrived;
   if (!arrived) return {Outcome::Kind::blocked};
   if (!is_self_connected(qp)) {
@@ -184,15 +190,13 @@ Engine::Outcome Engine::wait(Qp& qp, const Wqe& wqe) {
 
 Engine::Outcome Engine::enable(Qp& qp, const Wqe& wqe) {
   if (variant_ == Variant::ignores) return {Outcome::Kind::finished};
-  const auto found = qps_.find(wqe.object_number);
-  if (refuses_control(qp) || variant_ == Variant::no_enable || found == qps_.end() ||
-      found->second->context != qp.context ||
-      (found->second->create_flags & managed_send_flag) == 0) {
+  Qp* target = find_qp(wqe.object_number);
+  if (refuses_control(qp) || variant_ == Variant::no_enable || target == nullptr ||
+      target->context != qp.context || (target->create_flags & managed_send_flag) == 0) {
     return failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   }
-  Qp& target = *found->second;
-  target.progress.send_limit = static_cast<std::uint16_t>(wqe.index);
-  enqueue(target);
+  target->progress.send_limit = static_cast<std::uint16_t>(wqe.index);
+  enqueue(*target);
   counters_.enables += is_self_connected(qp) ? 0U : 1U;
   return {Outcome::Kind::finished};
 }
@@ -221,7 +225,7 @@ void Engine::report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::ui
 }
 
 bool Engine::has_receive(const Qp& qp) {
-  return qp.receive_slots > 0 && read_record(qp, 0) != qp.progress.receive_position;
+  return qp.receive_slots > 0 && qp.read_record(0) != qp.progress.receive_position;
 }
 
 void Engine::finish_receive(Qp& qp, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {
@@ -235,17 +239,11 @@ void Engine::fail_receive(Qp& qp, std::uint8_t syndrome) {
   finish_receive(qp, error_cqe(syndrome), MLX5_CQE_RESP_ERR, true);
 }
 
-void Engine::flush_late_receives() {
-  for (const std::uint32_t number : failed_qps_) {
-    Qp& qp = *qps_.at(number);
-    while (has_receive(qp)) fail_receive(qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
-  }
-}
-
 void Engine::complete(Qp& qp, Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {
   cqe.srqn_uidx = htobe32(qp.user_index);
   if (push_cqe(cq, cqe, kind, solicited)) {
     ++counters_.cqes;
+    arbiter_.note_cq(cq.number);
     return;
   }
   if (!std::exchange(cq.overrun, true)) {

@@ -3,10 +3,10 @@
 #include <infiniband/mlx5dv.h>
 
 #include <cstdint>
-#include <deque>
 #include <set>
 #include <unordered_map>
 
+#include "arbiter.hpp"
 #include "counters.hpp"
 #include "objects.hpp"
 #include "variant.hpp"
@@ -22,12 +22,21 @@ class Engine : Pinned {
 
   void add(Qp& qp);
   virtual void remove(Qp& qp);
+  void add(Cq& cq);
+  void remove(Cq& cq);
   void change_state(Qp& qp, ibv_qp_state state);
 
-  void read_doorbells(Context& context);
+  // Reads at most so many pages of records behind each doorbell. Returns whether any are left.
+  bool read_doorbells(Context& context, std::size_t most_record_pages);
+  // A device sees a doorbell before a command that was issued after it. That shows only in timing.
+  virtual void prepare_for_command(Context& /*context*/) {}
 
-  // Gives each QP with work one turn. Returns whether any of them got further.
-  bool run_round(std::int64_t now_ns);
+  struct Round {
+    std::size_t turns = 0;
+    bool is_busy = false;  // a QP got further, or is waiting for its turn
+  };
+  // Gives the next few QPs with work one turn each.
+  Round run_round(std::int64_t now_ns);
 
   // Receives are posted without a doorbell, so those on failed QPs must be looked for.
   void flush_late_receives();
@@ -52,7 +61,10 @@ class Engine : Pinned {
 
  private:
   // engine.cpp
+  [[nodiscard]] Qp* find_qp(std::uint32_t number) const;
+  [[nodiscard]] Cq* find_cq(const Context& context, std::uint32_t number) const;
   bool take_turn(Qp& qp);
+  void set_aside(Qp& qp);
   bool run_ahead(Qp& qp);
   Outcome wait(Qp& qp, const Wqe& wqe);
   Outcome enable(Qp& qp, const Wqe& wqe);
@@ -63,6 +75,12 @@ class Engine : Pinned {
   void complete(Qp& qp, Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited);
   void raise_async_event(Qp& qp, ibv_event_type type);
   static bool has_receive(const Qp& qp);
+
+  // engine_doorbells.cpp
+  void read_arm_records(Context& context, std::optional<std::uint32_t> named,
+                        std::size_t most_pages);
+  bool read_send_records(Context& context, std::uint32_t page, std::size_t most_pages);
+  void note_send_record(Qp& qp, std::uint16_t record);
 
   // transport.cpp
   Outcome transmit(Qp& qp, const Wqe& wqe);
@@ -76,8 +94,11 @@ class Engine : Pinned {
   Variant variant_;
   std::int64_t now_ns_ = 0;
   std::unordered_map<std::uint32_t, Qp*> qps_;  // by number
-  std::deque<Qp*> rotation_;
+  std::unordered_map<std::uint32_t, Cq*> cqs_;  // by number
+  Arbiter arbiter_;
   std::set<std::uint32_t> failed_qps_;
+  std::set<std::uint32_t> newly_failed_qps_;
+  std::uint32_t last_flushed_qp_ = 0;
   Counters counters_;
 };
 

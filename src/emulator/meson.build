@@ -6,6 +6,7 @@ nic_library = static_library(
     'driver.cpp',
     'driver_qp.cpp',
     'engine.cpp',
+    'engine_doorbells.cpp',
     'firmware.cpp',
     'port.cpp',
     'server.cpp',

@@ -14,6 +14,7 @@
 #include "doorbells.hpp"
 #include "event_queue.hpp"
 #include "memory.hpp"
+#include "record_sweep.hpp"
 #include "wqe.hpp"
 
 namespace perf_shim::nic {
@@ -36,6 +37,7 @@ struct Region {
 
 struct Cq {
   Context* context;
+  std::uint32_t handle;
   std::uint32_t number;
   std::uint64_t user_handle;
   std::uint64_t ring_address;
@@ -45,6 +47,7 @@ struct Cq {
   std::uint32_t doorbell_page;
   std::shared_ptr<CompletionChannel> channel;
 
+  std::uint32_t queues = 0;  // that complete into it
   std::uint32_t produced = 0;
   std::uint32_t consumed = 0;  // as last read
   std::uint32_t produced_at_last_solicited = 0;
@@ -56,6 +59,10 @@ struct Cq {
   std::uint32_t events = 0;
   std::uint32_t async_events = 0;
 };
+
+inline std::uint16_t blocks_between(std::uint16_t from, std::uint16_t to) {
+  return static_cast<std::uint16_t>(to - from);
+}
 
 // The part of a QP that a reset clears.
 struct QpProgress {
@@ -75,6 +82,7 @@ struct QpProgress {
 
 struct Qp {
   Context* context;
+  std::uint32_t handle;
   std::uint32_t number;
   std::uint64_t user_handle;
   std::uint32_t user_index;
@@ -96,10 +104,10 @@ struct Qp {
   bool signals_all = false;
   bool places_out_of_order = false;
   QpProgress progress;
-  bool is_queued = false;  // at the arbiter
   std::uint32_t async_events = 0;
 
   [[nodiscard]] ibv_qp_state state() const { return attributes.qp_state; }
+  [[nodiscard]] std::uint16_t read_record(std::uint64_t offset) const;
 };
 
 // One open device file. Objects are keyed by their handle.
@@ -126,10 +134,16 @@ struct Context {
   std::map<std::uint32_t, std::uint32_t> region_keys;
   std::map<std::uint32_t, Cq> cqs;
   std::map<std::uint32_t, Qp> qps;
+  std::map<std::uint32_t, RecordSweep<Qp>> send_records;  // by doorbell page
+  RecordSweep<Cq> arm_records;                            // of the CQs with a channel
   std::set<std::uint32_t> pds;
   std::map<std::uint32_t, std::uint32_t> xrc_srq_pds;  // these SRQs hold no receives
   std::uint32_t next_handle = 0;
   std::set<std::uint32_t> free_handles;
 };
+
+inline std::uint16_t Qp::read_record(std::uint64_t offset) const {
+  return static_cast<std::uint16_t>(be32toh(context->memory.read<__be32>(record_address + offset)));
+}
 
 }  // namespace perf_shim::nic

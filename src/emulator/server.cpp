@@ -10,6 +10,8 @@ namespace {
 
 // How long the device runs before it looks for commands again.
 constexpr std::int64_t run_slice_ns = 100_us;
+// Between two rounds of turns, so that idle QPs take little from a busy one.
+constexpr std::size_t record_pages_in_round = 1;
 // A doorbell is a plain store and wakes nobody, so we poll: the longer idle, the more slowly.
 constexpr std::int64_t min_idle_sleep_ns = 5_us;
 constexpr std::int64_t max_idle_sleep_ns = 1_ms;
@@ -68,14 +70,17 @@ void Server::run_until_readable(int descriptor) {
   }
 }
 
-// Returns whether anything moved.
+// Returns whether it should run again at once. Retries alone are no reason to.
 bool Server::run_device() {
   const std::int64_t start_ns = monotonic_ns();
   bool busy = false;
   for (std::int64_t now_ns = start_ns; now_ns - start_ns < run_slice_ns; now_ns = monotonic_ns()) {
-    for (Client& client : clients_) engine_.read_doorbells(client.context);
-    if (!engine_.run_round(now_ns)) break;
-    busy = true;
+    bool is_sweeping = false;
+    for (Client& client : clients_)
+      is_sweeping |= engine_.read_doorbells(client.context, record_pages_in_round);
+    const Engine::Round round = engine_.run_round(now_ns);
+    busy |= is_sweeping || round.is_busy;
+    if (!is_sweeping && round.turns == 0) break;
   }
   engine_.flush_late_receives();
   for (Client& client : clients_) {
@@ -106,8 +111,7 @@ bool Server::answer(Client& client) {
       return true;
     case Call::Kind::ioctl:
       try {
-        // A device sees a doorbell before a command that was issued after it.
-        engine_.read_doorbells(context);
+        engine_.prepare_for_command(context);
         gift = driver_.run(context, Command(context.memory, call.value));
       } catch (const std::system_error& refusal) {
         answer.error = refusal.code().value();

@@ -38,7 +38,7 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, bool has_
   }
   host_ns_ = done_ns;
   host_has_shim_ = has_shim;
-  read_doorbells(context);
+  read_all_doorbells(context);
   return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
 }
 

@@ -35,7 +35,9 @@ class TimedEngine final : public Engine {
   }
   void run_next_event();
 
+  using Engine::remove;
   void remove(Qp& qp) override;
+  void prepare_for_command(Context& context) override { read_all_doorbells(context); }
 
  private:
   struct Job {
@@ -91,6 +93,7 @@ class TimedEngine final : public Engine {
   };
 
   // timed_engine.cpp
+  void read_all_doorbells(Context& context) { read_doorbells(context, SIZE_MAX); }
   void enqueue(Qp& qp) override;
   double scheduling_once(const HostCosts& costs);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);

@@ -91,11 +91,10 @@ std::optional<Engine::Outcome> Engine::check(Qp& qp, const Wqe& wqe) {
 }
 
 Qp* Engine::responder_of(const Qp& qp) {
-  const auto found = qps_.find(qp.attributes.dest_qp_num);
-  if (found == qps_.end() || qp.distance == 0) return nullptr;
-  Qp& responder = *found->second;
-  const bool listens = responder.state() >= IBV_QPS_RTR && responder.state() != IBV_QPS_ERR;
-  return listens && responder.attributes.dest_qp_num == qp.number ? &responder : nullptr;
+  Qp* responder = find_qp(qp.attributes.dest_qp_num);
+  if (responder == nullptr || qp.distance == 0) return nullptr;
+  const bool listens = responder->state() >= IBV_QPS_RTR && responder->state() != IBV_QPS_ERR;
+  return listens && responder->attributes.dest_qp_num == qp.number ? responder : nullptr;
 }
 
 // `not_ready` is the responder if it lacks a receive, or null if nobody answered.

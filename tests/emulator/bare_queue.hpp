@@ -15,7 +15,8 @@ struct BareQueue {
         queue(make_sender(hosts.near, backend),
               {.caps = {.max_send_wr = 16, .max_send_sge = 1},
                .extra_slots = 256,
-               .splitting = perf_shim::Splitting::plain},
+               .split_rule = {perf_shim::SplitImmediate::automatic, perf_shim::Client::unknown,
+                              false}},
               headroom) {
     restart();
   }
