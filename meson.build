@@ -47,7 +47,7 @@ cli = executable('perf-shim', dependencies: cli_parts, install: true)
 modelled_figures = executable(
   'modelled-figures',
   files('bench/model/calibration.cpp', 'bench/model/main.cpp', 'bench/model/targets.cpp'),
-  dependencies: [ab_runner, spdlog],
+  dependencies: [ab_front, spdlog],
 )
 
 subdir('packaging')

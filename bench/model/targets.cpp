@@ -6,6 +6,7 @@
 
 #include "cases.hpp"
 #include "perf_shim/schedule/terms.hpp"
+#include "tool/ab/scenario_file.hpp"
 
 namespace perf_shim::ab {
 namespace {
@@ -33,6 +34,7 @@ class Targets {
              {"reader", &Targets::reader_and_writer},
              {"unshimmed", &Targets::unshimmed_neighbour},
              {"inference", &Targets::inference},
+             {"nccl", &Targets::nccl},
              {"arrivals", &Targets::arrivals},
              {"sleeping", &Targets::sleeping},
              {"hardware", &Targets::unknown_hardware}}) {
@@ -193,7 +195,8 @@ class Targets {
   void rate_cap() {
     cap_row("a cap of 10 Gb/s, alone", {bulk()}, 1, 10);
     Tenant other = bulk("other", 8);
-    other.reads = other.sleeps = true;
+    other.opcode = Opcode::read;
+    other.sleeps = true;
     cap_row("  8 QPs that read and sleep", {other}, 1, 10);
     cap_row("  over 4 processes", group_of(4, bulk("team")), 4, 10);
     cap_row("  beside bulk and latency", {bulk("capped"), bulk(), latency()}, 1, 10);
@@ -273,7 +276,7 @@ class Targets {
 
   void reader_and_writer() {
     Tenant reader = bulk("reader");
-    reader.reads = true;
+    reader.opcode = Opcode::read;
     const Tenants tenants = shimmed({reader, bulk()});
     const double reading = 100 * tenants[0].gbps / solo(reader).gbps;
     const double writing = 100 * tenants[1].gbps / solo(bulk()).gbps;
@@ -304,6 +307,11 @@ class Targets {
         Treatment::shim, {.modelled_duration_ns = 40_ms, .tenants = {cache, training, decode}});
     const Protection result = protection(tenants, {}, decode);
     row("inference", result.text(), result.meets(2, 90));
+  }
+
+  void nccl() {
+    const Protection result = protection(measure(Treatment::shim, cli::load_scenario("nccl")));
+    row("nccl", result.text(), result.meets(1.5, 95));
   }
 
   void arrivals() {

@@ -78,7 +78,7 @@ void Engine::enqueue(Qp& qp) {
 }
 
 Engine::Round Engine::run_round(std::int64_t now_ns) {
-  now_ns_ = now_ns;
+  set_time(now_ns);
   arbiter_.note_time(now_ns, most_retries_in_round);
   Round round{.turns = std::min(arbiter_.ready_count(), most_turns_in_round)};
   for (std::size_t turn = 0; turn < round.turns; ++turn) {
@@ -225,7 +225,7 @@ void Engine::report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::ui
 }
 
 bool Engine::has_receive(const Qp& qp) {
-  return qp.receive_slots > 0 && qp.read_record(0) != qp.progress.receive_position;
+  return qp.receive_slots > 0 && qp.read_record(0) != qp.progress.next_free_receive();
 }
 
 void Engine::finish_receive(Qp& qp, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {

@@ -58,6 +58,9 @@ class Engine : Pinned {
   // What a message's first packet would meet, if it cannot go.
   std::optional<Outcome> check(Qp& qp, const Wqe& wqe);
   void report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::uint8_t syndrome);
+  Qp* responder_of(const Qp& qp);
+  void notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe);
+  void set_time(std::int64_t now_ns) { now_ns_ = now_ns; }
 
  private:
   // engine.cpp
@@ -84,12 +87,10 @@ class Engine : Pinned {
 
   // transport.cpp
   Outcome transmit(Qp& qp, const Wqe& wqe);
-  Qp* responder_of(const Qp& qp);
   Outcome retry_later(Qp& qp, const Qp* not_ready) const;
   std::optional<Outcome> admit(Qp& qp, Qp& responder, const Wqe& wqe);
   Outcome deny_access(Qp& responder);
   Outcome move_packet(Qp& qp, Qp& responder, const Wqe& wqe);
-  void notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe);
 
   Variant variant_;
   std::int64_t now_ns_ = 0;

@@ -21,6 +21,7 @@ namespace perf_shim::nic {
 
 inline constexpr std::uint16_t port_lid = 1;
 inline constexpr std::uint32_t max_message_bytes = 1U << 30U;
+inline constexpr std::uint32_t retry_for_ever = 7;  // as rnr_retry
 inline constexpr std::uint32_t cross_channel_flag = 1U << 2U;
 inline constexpr std::uint32_t managed_send_flag = 1U << 3U;
 
@@ -70,6 +71,7 @@ struct QpProgress {
   std::uint16_t send_limit = 0;  // in blocks, as are the positions
   std::uint16_t send_position = 0;
   std::uint16_t receive_position = 0;
+  std::uint16_t claimed_receives = 0;  // by messages on their way, in the timing model
 
   std::optional<Wqe> wqe;  // being executed
   std::uint64_t done_bytes = 0;
@@ -78,6 +80,10 @@ struct QpProgress {
   std::uint32_t retries = 0;
   std::optional<std::uint16_t> ahead_position;  // beyond a request that must be sent again
   bool was_parked = false;
+
+  [[nodiscard]] std::uint16_t next_free_receive() const {
+    return static_cast<std::uint16_t>(receive_position + claimed_receives);
+  }
 };
 
 struct Qp {

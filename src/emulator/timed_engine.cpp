@@ -15,6 +15,11 @@ bool is_control(const Wqe& wqe) {
   return wqe.opcode == opcode_wait || wqe.opcode == opcode_enable || wqe.opcode == MLX5_OPCODE_NOP;
 }
 
+bool is_modelled(const Wqe& wqe) {
+  return wqe.opcode == MLX5_OPCODE_RDMA_WRITE || wqe.opcode == MLX5_OPCODE_RDMA_READ ||
+         needs_receive(wqe);
+}
+
 const HostCosts& costs_of(bool has_shim, bool is_small) {
   if (!has_shim) return stock_costs;
   return is_small ? direct_lane_costs : scheduled_costs;
@@ -114,6 +119,7 @@ void TimedEngine::run_next_event() {
   Stream& stream = found->second;
   if (event.step == Step::complete) return complete(stream);
   if (event.step == Step::respond) return respond(stream);
+  if (event.step == Step::complete_receive) return complete_receive(stream);
   if (event.step == Step::resume) stream.is_busy = false;
   if (event.step == Step::free_read_slot && stream.busy_read_slots > 0) --stream.busy_read_slots;
   advance(stream);
@@ -141,29 +147,29 @@ void TimedEngine::advance(Stream& stream) {
 bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
   Qp& qp = *stream.qp;
   const Wqe& wqe = job.wqe;
-  const bool reads = wqe.opcode == MLX5_OPCODE_RDMA_READ;
+  set_time(std::llround(time_ns_));
   Outcome outcome = failure(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
   if (qp.state() == IBV_QPS_ERR) {
     // It is flushed.
   } else if (wqe.malformed || is_control(wqe)) {
     outcome = execute(qp, wqe);
-  } else if (!reads && wqe.opcode != MLX5_OPCODE_RDMA_WRITE) {
-    // Not modelled, except that a SEND without a receive uses up its retries, in no time.
-    const bool retries = check(qp, wqe).value_or(failure(0)).kind == Outcome::Kind::blocked;
-    outcome =
-        failure(retries ? MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR : MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+  } else if (!is_modelled(wqe)) {
+    outcome = failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   } else if (const auto refusal = check(qp, wqe)) {
     outcome = *refusal;
   } else {
-    const std::size_t most_reads =
-        wqe.fenced ? 1 : std::max<std::size_t>(qp.attributes.max_rd_atomic, 1);
-    if ((reads || wqe.fenced) && stream.busy_read_slots >= most_reads) return false;
-    stream.is_busy = true;
-    link(Step::serve_outbound).rotation.push_back(&stream);
-    serve_soon(Step::serve_outbound, time_ns_);
+    send(stream, wqe);
     return false;
   }
 
+  if (outcome.kind == Outcome::Kind::blocked && needs_receive(wqe)) {
+    if (qp.attributes.rnr_retry == retry_for_ever) {
+      stream.is_busy = true;
+      schedule(static_cast<double>(qp.progress.retry_ns), Step::resume, qp.number);
+      return false;
+    }
+    outcome = failure(MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR);  // a few retries take no time
+  }
   if (outcome.kind == Outcome::Kind::blocked) {
     parked_.insert(qp.number);
     return false;

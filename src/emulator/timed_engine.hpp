@@ -14,7 +14,7 @@
 namespace perf_shim::nic {
 
 // The device with a timing model, driven from event to event. It checks keys but copies no
-// payload, and moves only WRITEs and READs. Times are nanoseconds of virtual time.
+// payload, and moves no atomics. Times are nanoseconds of virtual time.
 //
 // An arbiter takes one packet from each ready QP in turn and feeds a FIFO in front of the wire.
 // READ data comes back through the same arrangement at the far end.
@@ -61,6 +61,7 @@ class TimedEngine final : public Engine {
     std::deque<Job*> reads;  // whose data has not all been sent
     std::size_t reads_at_responder = 0;
     std::uint64_t read_bytes = 0;
+    std::deque<Wqe> arriving;  // whose receives have yet to complete
     std::deque<Job> completed;
     double last_done_ns = 0;
     double last_cqe_ns = 0;
@@ -78,6 +79,7 @@ class TimedEngine final : public Engine {
     resume,
     complete,
     respond,
+    complete_receive,
     free_read_slot,
     serve_outbound,
     serve_inbound
@@ -105,9 +107,11 @@ class TimedEngine final : public Engine {
   void complete(Stream& stream);
 
   // timed_link.cpp
+  void send(Stream& stream, const Wqe& wqe);
   void serve(Step side);
   void serve_soon(Step side, double time_ns);
   void respond(Stream& stream);
+  void complete_receive(Stream& stream);
   void send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
   void receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
   Link& link(Step side) { return links_[side == Step::serve_outbound ? 0 : 1]; }

@@ -5,8 +5,19 @@ namespace perf_shim::nic {
 namespace {
 
 constexpr std::uint64_t remote_address_header_bytes = 16;
+constexpr std::uint64_t immediate_header_bytes = 4;
 
 std::uint64_t mtu_bytes_of(const Qp& qp) { return std::uint64_t{128} << qp.attributes.path_mtu; }
+
+// Of the request's packet that carries these bytes.
+std::uint64_t extra_header_bytes(const Wqe& wqe, std::uint64_t done_bytes,
+                                 std::uint64_t payload_bytes) {
+  const bool has_address = done_bytes == 0 && !is_send(wqe);
+  const bool has_immediate = done_bytes + payload_bytes == wqe.length && needs_receive(wqe) &&
+                             wqe.opcode != MLX5_OPCODE_SEND;
+  return (has_address ? remote_address_header_bytes : 0) +
+         (has_immediate ? immediate_header_bytes : 0);
+}
 
 }  // namespace
 
@@ -14,6 +25,19 @@ double TimedEngine::round_trip_ns(const Stream& stream) const {
   const double idle_ns =
       profile_.doorbell_ns + profile_.network_ns + profile_.completion_ns + profile_.mean_jitter_ns;
   return profile_.network_ns + idle_ns * (stream.qp->distance - 1);
+}
+
+// Takes the QP to the arbiter, unless the WQE must wait for earlier READs.
+void TimedEngine::send(Stream& stream, const Wqe& wqe) {
+  const Qp& qp = *stream.qp;
+  const std::size_t most_reads =
+      wqe.fenced ? 1 : std::max<std::size_t>(qp.attributes.max_rd_atomic, 1);
+  if ((wqe.opcode == MLX5_OPCODE_RDMA_READ || wqe.fenced) && stream.busy_read_slots >= most_reads)
+    return;
+  if (needs_receive(wqe)) ++responder_of(qp)->progress.claimed_receives;
+  stream.is_busy = true;
+  link(Step::serve_outbound).rotation.push_back(&stream);
+  serve_soon(Step::serve_outbound, time_ns_);
 }
 
 void TimedEngine::serve_soon(Step side, double time_ns) {
@@ -33,7 +57,7 @@ void TimedEngine::serve(Step side) {
         is_request ? 0 : std::min(wqe.length - done_bytes, mtu_bytes_of(*stream.qp));
     const std::uint64_t header_bytes =
         profile_.packet_overhead_bytes +
-        (outbound && done_bytes == 0 ? remote_address_header_bytes : 0);
+        (outbound ? extra_header_bytes(wqe, done_bytes, payload_bytes) : 0);
 
     const double sent_ns = std::max(path.wire_free_ns, time_ns_) +
                            static_cast<double>(payload_bytes + header_bytes) / bytes_per_ns;
@@ -70,6 +94,11 @@ void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, doubl
     stream.reads.push_back(&job);
     schedule(sent_ns + round_trip_ns(stream) / 2, Step::respond, stream.qp->number);
   } else {
+    if (needs_receive(job.wqe)) {
+      stream.arriving.push_back(job.wqe);
+      schedule(sent_ns + round_trip_ns(stream) / 2 + profile_.completion_ns, Step::complete_receive,
+               stream.qp->number);
+    }
     finish(stream, job, sent_ns + round_trip_ns(stream));
   }
 
@@ -83,6 +112,18 @@ void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, doubl
     path.rotation.pop_back();
     path.rotation.push_front(&stream);
   }
+}
+
+// Either end may have been reset since the message left.
+void TimedEngine::complete_receive(Stream& stream) {
+  if (stream.arriving.empty()) return;
+  Qp* responder = responder_of(*stream.qp);
+  if (responder != nullptr && responder->progress.claimed_receives > 0) {
+    --responder->progress.claimed_receives;
+    notify_receiver(*stream.qp, *responder, stream.arriving.front());
+    on_cqe(*responder->context);
+  }
+  stream.arriving.pop_front();
 }
 
 // A READ request has reached the far end.

@@ -11,18 +11,10 @@
 namespace perf_shim::nic {
 namespace {
 
-constexpr std::uint32_t retry_for_ever = 7;
-
 bool is_atomic(const Wqe& wqe) {
   return wqe.opcode == MLX5_OPCODE_ATOMIC_CS || wqe.opcode == MLX5_OPCODE_ATOMIC_FA;
 }
-bool is_send(const Wqe& wqe) {
-  return wqe.opcode == MLX5_OPCODE_SEND || wqe.opcode == MLX5_OPCODE_SEND_IMM;
-}
 bool fetches_data(const Wqe& wqe) { return wqe.opcode == MLX5_OPCODE_RDMA_READ || is_atomic(wqe); }
-bool needs_receive(const Wqe& wqe) {
-  return is_send(wqe) || wqe.opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
-}
 
 std::uint32_t remote_access_for(const Wqe& wqe) {
   if (is_atomic(wqe)) return IBV_ACCESS_REMOTE_ATOMIC;
@@ -65,7 +57,7 @@ bool copy(const Qp& qp, std::span<const Segment> segments, std::uint64_t offset,
 
 std::vector<Segment> next_receive_of(const Qp& qp) {
   std::vector<std::byte> bytes(qp.receive_slot_bytes);
-  const std::uint64_t slot = qp.progress.receive_position & (qp.receive_slots - 1);
+  const std::uint64_t slot = qp.progress.next_free_receive() & (qp.receive_slots - 1);
   qp.context->memory.read_bytes(qp.receive_ring_address + slot * qp.receive_slot_bytes, bytes);
   return parse_receive_wqe(bytes);
 }

@@ -102,6 +102,14 @@ std::size_t size_of(const mlx5_wqe_ctrl_seg& control) {
 
 }  // namespace
 
+bool is_send(const Wqe& wqe) {
+  return wqe.opcode == MLX5_OPCODE_SEND || wqe.opcode == MLX5_OPCODE_SEND_IMM;
+}
+
+bool needs_receive(const Wqe& wqe) {
+  return is_send(wqe) || wqe.opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
+}
+
 std::uint32_t blocks_of(std::span<const std::byte> first_block) {
   const std::size_t bytes = size_of(take<mlx5_wqe_ctrl_seg>(first_block));
   return std::max(static_cast<std::uint32_t>((bytes + block_bytes - 1) / block_bytes), 1U);

@@ -42,6 +42,9 @@ struct Wqe {
   std::uint32_t object_number = 0;
 };
 
+bool is_send(const Wqe& wqe);
+bool needs_receive(const Wqe& wqe);
+
 // From its first block.
 std::uint32_t blocks_of(std::span<const std::byte> first_block);
 

@@ -1,4 +1,4 @@
-foreach folder : ['rig', 'runner', 'workload', 'ab', 'live']
+foreach folder : ['rig', 'nccl', 'runner', 'workload', 'ab', 'live']
   subdir(folder)
 endforeach
 
@@ -7,6 +7,7 @@ operator_front = static_library(
   files(
     'doctor/devices.cpp',
     'doctor/host.cpp',
+    'doctor/nccl.cpp',
     'doctor/report.cpp',
     'log/event.cpp',
     'log/merger.cpp',

@@ -34,7 +34,7 @@ TEST_CASE("every key reaches its field") {
   const ab::Tenant tenant = tenant_with(
       "reads = yes\nmessage = 4k\nqps = 3\ndepth = 8\nlist = 4\ngap = 1.5us\ntransfer = 2 GB\n"
       "sleeps = On\nmanaged = NO\nweight = 2.5\ndistance = 3\nstart = 10%\nstop = 0.75");
-  CHECK(tenant.reads);
+  CHECK(tenant.opcode == ab::Opcode::read);
   CHECK(tenant.message_bytes == 4_KiB);
   CHECK(tenant.qps == 3);
   CHECK(tenant.depth == 8);
@@ -85,6 +85,16 @@ TEST_CASE("a kind gives defaults wherever it stands") {
   CHECK(tenant.list == 32);
 }
 
+TEST_CASE("opcode and reads may agree, and signal_every defaults to the list") {
+  CHECK(tenant_with("opcode = Write-Imm").opcode == ab::Opcode::write_imm);
+  CHECK(tenant_with("opcode = send\nreads = no").opcode == ab::Opcode::send);
+  CHECK(tenant_with("opcode = READ\nreads = yes").opcode == ab::Opcode::read);
+  CHECK(tenant_with("kind = nccl\nreads = no").opcode == ab::Opcode::write_imm);
+  CHECK_FALSE(tenant_with("opcode = write_imm").is_nccl);
+  CHECK(requests_per_completion(tenant_with("kind = rate")) == 32);
+  CHECK(requests_per_completion(tenant_with("kind = rate\nsignal_every = 64")) == 64);
+}
+
 TEST_CASE("a gap follows one full queue unless a transfer is given") {
   CHECK(tenant_with("message = 1k\ndepth = 4\nqps = 2\ngap = 1us").transfer_bytes == 8_KiB);
 }
@@ -107,15 +117,29 @@ TEST_CASE("an error names the place, the value and what would do") {
       {with_keys("weight = nan"), "file:3: weight is \"nan\""},
       {with_keys("start = 20"), "file:3: start is \"20\" but must be from 0% to 100%"},
       {with_keys("reads = maybe"), "file:3: reads is \"maybe\" but must be yes or no"},
-      {with_keys("kind = fast"), "file:3: kind is \"fast\" but must be bulk, latency or rate"},
+      {with_keys("kind = fast"),
+       "file:3: kind is \"fast\" but must be bulk, latency, rate or nccl"},
       {with_keys("dpeth = 1"), "file:3: \"dpeth\" is not a key of a tenant (did you mean depth?)"},
       {with_keys("kind = latancy"),
-       "file:3: kind is \"latancy\" but must be bulk, latency or rate (did you mean latency?)"},
+       "file:3: kind is \"latancy\" but must be bulk, latency, rate or nccl (did you mean "
+       "latency?)"},
       {with_keys("size = 1"),
-       "file:3: \"size\" is not a key of a tenant: use kind, reads, message"},
+       "file:3: \"size\" is not a key of a tenant: use kind, opcode, reads, message"},
       {with_keys("qps = 1\nqps = 2"), "file:4: qps is already set on line 3"},
       {with_keys("list = 3"), "file:2: tenant \"a\": list is 3 but must divide depth"},
       {with_keys("step = 16\nsleeps = yes"), "file:2: tenant \"a\": a tenant with a step cannot"},
+      {with_keys("opcode = atomic"),
+       "file:3: opcode is \"atomic\" but must be write, read, write_imm or send"},
+      {with_keys("opcode = send\nreads = yes"),
+       "file:4: reads is \"yes\" but opcode is \"send\" on line 3"},
+      {with_keys("reads = no\nopcode = read"),
+       "file:3: reads is \"no\" but opcode is \"read\" on line 4"},
+      {with_keys("signal_every = 0"), "file:3: signal_every is \"0\" but must be a whole number"},
+      {with_keys("signal_every = 129"),
+       "file:2: tenant \"a\": signal_every is 129 but must be at most depth"},
+      {with_keys("kind = rate\nsignal_every = 8"),
+       "file:2: tenant \"a\": signal_every is 8 but must be a multiple of list"},
+      {with_keys("kind = nccl\nlist = 2"), "file:2: tenant \"a\": NCCL posts no lists"},
       {with_keys("list = 256"), "file:2: tenant \"a\": list is 256"},
       {with_keys("transfer = 1k"), "file:2: tenant \"a\": transfer is 1 KiB"},
       {with_keys("stop = 40%"), "file:2: tenant \"a\": stop is 40% but must be after warm_up"},

@@ -93,6 +93,28 @@ message = 512 KiB
 qps = 4
 depth = 8
 )"},
+
+    BuiltIn{"nccl", R"(
+version = 1
+duration = 60ms
+
+[tenant sender]  # a ring leaves a host at one rank
+kind = nccl
+group = nccl
+
+[tenant receiver]  # and enters at another, which tells its peer where each message may go
+kind = nccl
+group = nccl
+opcode = write
+message = 64
+depth = 512
+signal_every = 256
+transfer = 64
+gap = 42us  # a message's time at 100 Gb/s
+
+[tenant latency]
+kind = latency
+)"},
 };
 
 }  // namespace

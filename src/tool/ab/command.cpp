@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "built_in.hpp"
+#include "nccl_check.hpp"
 #include "own_commands.hpp"
 #include "page.hpp"
 #include "perf_shim/base/posix.hpp"
@@ -95,6 +96,15 @@ void note_policy() {
             << " for these runs too (see \"perf-shim config\")\n";
 }
 
+// The one setting of the caller's that the runs keep: it decides whether immediates are isolated.
+std::string own_split_imm() {
+  const Configuration configuration = read_configuration();
+  const Option* option = find_option("split_imm");
+  return configuration.origins.at(option).layer == Origin::Layer::user
+             ? option->show(configuration.settings)
+             : "";
+}
+
 ab::RealDevice real_device(const AbOptions& options) {
   return {options.device, options.peer, options.gid_index,
           static_cast<std::int64_t>(options.seconds * 1_s)};
@@ -102,7 +112,9 @@ ab::RealDevice real_device(const AbOptions& options) {
 
 Agenda agenda_for(const AbOptions& options) {
   Agenda agenda{.scenario = load_scenario(options.scenario),
-                .plan = {.chunk_bytes = chunk_bytes_of(options), .seed = options.seed},
+                .plan = {.chunk_bytes = chunk_bytes_of(options),
+                         .split_imm = own_split_imm(),
+                         .seed = options.seed},
                 .repeats = options.repeats.value_or(options.is_emulated() ? 1 : 3),
                 .baselines = !options.no_baselines,
                 .piece_sweep = !options.html_path.empty()};
@@ -129,7 +141,7 @@ void print_json(const nlohmann::ordered_json& report) {
             << '\n';
 }
 
-void run_scenario(const AbOptions& options) {
+int run_scenario(const AbOptions& options) {
   const Agenda agenda = agenda_for(options);
   if (!options.html_path.empty()) {
     if (std::error_code ignored;
@@ -138,16 +150,20 @@ void run_scenario(const AbOptions& options) {
     }
     check_writable(options.html_path);
   }
-  const Comparison comparison = compare(agenda, ab::run, std::cerr);
+  Comparison comparison = compare(agenda, ab::run, std::cerr);
+  if (options.scenario == nccl_scenario_name)
+    judge_nccl(comparison, nccl::obstacle_in_plugins(nccl::Variables()));
   if (options.json) {
     print_json(comparison_json(comparison));
   } else {
     print_comparison(std::cout, comparison);
   }
-  if (options.html_path.empty()) return;
-  const std::string page = comparison_page(comparison);
-  if (!(std::ofstream(options.html_path) << page << std::flush)) cannot_write(options.html_path);
-  std::cerr << "Wrote " << printable(options.html_path) << '\n';
+  if (!options.html_path.empty()) {
+    const std::string page = comparison_page(comparison);
+    if (!(std::ofstream(options.html_path) << page << std::flush)) cannot_write(options.html_path);
+    std::cerr << "Wrote " << printable(options.html_path) << '\n';
+  }
+  return comparison.nccl_is_isolated == false ? 1 : 0;
 }
 
 int run_commands(const AbOptions& options, const Words& words) {
@@ -217,11 +233,7 @@ void add_ab(CLI::App& app, const std::vector<std::string>& command, int& exit_st
     check_combination(*subcommand, *options, !command.empty());
     if (!options->listen.empty()) ab::serve(real_device(*options), options->listen);
     note_policy();
-    if (command.empty()) {
-      run_scenario(*options);
-    } else {
-      exit_status = run_commands(*options, command);
-    }
+    exit_status = command.empty() ? run_scenario(*options) : run_commands(*options, command);
     if (!std::cout.flush()) cannot_write("to stdout");
   });
 }

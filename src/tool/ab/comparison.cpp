@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <numeric>
 #include <stdexcept>
 #include <tuple>
 
@@ -133,6 +135,21 @@ class Session {
   std::size_t started_runs_ = 0;
 };
 
+// One note for all the tenants with one cause.
+void note_unsplit_bulk(Comparison& comparison) {
+  const std::vector<ab::Tenant>& tenants = comparison.agenda.scenario.tenants;
+  std::map<std::string, std::string> names_by_cause;
+  for (std::size_t index = 0; index < tenants.size(); ++index) {
+    if (const auto cause = unsplit_bulk(comparison, index)) {
+      std::string& names = names_by_cause[*cause];
+      names += (names.empty() ? "" : ", ") + tenants[index].name;
+    }
+  }
+  for (const auto& [cause, names] : names_by_cause) {
+    comparison.notes.push_back("much of the bulk of " + names + " was not split: " + cause);
+  }
+}
+
 }  // namespace
 
 Spread Arm::spread(std::size_t tenant, Metric metric) const {
@@ -140,14 +157,16 @@ Spread Arm::spread(std::size_t tenant, Metric metric) const {
 }
 
 Comparison compare(const Agenda& agenda, const Runner& runner, std::ostream& progress) {
-  return Session(agenda, runner, progress).run_all();
+  Comparison comparison = Session(agenda, runner, progress).run_all();
+  note_unsplit_bulk(comparison);
+  return comparison;
 }
 
 bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
   const auto traffic = [](const ab::Tenant& tenant) {
-    return std::tie(tenant.reads, tenant.message_bytes, tenant.qps, tenant.depth, tenant.list,
-                    tenant.gap_ns, tenant.transfer_bytes, tenant.sleeps, tenant.step_bytes,
-                    tenant.distance);
+    return std::tuple(tenant.opcode, tenant.is_nccl, ab::requests_per_completion(tenant),
+                      tenant.message_bytes, tenant.qps, tenant.depth, tenant.list, tenant.gap_ns,
+                      tenant.transfer_bytes, tenant.sleeps, tenant.step_bytes, tenant.distance);
   };
   return traffic(first) == traffic(second);
 }
@@ -160,6 +179,29 @@ double total_gbps(const ab::Scenario& scenario, const ab::Result& result) {
     total += result.tenants.at(index).gbps * measured / (1 - scenario.warm_up);
   }
   return total;
+}
+
+std::optional<std::string> unsplit_bulk(const Comparison& comparison, std::size_t tenant) {
+  constexpr std::uint64_t usual_piece_bytes = 16_KiB;
+  constexpr double least_part = 0.4;
+  if (comparison.agenda.scenario.tenants.at(tenant).message_bytes <= usual_piece_bytes)
+    return std::nullopt;
+  for (const ab::Result& run : comparison.shimmed().repeats) {
+    const ab::Figures& figures = run.tenants.at(tenant);
+    const auto summary = shim_summary(figures);
+    if (!summary.contains("unsplit") || summary["unsplit"].empty()) continue;
+    const std::vector<double>& steps = figures.timeline_gbps;
+    const double mean_gbps = std::reduce(steps.begin(), steps.end()) /
+                             static_cast<double>(std::max<std::size_t>(steps.size(), 1));
+    const double sent_bytes = mean_gbps / 8 * static_cast<double>(run.duration_ns);
+    if (summary.value("unsplit_bytes", 0.0) < least_part * sent_bytes) continue;
+    const auto& causes = summary["unsplit"];
+    const auto& main = *std::max_element(
+        causes.begin(), causes.end(),
+        [](const auto& one, const auto& other) { return one["bytes"] < other["bytes"]; });
+    return main.value("reason", "") + "; to fix it: " + main.value("fix", "");
+  }
+  return std::nullopt;
 }
 
 nlohmann::ordered_json shim_summary(const ab::Figures& figures) {

@@ -47,6 +47,7 @@ struct Comparison {
   std::vector<Arm> arms;  // alone, shared, shimmed, then the baselines
   std::vector<PieceRun> piece_sweep;
   std::vector<std::string> notes;
+  std::optional<bool> nccl_is_isolated;  // only for the built-in scenario that checks it
 
   [[nodiscard]] const Arm& alone() const { return arms[0]; }
   [[nodiscard]] const Arm& shared() const { return arms[1]; }
@@ -61,6 +62,9 @@ bool sends_alike(const ab::Tenant& first, const ab::Tenant& second);
 
 // Each tenant counts for the part of the measured time in which it runs.
 double total_gbps(const ab::Scenario& scenario, const ab::Result& result);
+
+// If much of the tenant's bulk stayed whole with the shim: the main reason, and its fix.
+std::optional<std::string> unsplit_bulk(const Comparison& comparison, std::size_t tenant);
 
 // The shim's last summary event, or null.
 nlohmann::ordered_json shim_summary(const ab::Figures& figures);

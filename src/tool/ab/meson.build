@@ -4,6 +4,7 @@ ab_front_library = static_library(
     'built_in.cpp',
     'chart.cpp',
     'comparison.cpp',
+    'nccl_check.cpp',
     'own_commands.cpp',
     'own_commands_report.cpp',
     'page.cpp',
@@ -18,4 +19,4 @@ ab_front_library = static_library(
   dependencies: [ab_runner, spdlog],
 )
 
-ab_front = declare_dependency(link_with: ab_front_library, dependencies: ab_runner)
+ab_front = declare_dependency(link_with: [ab_front_library, nccl_model], dependencies: ab_runner)

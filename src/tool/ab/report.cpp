@@ -138,10 +138,14 @@ std::string provenance(const Comparison& comparison) {
 }
 
 std::string describe_traffic(const ab::Tenant& tenant) {
+  constexpr std::array opcodes{"writes", "reads", "writes with immediates", "sends"};  // by Opcode
   std::string text = fmt::format("{} {}, depth {}", format_bytes(tenant.message_bytes),
-                                 tenant.reads ? "reads" : "writes", tenant.depth);
+                                 opcodes[static_cast<std::size_t>(tenant.opcode)], tenant.depth);
   if (tenant.qps > 1) text += fmt::format(" on each of {} QPs", tenant.qps);
   if (tenant.list > 1) text += fmt::format(", in lists of {}", tenant.list);
+  if (tenant.signal_every > tenant.list)
+    text += fmt::format(", one in {} signalled", tenant.signal_every);
+  if (tenant.is_nccl) text += ", posted as NCCL does";
   if (tenant.transfer_bytes > tenant.message_bytes) {
     text += ", in transfers of " + format_bytes(tenant.transfer_bytes);
   }
@@ -188,6 +192,11 @@ std::vector<std::string> footnotes(const Comparison& comparison) {
   }
   notes.push_back(attachment_note(comparison));
   for (const std::string& note : comparison.notes) notes.push_back("Note: " + note);
+  if (const auto isolated = comparison.nccl_is_isolated) {
+    notes.push_back(std::string(*isolated ? "PASSED: NCCL's traffic is isolated"
+                                          : "FAILED: NCCL's traffic is not isolated") +
+                    (comparison.is_modelled() ? " (modelled)." : "."));
+  }
   return notes;
 }
 

@@ -70,6 +70,7 @@ Json comparison_json(const Comparison& comparison) {
   }
   for (const PieceRun& run : comparison.piece_sweep)
     report["piece_sweep"].push_back(piece_json(run));
+  if (comparison.nccl_is_isolated) report["nccl_is_isolated"] = *comparison.nccl_is_isolated;
   report["notes"] = comparison.notes;
   return report;
 }

@@ -60,12 +60,13 @@ class Keys {
     field = static_cast<Number>(number.value_or(0));
   }
 
-  void read(std::string_view key, bool& field) {
+  const IniEntry* read(std::string_view key, bool& field) {
     const IniEntry* entry = find(key);
-    if (entry == nullptr) return;
+    if (entry == nullptr) return nullptr;
     const auto answer = parse_yes_no(entry->value);
     if (!answer) refuse(*entry, "yes or no");
     field = answer == true;
+    return entry;
   }
 
   // A key that is also one of the shim's settings.
@@ -125,17 +126,43 @@ ab::Tenant defaults_for(const IniEntry* kind) {
   const std::string word = kind != nullptr ? lower_case(kind->value) : "bulk";
   if (word == "latency") return {.message_bytes = 16, .depth = 1};
   if (word == "rate") return {.message_bytes = 16, .depth = 128, .list = 32};
-  if (kind != nullptr && word != "bulk") Keys::refuse(*kind, "bulk, latency or rate");
+  if (word == "nccl")
+    return {.opcode = ab::Opcode::write_imm, .message_bytes = 512_KiB, .depth = 8, .is_nccl = true};
+  if (kind != nullptr && word != "bulk") Keys::refuse(*kind, "bulk, latency, rate or nccl");
   return {.message_bytes = 1_MiB, .depth = 128};
+}
+
+ab::Opcode opcode_in(const IniEntry& entry) {
+  std::string word = lower_case(entry.value);
+  std::ranges::replace(word, '-', '_');
+  if (word == "read") return ab::Opcode::read;
+  if (word == "write_imm") return ab::Opcode::write_imm;
+  if (word == "send") return ab::Opcode::send;
+  if (word != "write") Keys::refuse(entry, "write, read, write_imm or send");
+  return ab::Opcode::write;
+}
+
+// "reads = yes" is the older way to say "opcode = read".
+void read_opcode(Keys& keys, ab::Opcode& opcode) {
+  const IniEntry* named = keys.find("opcode");
+  if (named != nullptr) opcode = opcode_in(*named);
+  bool reads = opcode == ab::Opcode::read;
+  const IniEntry* answer = keys.read("reads", reads);
+  if (named != nullptr && answer != nullptr && reads != (opcode == ab::Opcode::read)) {
+    fail(answer->place, fmt::format("reads is {} but opcode is {} on line {}; remove one of them",
+                                    cited(answer->value), cited(named->value), named->place.line));
+  }
+  if (reads) opcode = ab::Opcode::read;
 }
 
 ab::Tenant read_tenant(Keys& keys) {
   ab::Tenant tenant = defaults_for(keys.find("kind"));
-  keys.read("reads", tenant.reads);
+  read_opcode(keys, tenant.opcode);
   keys.read("message", tenant.message_bytes, {parse_bytes, 1, 1_GiB, "a size from 1 B to 1 GiB"});
   keys.read("qps", tenant.qps, {parse_whole, 1, 1024, "a whole number from 1 to 1024"});
   keys.read("depth", tenant.depth, depth_range);
   keys.read("list", tenant.list, depth_range);
+  keys.read("signal_every", tenant.signal_every, depth_range);
   keys.read("gap", tenant.gap_ns, {parse_ns, 0, 10_s, "a time such as 20us, at most 10s"});
   // A gap needs something to follow.
   if (tenant.gap_ns > 0) tenant.transfer_bytes = tenant.message_bytes * tenant.depth * tenant.qps;
@@ -162,6 +189,16 @@ std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario)
   if (tenant.depth % tenant.list != 0) {
     return fmt::format("list is {} but must divide depth, which is {}", tenant.list, tenant.depth);
   }
+  if (tenant.signal_every % tenant.list != 0) {
+    return fmt::format("signal_every is {} but must be a multiple of list, which is {}",
+                       tenant.signal_every, tenant.list);
+  }
+  if (tenant.signal_every > tenant.depth) {
+    return fmt::format(
+        "signal_every is {} but must be at most depth, which is {}, or the queue would never empty",
+        tenant.signal_every, tenant.depth);
+  }
+  if (tenant.is_nccl && tenant.list > 1) return "NCCL posts no lists, so list must be 1";
   if (tenant.transfer_bytes != 0 && tenant.transfer_bytes < tenant.message_bytes) {
     return fmt::format("transfer is {} but must be 0 or at least the message, which is {}",
                        format_bytes(tenant.transfer_bytes), format_bytes(tenant.message_bytes));

@@ -28,6 +28,7 @@ using Findings = std::vector<Finding>;
 void restart_without_shim();
 
 Findings examine_host(const Configuration& configuration);
+void examine_nccl(const Configuration& configuration, Findings& findings);
 void examine_devices(const Settings& settings, Findings& findings);
 
 bool has_problem(const Findings& findings);

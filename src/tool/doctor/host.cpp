@@ -164,6 +164,7 @@ Findings examine_host(const Configuration& configuration) {
   examine_settings(configuration, findings);
   findings.insert(findings.end(), {library_finding(), board_finding(settings.board_directory),
                                    log_finding(settings.log), memlock_finding()});
+  examine_nccl(configuration, findings);
   examine_devices(settings, findings);
   return findings;
 }

@@ -113,6 +113,7 @@ void Child::prepare_environment(const Plan& plan, const fs::path& sysfs) const {
     const std::string target = std::to_string(tenant_.latency_target_ns) + "ns";
     setenv("PERF_SHIM_LATENCY_TARGET", target.c_str(), 1);
   }
+  if (!plan.split_imm.empty()) setenv("PERF_SHIM_SPLIT_IMM", plan.split_imm.c_str(), 1);
   if (tenant_.classes_each_qp) setenv("PERF_SHIM_CLASS", "per-qp", 1);
   setenv("PERF_SHIM_DIR", (files_.parent_path() / "board").c_str(), 1);
   setenv("PERF_SHIM_LOG", file("log").c_str(), 1);

@@ -26,6 +26,7 @@ struct Plan {
   Treatment treatment = Treatment::none;
   std::string backend = "auto";      // PERF_SHIM_BACKEND
   std::uint64_t chunk_bytes = 0;     // PERF_SHIM_CHUNK; zero: automatic
+  std::string split_imm;             // PERF_SHIM_SPLIT_IMM; empty: not set
   std::optional<RealDevice> device;  // none: the emulated NIC, on its virtual clock
   nic::Profile profile = nic::profile_for_gbps(100).value();
   std::uint64_t seed = 1;

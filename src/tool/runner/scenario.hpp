@@ -9,14 +9,21 @@
 
 namespace perf_shim::ab {
 
+enum class Opcode : std::uint8_t { write, read, write_imm, send };
+
+inline bool takes_receive(Opcode opcode) {
+  return opcode == Opcode::write_imm || opcode == Opcode::send;
+}
+
 // One process.
 struct Tenant {
   std::string name;
-  bool reads = false;  // else it writes
+  Opcode opcode = Opcode::write;
   std::uint64_t message_bytes = 1_MiB;
   std::uint32_t qps = 1;
   std::uint32_t depth = 128;         // requests outstanding on each QP
-  std::uint32_t list = 1;            // requests in one post; only the last is signalled
+  std::uint32_t list = 1;            // requests in one post; at most the last is signalled
+  std::uint32_t signal_every = 0;    // of a QP's requests; zero: the last of each list
   std::int64_t gap_ns = 0;           // a pause after each transfer
   std::uint64_t transfer_bytes = 0;  // sent to the end before the next begins; zero: endless
   bool sleeps = false;               // on a completion channel; else it polls
@@ -30,11 +37,16 @@ struct Tenant {
   // its latency is theirs. It must not sleep.
   std::uint64_t step_bytes = 0;
   std::uint32_t distance = 1;  // multiplies the round trip to its peer; modelled only
+  bool is_nccl = false;        // it makes its QPs and posts as NCCL does
 
   // As parts of the run, from 0 to 1, so that a scenario fits any device's time scale.
   double start = 0;
   double stop = 1;
 };
+
+inline std::uint32_t requests_per_completion(const Tenant& tenant) {
+  return tenant.signal_every > 0 ? tenant.signal_every : tenant.list;
+}
 
 inline Tenant steps_of(const Tenant& tenant) {
   return {.name = tenant.name,

@@ -27,9 +27,9 @@ struct Ticket {
   bool has_small_tenants = false;
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, reads, message_bytes, qps, depth, list, gap_ns,
-                                   transfer_bytes, sleeps, managed, step_bytes, distance, start,
-                                   stop)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, opcode, message_bytes, qps, depth, list, signal_every,
+                                   gap_ns, transfer_bytes, sleeps, managed, step_bytes, distance,
+                                   is_nccl, start, stop)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
                                    wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
                                    bulk_tenants, has_small_tenants)

@@ -9,11 +9,13 @@
 namespace perf_shim::ab {
 namespace {
 
-// Sends messages one after another in pieces, so the tenant has one QP at work at a time.
+// Sends messages one after another in pieces, so the tenant has one QP at work at a time. Only
+// the last piece carries an immediate, and a SEND, which takes one receive, is one piece.
 class Splitting : public Transport {
  public:
-  void post(std::uint32_t qp) override {
-    for (std::uint32_t left = tenant_.list; left > 0; --left) messages_.push_back({qp, left == 1});
+  void post(std::uint32_t qp, bool signalled) override {
+    for (std::uint32_t left = tenant_.list; left > 0; --left)
+      messages_.push_back({qp, signalled && left == 1});
   }
 
   bool poll(std::vector<std::uint32_t>& completed) override {
@@ -34,7 +36,9 @@ class Splitting : public Transport {
   static constexpr std::uint32_t max_outstanding_pieces = 48;
 
   Splitting(Endpoint& endpoint, Tenant tenant, std::uint64_t piece_bytes)
-      : endpoint_(endpoint), tenant_(std::move(tenant)), piece_bytes_(piece_bytes) {}
+      : endpoint_(endpoint),
+        tenant_(std::move(tenant)),
+        piece_bytes_(tenant_.opcode == Opcode::send ? tenant_.message_bytes : piece_bytes) {}
 
   [[nodiscard]] bool has_piece() const {
     return !messages_.empty() && outstanding_pieces_ < max_outstanding_pieces;
@@ -59,8 +63,10 @@ class Splitting : public Transport {
     const Message message = messages_.front();
     ibv_sge sge =
         endpoint_.buffer.sge(offset_, std::min(piece_bytes_, tenant_.message_bytes - offset_));
-    ibv_send_wr wr = make_request(endpoint_, tenant_.reads, sge);
     offset_ = (offset_ + sge.length) % tenant_.message_bytes;
+    const bool withholds_immediate = tenant_.opcode == Opcode::write_imm && offset_ != 0;
+    ibv_send_wr wr =
+        make_request(endpoint_, withholds_immediate ? Opcode::write : tenant_.opcode, sge);
     if (offset_ == 0) messages_.pop_front();
     ++outstanding_pieces_;
     if (++unsignalled_pieces_ == 8 || offset_ == 0) {
@@ -140,7 +146,7 @@ class Justitia final : public Splitting {
     const std::int64_t now_ns = monotonic_ns();
     if (protects_ && !is_probing_ && now_ns >= probe_sent_ns_ + probe_interval_ns) {
       ibv_sge sge = endpoint_.buffer.sge(0, 16);
-      ibv_send_wr probe = make_request(endpoint_, false, sge);
+      ibv_send_wr probe = make_request(endpoint_, Opcode::write, sge);
       probe.send_flags = IBV_SEND_SIGNALED;
       post_or_throw(endpoint_.qps.back().get(), probe);
       is_probing_ = true;

@@ -3,23 +3,29 @@
 #include <memory>
 #include <vector>
 
-#include "perf_shim/base/posix.hpp"
 #include "tool/rig/rig.hpp"
 #include "tool/runner/ticket.hpp"
 
 namespace perf_shim::ab {
 
+inline constexpr int protocol_version = 1;  // of the descriptions that two ends exchange
+
 // One end of a tenant's connections: its QPs, their CQ and one buffer. Throws.
 struct Endpoint {
+  using CreateQp = decltype(&ibv_create_qp);
+
   Endpoint(const std::string& device, int gid_index, std::uint64_t buffer_bytes, bool with_channel,
            int cq_entries);
 
-  void add_qp(std::uint32_t depth);
+  void add_qp(std::uint32_t depth, std::uint32_t receives = 1, CreateQp create_qp = ibv_create_qp);
   void add_raw_qp(std::uint32_t depth);  // takes WAITs
 
   // What the other end needs to know, and the reverse.
   [[nodiscard]] nlohmann::json describe() const;
   void connect(const nlohmann::json& other, std::uint32_t distance);
+
+  // Once the channel is readable.
+  void take_event_and_rearm() const;
 
   rig::Host host;
   rig::Buffer buffer;
@@ -29,18 +35,5 @@ struct Endpoint {
   std::uint64_t remote_address = 0;
   std::uint32_t remote_key = 0;
 };
-
-// Keeps the far end of an Endpoint alive: in this process, or in a server's.
-class Peer {
- public:
-  Peer(Endpoint& near, const Ticket& ticket);
-
- private:
-  std::unique_ptr<Endpoint> own_far_end_;
-  Descriptor server_;
-};
-
-// Gives a far end to each tenant that connects to `ticket.peer`.
-[[noreturn]] void serve_far_ends(const Ticket& ticket);
 
 }  // namespace perf_shim::ab

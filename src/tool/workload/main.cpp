@@ -5,10 +5,12 @@
 #include <deque>
 #include <iostream>
 
+#include "peer.hpp"
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/scope_exit.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "recorder.hpp"
+#include "tool/nccl/variables.hpp"
 #include "transport.hpp"
 
 namespace perf_shim::ab {
@@ -24,15 +26,19 @@ void take_latencies(Figures& figures, const Figures& steps) {
 
 class Workload {
  public:
-  Workload(const Ticket& ticket, Endpoint& endpoint, Transport& transport, std::int64_t start_ns)
+  Workload(const Ticket& ticket, Endpoint& endpoint, Transport& transport, Peer& peer,
+           std::int64_t start_ns)
       : tenant_(ticket.tenant),
         is_modelled_(ticket.device.empty()),
         endpoint_(endpoint),
         transport_(transport),
+        peer_(peer),
         recorder_(ticket, start_ns),
         next_transfer_ns_(start_ns +
                           std::llround(tenant_.start * static_cast<double>(ticket.duration_ns))),
         stop_ns_(start_ns + std::llround(tenant_.stop * static_cast<double>(ticket.duration_ns))),
+        lists_per_completion_(requests_per_completion(tenant_) / tenant_.list),
+        posted_lists_(tenant_.qps),
         posted_ns_(tenant_.qps) {
     for (std::uint32_t slot = 0; slot < tenant_.depth / tenant_.list * tenant_.qps; ++slot) {
       free_slots_.push_back(slot % tenant_.qps);
@@ -62,30 +68,39 @@ class Workload {
     recorder_.note_time(now_ns);
     for (const std::uint32_t qp : completed_) retire(qp, now_ns);
     post(now_ns);
+    peer_.refill();
     if (may_have_more) return 0;
-    const bool is_resting = free_slots_.size() == slots_;
-    return std::min({stop_ns_, transport_.due_ns(), is_resting ? next_transfer_ns_ : stop_ns_});
+    return std::min({stop_ns_, transport_.due_ns(), is_resting() ? next_transfer_ns_ : stop_ns_});
   }
+
+  // Between two transfers. Nothing would tell us when a last few unsignalled requests are done.
+  [[nodiscard]] bool is_resting() const { return awaited_ == 0 && bytes_to_post_ == 0; }
 
   void retire(std::uint32_t qp, std::int64_t now_ns) {
     recorder_.record(posted_ns_[qp].front(), now_ns);
     posted_ns_[qp].pop_front();
-    free_slots_.push_back(qp);
-    if (free_slots_.size() == slots_ && bytes_to_post_ == 0)
-      next_transfer_ns_ = now_ns + tenant_.gap_ns;
+    free_slots_.insert(free_slots_.end(), lists_per_completion_, qp);
+    --awaited_;
+    if (is_resting()) next_transfer_ns_ = now_ns + tenant_.gap_ns;
   }
 
   void post(std::int64_t now_ns) {
     const std::uint64_t list_bytes = tenant_.message_bytes * tenant_.list;
-    if (free_slots_.size() == slots_ && bytes_to_post_ == 0 && now_ns >= next_transfer_ns_) {
+    if (is_resting() && now_ns >= next_transfer_ns_) {
       // With a gap and no size, a transfer is what fills the queues once.
       const std::uint64_t by_default = tenant_.gap_ns > 0 ? slots_ * list_bytes : ~std::uint64_t{0};
       bytes_to_post_ = tenant_.transfer_bytes > 0 ? tenant_.transfer_bytes : by_default;
     }
     for (; bytes_to_post_ > 0 && !free_slots_.empty(); free_slots_.pop_front()) {
-      posted_ns_[free_slots_.front()].push_back(now_ns);
-      transport_.post(free_slots_.front());
+      const std::uint32_t qp = free_slots_.front();
+      const bool signalled = ++posted_lists_[qp] % lists_per_completion_ == 0;
+      if (signalled) {
+        posted_ns_[qp].push_back(now_ns);
+        ++awaited_;
+      }
+      transport_.post(qp, signalled);
       bytes_to_post_ -= std::min(bytes_to_post_, list_bytes);
+      if (is_resting()) next_transfer_ns_ = now_ns + tenant_.gap_ns;
     }
   }
 
@@ -94,13 +109,7 @@ class Workload {
     if (tenant_.sleeps && until_ns > monotonic_ns()) {
       std::array channel{pollfd{endpoint_.channel->fd, POLLIN, 0}};
       wait_for(channel, until_ns - monotonic_ns());
-      ibv_cq* cq = nullptr;
-      void* context = nullptr;
-      if (channel[0].revents != 0 &&
-          ibv_get_cq_event(endpoint_.channel.get(), &cq, &context) == 0) {
-        ibv_ack_cq_events(cq, 1);
-        ibv_req_notify_cq(cq, 0);
-      }
+      if (channel[0].revents != 0) endpoint_.take_event_and_rearm();
     } else if (is_modelled_) {
       // The simulator skips a loop's empty polls. A few stand for them, for whoever counts.
       for (int polls = 0; polls < 8; ++polls) ibv_poll_cq(endpoint_.cq.get(), 0, nullptr);
@@ -112,19 +121,24 @@ class Workload {
   const bool is_modelled_;
   Endpoint& endpoint_;
   Transport& transport_;
+  Peer& peer_;
   Recorder recorder_;
   std::int64_t next_transfer_ns_;
   const std::int64_t stop_ns_;
-  std::vector<std::deque<std::int64_t>> posted_ns_;  // by QP
+  const std::uint32_t lists_per_completion_;
+  std::vector<std::uint64_t> posted_lists_;          // by QP
+  std::vector<std::deque<std::int64_t>> posted_ns_;  // by QP, of the signalled lists
   std::deque<std::uint32_t> free_slots_;             // the QP of each
   std::vector<std::uint32_t> completed_;
   std::size_t slots_ = 0;
+  std::size_t awaited_ = 0;  // completions
   std::uint64_t bytes_to_post_ = 0;
 };
 
 std::unique_ptr<Transport> make_transport(Endpoint& endpoint, const Ticket& ticket) {
   if (ticket.treatment < Treatment::paper || !is_bulk(ticket.tenant) || !ticket.tenant.managed) {
-    return make_plain_transport(endpoint, ticket.tenant);
+    return ticket.tenant.is_nccl ? make_nccl_transport(endpoint, ticket.tenant)
+                                 : make_plain_transport(endpoint, ticket.tenant);
   }
   return ticket.treatment == Treatment::paper ? make_paper_transport(endpoint, ticket)
                                               : make_justitia_transport(endpoint, ticket);
@@ -161,6 +175,7 @@ std::int64_t await_start() {
 void run_tenant(const Ticket& ticket) {
   const Tenant& tenant = ticket.tenant;
   const bool is_modelled = ticket.device.empty();
+  if (tenant.is_nccl) nccl::Variables().copy_to_environment();
   if (is_modelled) {
     if (perf_shim_nic_join == nullptr)
       throw std::runtime_error("the emulated NIC is not preloaded");
@@ -175,14 +190,15 @@ void run_tenant(const Ticket& ticket) {
   const ScopeExit leave_before_closing(leave);
   if (is_modelled) perf_shim_nic_settle();
   const auto transport = make_transport(endpoint, ticket);
-  const Peer peer(endpoint, ticket);
+  Peer peer(endpoint, ticket);
   const auto steps = tenant.step_bytes > 0 ? std::make_unique<Steps>(ticket) : nullptr;
   if (is_modelled) perf_shim_nic_settle();
   const std::int64_t start_ns = is_modelled ? ticket.start_ns : await_start();
-  Workload workload(ticket, endpoint, *transport, start_ns);
-  const auto stepping = steps ? std::make_unique<Workload>(steps->ticket, steps->endpoint,
-                                                           *steps->transport, start_ns)
-                              : nullptr;
+  Workload workload(ticket, endpoint, *transport, peer, start_ns);
+  const auto stepping = steps
+                            ? std::make_unique<Workload>(steps->ticket, steps->endpoint,
+                                                         *steps->transport, *steps->peer, start_ns)
+                            : nullptr;
   std::cout << nlohmann::json(workload.run(stepping.get())) << std::endl;
   // Before the far end goes, or the requests in flight would fail.
   endpoint.qps.clear();

@@ -42,17 +42,19 @@ void Recorder::record(std::int64_t posted_ns, std::int64_t completed_ns) {
       static_cast<std::size_t>(static_cast<double>(completed_ns - start_ns_) / step_ns);
   if (step >= timeline_steps) return;
   figures_.timeline_gbps[step] +=
-      static_cast<double>(ticket_.tenant.list * ticket_.tenant.message_bytes) * 8 / step_ns;
+      static_cast<double>(requests_per_completion(ticket_.tenant) * ticket_.tenant.message_bytes) *
+      8 / step_ns;
   figures_.timeline_worst_us[step] = std::max(figures_.timeline_worst_us[step], latency_us);
   if (completed_ns < measured_from_ns_) return;
-  ++measured_lists_;
+  ++measured_completions_;
   if (latencies_us_.size() < max_samples) latencies_us_.push_back(static_cast<float>(latency_us));
 }
 
 Figures Recorder::finish(std::int64_t now_ns) {
   const auto elapsed_ns =
       static_cast<double>(std::max<std::int64_t>(now_ns - measured_from_ns_, 1));
-  const auto messages = static_cast<double>(measured_lists_ * ticket_.tenant.list);
+  const auto messages =
+      static_cast<double>(measured_completions_ * requests_per_completion(ticket_.tenant));
   figures_.mops = messages / elapsed_ns * 1e3;
   figures_.gbps = messages * static_cast<double>(ticket_.tenant.message_bytes) * 8 / elapsed_ns;
   if (first_usage_ && now_ns > first_usage_ns_) {

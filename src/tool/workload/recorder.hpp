@@ -12,7 +12,7 @@ class Recorder {
  public:
   Recorder(const Ticket& ticket, std::int64_t start_ns);
 
-  void record(std::int64_t posted_ns, std::int64_t completed_ns);  // one list
+  void record(std::int64_t posted_ns, std::int64_t completed_ns);  // one completion
   void note_time(std::int64_t now_ns);
   Figures finish(std::int64_t now_ns);
 
@@ -22,7 +22,7 @@ class Recorder {
   std::int64_t measured_from_ns_;
   std::optional<nic::Usage> first_usage_;
   std::int64_t first_usage_ns_ = 0;
-  std::uint64_t measured_lists_ = 0;
+  std::uint64_t measured_completions_ = 0;
   std::vector<float> latencies_us_;
   Figures figures_;
 };

@@ -1,5 +1,7 @@
 #include "transport.hpp"
 
+#include <endian.h>
+
 namespace perf_shim::ab {
 namespace {
 
@@ -10,13 +12,13 @@ class PlainTransport final : public Transport {
     while (endpoint.qps.size() < tenant.qps) endpoint.add_qp(tenant.depth);
   }
 
-  void post(std::uint32_t qp) override {
+  void post(std::uint32_t qp, bool signalled) override {
     if (list_.empty()) {
-      list_.assign(tenant_.list, make_request(endpoint_, tenant_.reads, sge_));
+      list_.assign(tenant_.list, make_request(endpoint_, tenant_.opcode, sge_));
       for (std::size_t index = 1; index < list_.size(); ++index)
         list_[index - 1].next = &list_[index];
-      list_.back().send_flags = IBV_SEND_SIGNALED;
     }
+    list_.back().send_flags = signalled ? IBV_SEND_SIGNALED : 0;
     list_.back().wr_id = qp;
     post_or_throw(endpoint_.qps[qp].get(), list_.front());
   }
@@ -53,11 +55,14 @@ std::span<const ibv_wc> poll_some(ibv_cq* cq, std::array<ibv_wc, poll_batch>& st
   return completions;
 }
 
-ibv_send_wr make_request(const Endpoint& endpoint, bool reads, ibv_sge& sge) {
+ibv_send_wr make_request(const Endpoint& endpoint, Opcode opcode, ibv_sge& sge) {
+  constexpr std::array verbs_opcodes{IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
+                                     IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_SEND};  // by Opcode
   const std::uint64_t offset = sge.addr - endpoint.buffer.address();
   return {.sg_list = &sge,
           .num_sge = 1,
-          .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+          .opcode = verbs_opcodes[static_cast<std::size_t>(opcode)],
+          .imm_data = htobe32(static_cast<std::uint32_t>(endpoint.buffer.region->length)),
           .wr = {.rdma = {endpoint.remote_address + offset, endpoint.remote_key}}};
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "endpoint.hpp"
+#include "perf_shim/base/posix.hpp"
 
 namespace perf_shim::ab {
 
@@ -13,10 +14,10 @@ class Transport : Pinned {
  public:
   virtual ~Transport() = default;
 
-  // One list of messages.
-  virtual void post(std::uint32_t qp) = 0;
+  // One list of messages, of which at most the last is signalled.
+  virtual void post(std::uint32_t qp, bool signalled) = 0;
 
-  // Adds the QP of each list that has completed. Returns whether more may be waiting.
+  // Adds the QP of each signalled list that has completed. Returns whether more may be waiting.
   virtual bool poll(std::vector<std::uint32_t>& completed) = 0;
 
   // When it next has something to do without a completion.
@@ -27,6 +28,7 @@ class Transport : Pinned {
 
 // Each creates the endpoint's QPs.
 std::unique_ptr<Transport> make_plain_transport(Endpoint& endpoint, const Tenant& tenant);
+std::unique_ptr<Transport> make_nccl_transport(Endpoint& endpoint, const Tenant& tenant);
 std::unique_ptr<Transport> make_paper_transport(Endpoint& endpoint, const Ticket& ticket);
 std::unique_ptr<Transport> make_justitia_transport(Endpoint& endpoint, const Ticket& ticket);
 
@@ -35,7 +37,8 @@ inline constexpr int poll_batch = 16;
 // Throws on a failed completion.
 std::span<const ibv_wc> poll_some(ibv_cq* cq, std::array<ibv_wc, poll_batch>& storage);
 
-ibv_send_wr make_request(const Endpoint& endpoint, bool reads, ibv_sge& sge);
+// An immediate is the size of the whole message, big-endian.
+ibv_send_wr make_request(const Endpoint& endpoint, Opcode opcode, ibv_sge& sge);
 void post_or_throw(ibv_qp* qp, ibv_send_wr& wr);
 
 }  // namespace perf_shim::ab
