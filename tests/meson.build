@@ -109,6 +109,6 @@ foreach name, command : {
   )
 endforeach
 
-foreach folder : ['clients', 'config', 'host', 'loader', 'tool']
+foreach folder : ['clients', 'config', 'host', 'loader', 'released', 'tool']
   subdir(folder)
 endforeach
