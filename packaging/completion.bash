@@ -6,7 +6,7 @@ _perf_shim_values() {
     --class) echo auto per-qp latency rate bulk ;;
     --backend) echo auto software mlx5 ;;
     --split-imm) echo auto yes no ;;
-    --profile) if [[ $2 == ab ]]; then echo 25 100 400; else echo nccl ucx; fi ;;
+    --profile) if [[ $2 == ab ]]; then echo 25 100 400; else echo none nccl ucx libfabric; fi ;;
     --device) ls /sys/class/infiniband 2>/dev/null ;;
   esac
 }

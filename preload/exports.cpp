@@ -5,7 +5,9 @@
 #include <cstdarg>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/config/profiles.hpp"
 #include "perf_shim/loader/bypass.hpp"
+#include "perf_shim/loader/chain.hpp"
 #include "perf_shim/loader/lookup.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 #include "perf_shim/verbs/entry_points.hpp"
@@ -83,7 +85,11 @@ EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
   return perf_shim::mlx5::intercept_ioctl(fd, request, argument);
 }
 
-[[gnu::constructor]] static void at_load() { perf_shim::loader::attach(); }
+[[gnu::constructor]] static void at_load() {
+  perf_shim::loader::attach();
+  // After a dlopen, other threads may be reading the environment.
+  if (perf_shim::loader::is_preloaded()) perf_shim::apply_profiles_at_load();
+}
 
 [[gnu::destructor]] static void at_exit() {
   perf_shim::loader::look_for_bypass();

@@ -43,6 +43,8 @@ const SettingLock* lock_against(const Mention& change, const SettingLocks& locks
   change.option->parse(change.value, changed);
   if (change.option->show(changed) == change.option->show(settings)) return nullptr;
   const std::string key = change.option->key();
+  // Adding one does nothing that a job could not do by setting the library's variables itself.
+  if (key == "profile" && changed.profiles.include(settings.profiles)) return nullptr;
   const bool stays_paced =
       (key == "mode" && (changed.mode == Mode::automatic || changed.mode == Mode::always)) ||
       (key == "class" && !is_declared_sensitive(changed));
@@ -64,6 +66,34 @@ std::string user_name(uid_t user) {
   passwd* found = nullptr;
   getpwuid_r(user, &entry, buffer.data(), buffer.size(), &found);
   return found != nullptr ? found->pw_name : "";
+}
+
+std::string_view value_in(std::span<const std::string_view> environment, std::string_view name) {
+  for (const std::string_view entry : environment) {
+    if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) {
+      return trimmed(entry.substr(name.size() + 1));
+    }
+  }
+  return {};
+}
+
+bool names_active_profile(std::string_view value) {
+  Settings trial;
+  return find_option("profile")->parse(value, trial) && trial.profiles.set_variables();
+}
+
+bool names_active_profile(const Sources& sources, const std::string& path, Author author) try {
+  if (path.empty() || access(path.c_str(), R_OK) != 0) return false;  // an exception is slow
+  const std::string text = sources.read_file(path, Pipes::refused);
+  if (lower_case(text).find("profile") == std::string::npos) return false;
+  Problems ignored;
+  for (const ConfigSection& section : parse_config(text, path, author, ignored)) {
+    const auto line = std::ranges::find(section.values, find_option("profile"), &Mention::option);
+    if (line != section.values.end() && names_active_profile(line->value)) return true;
+  }
+  return false;
+} catch (const std::runtime_error&) {
+  return false;
 }
 
 class Resolver {
@@ -97,12 +127,7 @@ class Resolver {
 
  private:
   [[nodiscard]] std::string_view variable(std::string_view name) const {
-    for (const std::string_view entry : sources_.environment) {
-      if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) {
-        return trimmed(entry.substr(name.size() + 1));
-      }
-    }
-    return {};
+    return value_in(sources_.environment, name);
   }
 
   std::vector<ConfigSection> read_sections(const std::string& path, Author author) {
@@ -267,6 +292,13 @@ class Resolver {
 }  // namespace
 
 Configuration read_configuration(const Sources& sources) { return Resolver(sources).resolve(); }
+
+bool may_need_profiles(const Sources& sources) {
+  const std::string own_file(without_quotes(value_in(sources.environment, "PERF_SHIM_CONFIG")));
+  return names_active_profile(value_in(sources.environment, "PERF_SHIM_PROFILE")) ||
+         names_active_profile(sources, own_file, Author::user) ||
+         names_active_profile(sources, sources.administrator_file, Author::administrator);
+}
 
 Settings command_settings() {
   const Configuration configuration = read_configuration();

@@ -24,11 +24,6 @@ std::vector<std::string> option_keys() {
   return keys;
 }
 
-std::vector<std::string> words_in(std::string list) {
-  std::ranges::replace(list, ' ', ',');
-  return split_list(list);
-}
-
 class SectionReader {
  public:
   SectionReader(Scope scope, Author author, Problems& problems)
@@ -67,12 +62,12 @@ class SectionReader {
       return problems_.add(entry.place.text(),
                            "users belongs in a partition, qos or tenant section");
     }
-    for (std::string& user : words_in(entry.value)) section_.users.push_back(std::move(user));
+    for (std::string& user : split_words(entry.value)) section_.users.push_back(std::move(user));
   }
 
   void read_names(const IniEntry& entry, std::vector<Mention>& names) {
     const std::string place = entry.place.text();
-    for (const std::string& word : words_in(lower_case(entry.value))) {
+    for (const std::string& word : split_words(lower_case(entry.value))) {
       for (const std::string& name : word == "all" ? keys_ : std::vector{normal_key(word)}) {
         const Option* option = known_option(without_shell_words(name), place);
         if (option != nullptr && std::ranges::count(names, option, &Mention::option) == 0) {

@@ -1,2 +1,11 @@
-config_sources = files('configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'problems.cpp', 'values.cpp')
+config_sources = files(
+  'configuration.cpp',
+  'environment.cpp',
+  'file.cpp',
+  'ini.cpp',
+  'options.cpp',
+  'problems.cpp',
+  'profiles.cpp',
+  'values.cpp',
+)
 core_sources += config_sources

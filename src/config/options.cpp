@@ -198,6 +198,38 @@ constexpr Option class_option{
                  : ClassName::show(settings.declared_class.value_or(TenantClass::idle));
     }};
 
+constexpr std::array<std::pair<std::string_view, bool Profiles::*>, 3> profile_names{
+    {{"nccl", &Profiles::nccl}, {"ucx", &Profiles::ucx}, {"libfabric", &Profiles::libfabric}}};
+
+// It adds to the earlier value, so that a job which names one library keeps the site's others.
+constexpr Option profile_option{
+    "PERF_SHIM_PROFILE", "none, nccl, ucx or libfabric",
+    "Libraries whose own variables are set to suit the shim. A list adds to the profiles named "
+    "before it, and none drops those",
+    [](std::string_view text, Settings& settings) {
+      Profiles profiles = settings.profiles;
+      for (const std::string& word : split_words(word_of(text))) {
+        const auto* named =
+            std::ranges::find(profile_names, word, [](const auto& entry) { return entry.first; });
+        if (named != profile_names.end()) {
+          profiles.*named->second = true;
+        } else if (means_none(word)) {
+          profiles = {};
+        } else {
+          return false;
+        }
+      }
+      settings.profiles = profiles;
+      return true;
+    },
+    [](const Settings& settings) {
+      std::string list;
+      for (const auto& [name, field] : profile_names) {
+        if (settings.profiles.*field) list.append(",").append(name);
+      }
+      return list.empty() ? "none" : list.substr(1);
+    }};
+
 constexpr std::array option_table{
     typed_option<&Settings::mode, ModeType>(
         "PERF_SHIM_MODE",
@@ -231,6 +263,7 @@ constexpr std::array option_table{
         "PERF_SHIM_SPLIT_IMM",
         "Whether to split WRITE_WITH_IMM, which makes the receiver's byte_len that of the last "
         "piece. auto does so for NCCL and Gloo, where their receivers ignore it"),
+    profile_option,
     typed_option<&Settings::board_directory, PathType>(
         "PERF_SHIM_DIR", "The host board's directory. Jobs in containers must share it"),
     typed_option<&Settings::log, LogType>("PERF_SHIM_LOG", "Where the decision log goes"),

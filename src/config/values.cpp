@@ -64,6 +64,11 @@ std::vector<std::string> split_list(std::string_view text) {
   return items;
 }
 
+std::vector<std::string> split_words(std::string list) {
+  std::ranges::replace(list, ' ', ',');
+  return split_list(list);
+}
+
 std::optional<double> parse_number(std::string_view text) { return parse_scaled(text, {{"", 1}}); }
 
 std::optional<double> parse_whole(std::string_view text) { return if_whole(parse_number(text)); }

@@ -12,9 +12,9 @@
 #include "log/show.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/configuration.hpp"
+#include "perf_shim/config/profiles.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "settings/profiles.hpp"
 #include "settings/report.hpp"
 #include "tool/runner/launch.hpp"
 
@@ -39,36 +39,55 @@ std::string wrapped(std::string text) {
 class SettingFlags : Pinned {
  public:
   explicit SettingFlags(CLI::App& app) {
-    app.add_option("--profile", profiles_, "Settings that suit a library: nccl or ucx")
-        ->type_name("NAME")
-        ->allow_extra_args(false);
     for (const Option& option : options()) {
-      const auto take = [this, &option](const std::string& value) {
-        export_variable(option.variable, value);
-        given_.push_back(&option);
-      };
       const std::string help =
-          std::string(option.meaning) + ". Values: " + std::string(option.accepted);
-      app.add_option_function<std::string>(option.flag(), take, wrapped(help))
-          ->type_name("VALUE")
-          ->take_last()
-          ->group("Settings");
+          wrapped(std::string(option.meaning) + ". Values: " + std::string(option.accepted));
+      CLI::Option* flag = option.key() == "profile" ? add_list_flag(app, option, help)
+                                                    : add_value_flag(app, option, help);
+      flag->type_name("VALUE")->group("Settings");
     }
   }
 
-  // Also exports what the profiles add.
+  // Also exports what the profiles add, for a launcher that drops LD_PRELOAD.
   [[nodiscard]] Configuration apply(Sources sources = {}) const {
     sources.flags = given_;
     Configuration configuration = read_configuration(sources);
-    for (const std::string& list : profiles_) {
-      for (const std::string& name : split_list(list))
-        apply_profile(name, configuration, std::cerr);
+    for (const std::string& note : apply_profiles(configuration.settings)) {
+      std::cerr << "perf-shim: " << note << '\n';
     }
     return configuration;
   }
 
  private:
-  std::vector<std::string> profiles_;
+  CLI::Option* add_value_flag(CLI::App& app, const Option& option, const std::string& help) {
+    const auto take_value = [this, &option](const std::string& value) { take(option, value); };
+    return app.add_option_function<std::string>(option.flag(), take_value, help)->take_last();
+  }
+
+  // It may be repeated, and adds to the variable.
+  CLI::Option* add_list_flag(CLI::App& app, const Option& option, const std::string& help) {
+    const auto take_lists = [this, &option](const std::vector<std::string>& lists) {
+      const char* inherited = std::getenv(std::string(option.variable).c_str());
+      std::string joined(without_quotes(inherited != nullptr ? inherited : ""));
+      for (const std::string& list : lists) {
+        for (const std::string& name : split_list(list)) {
+          if (Settings trial; !option.parse(name, trial)) {
+            throw std::runtime_error(refusal(option.flag(), name, option.accepted));
+          }
+          joined += (joined.empty() ? "" : ",") + name;
+        }
+      }
+      take(option, joined);
+    };
+    return app.add_option_function<std::vector<std::string>>(option.flag(), take_lists, help)
+        ->allow_extra_args(false);
+  }
+
+  void take(const Option& option, const std::string& value) {
+    export_variable(option.variable, value);
+    given_.push_back(&option);
+  }
+
   std::vector<const Option*> given_;
 };
 

@@ -16,7 +16,6 @@ operator_front = static_library(
     'log/spells.cpp',
     'log/summary.cpp',
     'log/trace.cpp',
-    'settings/profiles.cpp',
     'settings/report.cpp',
   ),
   # spdlog brings the headers of fmt.

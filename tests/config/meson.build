@@ -1,4 +1,4 @@
-config_tests = executable('config-tests', files('files_test.cpp', 'policy_test.cpp'), dependencies: [core, catch2])
+config_tests = executable('config-tests', files('files_test.cpp', 'policy_test.cpp', 'profile_test.cpp'), dependencies: [core, catch2])
 test('config', config_tests, suite: 'unit')
 
 fuzz_replay = static_library('fuzz_replay', 'fuzz/replay.cpp')

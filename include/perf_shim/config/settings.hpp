@@ -21,6 +21,17 @@ std::string_view name_of(Mode mode);
 inline constexpr double min_weight = 0.001;
 inline constexpr double max_weight = 1000;
 
+struct Profiles {
+  bool nccl = false;  // changes nothing, since split_imm = auto needs no help
+  bool ucx = false;
+  bool libfabric = false;
+
+  [[nodiscard]] bool set_variables() const { return ucx || libfabric; }
+  [[nodiscard]] bool include(const Profiles& others) const {
+    return nccl >= others.nccl && ucx >= others.ucx && libfabric >= others.libfabric;
+  }
+};
+
 struct Settings {
   Mode mode = Mode::automatic;
   BackendChoice backend = BackendChoice::automatic;
@@ -29,6 +40,7 @@ struct Settings {
   double weight = 1;
   std::uint64_t chunk_bytes = 0;  // zero: automatic
   SplitImmediate split_immediate = SplitImmediate::automatic;
+  Profiles profiles;
   std::string board_directory = "/dev/shm/perf-shim";
   std::string log = "none";
   std::string config_file;

@@ -12,6 +12,7 @@ std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string_view without_quotes(std::string_view text);
 std::vector<std::string> split_list(std::string_view text);  // at commas; no item is empty
+std::vector<std::string> split_words(std::string list);      // at spaces too
 
 // Each gives nothing unless the whole text is such a value and is not negative.
 std::optional<double> parse_number(std::string_view text);

@@ -62,6 +62,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::erase_if(environment, [](auto entry) { return entry.starts_with(variable_prefix); });
   const Configuration plain = read_with(environment);
   for (const auto& [option, lock] : plain.locks) {
+    if (option->key() == "profile") {
+      require(wished.settings.profiles.include(plain.settings.profiles));
+      continue;
+    }
     require(lock.on_behalf_of != nullptr ||
             option->show(wished.settings) == option->show(plain.settings));
   }
