@@ -112,6 +112,12 @@ void Node::connect(ibv_qp* qp, const ibv_qp* peer, std::uint8_t reads,
                          .timeout = 20,
                          .retry_cnt = 7,
                          .rnr_retry = rnr_retry};
+  if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+    ibv_global_route& route = attributes.ah_attr.grh;
+    route = {.sgid_index = 1, .hop_limit = 1};
+    attributes.ah_attr.is_global = 1;
+    expect(verbs.query_gid(context, 1, route.sgid_index, &route.dgid) == 0, "the port has a GID");
+  }
   const auto step = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
     expect(verbs.modify_qp(qp, &attributes, IBV_QP_STATE | mask) == 0, "a QP is connected");

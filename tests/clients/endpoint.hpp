@@ -13,7 +13,7 @@
 #define CLIENT_VERBS(X)                                                                           \
   X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_port) X(alloc_pd) \
   X(dealloc_pd) X(reg_mr) X(dereg_mr) X(create_cq) X(destroy_cq) X(create_qp) X(modify_qp)        \
-  X(destroy_qp)
+  X(destroy_qp) X(query_gid)
 // clang-format on
 
 namespace client {

@@ -1,161 +1,175 @@
-// usage: nccl-pattern [adaptive]
-// NCCL's IB transport. The receiver writes a clear-to-send record, which the sender finds by
-// reading memory and answers with one WRITE_WITH_IMM; with adaptive routing, with an unsignalled
-// WRITE and an empty WRITE_WITH_IMM. Prints how many receives had too small a byte_len.
+// One end of a stream through the IB transport of an unmodified libnccl. The buffers are in host
+// memory, so it needs no GPU. The receiver checks each message, and reports the size that NCCL
+// gave.
+//
+// usage: nccl-rank send|receive LIBRARY TABLE_OFFSET HANDLE_FILE COUNT BYTES...
+// The messages take the sizes in turn. TABLE_OFFSET is the address of ncclNetIb, as nm prints it.
 #include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
-#include <atomic>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <thread>
+#include <filesystem>
+#include <fstream>
+#include <string>
 
 #include "endpoint.hpp"
+#include "length_reader.hpp"
+#include "nccl_net.hpp"
+#include "progress.hpp"
 
-namespace client {
 namespace {
 
-constexpr std::uint64_t messages = 300;  // more than the ring of records holds
-constexpr std::uint64_t ring_records = 256;
-constexpr std::uint64_t steps = 8;
-constexpr std::size_t step_bytes = 512 << 10;
-constexpr std::size_t ring_offset = steps * step_bytes;
-constexpr std::size_t record_bytes = sizeof(std::uint64_t);
-constexpr std::size_t buffer_bytes = ring_offset + (ring_records + 1) * record_bytes;
-constexpr std::uint64_t record_id = ~std::uint64_t{0};
-constexpr ibv_qp_cap caps{512, 256, 1, 1, 0};
+using client::expect;
+using client::NcclNet;
 
-std::size_t step_offset(std::uint64_t message) { return message % steps * step_bytes; }
-std::size_t record_offset(std::uint64_t message) {
-  return ring_offset + message % ring_records * record_bytes;
+constexpr std::size_t messages_in_flight = 8;
+constexpr useconds_t pause_us = 200;
+
+void check(int nccl_result) { expect(nccl_result == 0, "NCCL reports success"); }
+
+void print_warning(int level, unsigned long /*subsystem*/, const char* file, int line,
+                   const char* format, ...) {
+  if (level <= NcclNet::warning_level) std::fprintf(stderr, "%s:%d: %s\n", file, line, format);
 }
 
-std::size_t size_of(std::uint64_t message) {
-  constexpr std::array<std::size_t, 5> sizes{step_bytes, 128 << 10, 100'003, 16, 0};
-  return sizes[message % sizes.size()];
+const NcclNet& load_transport(const std::string& library, const std::string& table_offset) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW);
+  if (handle == nullptr) client::fail(dlerror());
+  link_map* object = nullptr;
+  expect(dlinfo(handle, RTLD_DI_LINKMAP, &object) == 0, "the library has an address");
+  return *reinterpret_cast<const NcclNet*>(object->l_addr + std::stoul(table_offset, nullptr, 16));
 }
 
-Verbs load() {
-  const char* chosen = std::getenv("NCCL_IBVERBS_LIB");
-  return look_up_verbs(
-      dlopen(chosen != nullptr ? chosen : "libibverbs.so.1", RTLD_NOW),
-      [](void* library, const char* name) { return dlvsym(library, name, "IBVERBS_1.1"); });
-}
+struct Stream {
+  std::size_t count;
+  std::vector<std::size_t> sizes_bytes;
 
-void send_all(Node& node, ibv_qp* qp, const Node& peer, bool is_adaptive) {
-  std::uint64_t completed = 0;
-  const auto test_until = [&](std::uint64_t count) {
-    for (; completed < count; relax()) {
-      for (const ibv_wc& completion : poll(qp->send_cq, 4)) {
-        expect(completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RDMA_WRITE &&
-                   completion.wr_id == completed++,
-               "sends complete once each, in order");
-      }
-    }
-  };
-  for (std::uint64_t message = 0; message < messages; ++message) {
-    // With no verbs call, so earlier messages must move by themselves.
-    const std::atomic_ref record(
-        *reinterpret_cast<std::uint64_t*>(&node.buffer[record_offset(message)]));
-    while (record != message + 1) relax();
-    if (message >= steps) test_until(message - steps + 1);
-
-    const std::size_t size = size_of(message);
-    fill(node.part(step_offset(message), size), message);
-    ibv_sge payload = node.sge(step_offset(message), size);
-    std::vector chain{peer.as_target(IBV_WR_RDMA_WRITE, step_offset(message),
-                                     std::span(&payload, size > 0 ? 1U : 0U))};
-    if (is_adaptive && size > 8192) chain.emplace_back();
-    chain.back().wr_id = message;
-    chain.back().opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-    chain.back().send_flags = IBV_SEND_SIGNALED;
-    chain.back().imm_data = static_cast<std::uint32_t>(size);
-    post(qp, chain);
+  [[nodiscard]] std::size_t bytes_of(std::size_t message) const {
+    return sizes_bytes[message % sizes_bytes.size()];
   }
-  test_until(messages);
-}
+};
 
-class Receiver {
+class Rank {
  public:
-  Receiver(Node& node, ibv_qp* qp, const Node& peer) : node_(node), qp_(qp), peer_(peer) {
-    node.connect(flush_qp_, flush_qp_, 1);
+  Rank(const NcclNet& net, Stream stream)
+      : net_(net),
+        stream_(std::move(stream)),
+        slot_bytes_(std::ranges::max(stream_.sizes_bytes)),
+        buffer_(messages_in_flight * slot_bytes_) {
+    int traffic_class = -1;
+    int devices = 0;
+    check(net_.init(&context_, 1, &traffic_class, print_warning, nullptr));
+    check(net_.devices(&devices));
+    expect(devices > 0, "NCCL finds a device");
   }
 
-  // Returns the number of short byte_lens.
-  int receive_all() {
-    for (std::uint64_t message = 0; message < steps; ++message) clear_to_send(message);
-    for (; received_ < messages || awaited_ > 0; relax()) {
-      for (const ibv_wc& completion : poll(qp_->recv_cq, 4)) {
-        expect(completion.status == IBV_WC_SUCCESS, "the receiver's requests succeed");
-        if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-          take(completion);
-        } else {
-          expect(completion.wr_id == record_id && awaited_-- > 0,
-                 "only signalled requests complete");
-        }
+  void send(const std::string& handle_file) {
+    while (!std::filesystem::exists(handle_file)) usleep(10'000);
+    std::ifstream(handle_file).read(handle_.data(), NcclNet::handle_bytes);
+    for (void* device = nullptr; connection_ == nullptr; usleep(pause_us)) {
+      check(net_.connect(context_, 0, handle_.data(), &connection_, &device));
+    }
+    register_buffer();
+    for (std::size_t posted = 0, filled = 0, done = 0; done < stream_.count; client::relax()) {
+      if (may_post(posted, done)) {
+        const std::span message = slot(posted).first(stream_.bytes_of(posted));
+        if (filled == posted) client::fill(message, filled++);
+        check(net_.isend(connection_, message.data(), message.size(), 0, region_, nullptr,
+                         &request(posted)));
+        if (request(posted) != nullptr) ++posted;  // or else the receiver is not ready
+      }
+      if (int bytes = 0; done < posted && has_completed(done, bytes)) ++done;
+    }
+    check(net_.deregister_memory(connection_, region_));
+    check(net_.close_send(connection_));
+  }
+
+  void receive(const std::string& handle_file) {
+    void* listener = nullptr;
+    check(net_.listen(context_, 0, handle_.data(), &listener));
+    std::ofstream(handle_file + ".partial").write(handle_.data(), NcclNet::handle_bytes);
+    std::filesystem::rename(handle_file + ".partial", handle_file);
+    for (void* device = nullptr; connection_ == nullptr; usleep(pause_us)) {
+      check(net_.accept(listener, &connection_, &device));
+    }
+    register_buffer();
+    for (std::size_t posted = 0, done = 0; done < stream_.count;) {
+      while (may_post(posted, done)) post_receive(posted++);
+      if (int bytes = 0; has_completed(done, bytes)) {
+        expect(client::is_filled(slot(done).first(stream_.bytes_of(done)), done),
+               "a message is whole when it completes");
+        client::report_message(static_cast<std::size_t>(bytes));
+        ++done;
+      } else {
+        usleep(pause_us);
       }
     }
-    return short_lengths_;
+    check(net_.deregister_memory(connection_, region_));
+    check(net_.close_receive(connection_));
+    check(net_.close_listen(listener));
   }
 
  private:
-  void clear_to_send(std::uint64_t message) {
-    post_receive(qp_, message);
-    const std::uint64_t record = message + 1;
-    std::memcpy(&node_.buffer[record_offset(message)], &record, record_bytes);
-    ibv_sge source = node_.sge(record_offset(message), record_bytes);
-    post_own(qp_, peer_.as_target(IBV_WR_RDMA_WRITE, record_offset(message), {&source, 1}),
-             message % ring_records == 0);
+  std::span<std::uint8_t> slot(std::size_t message) {
+    return std::span(buffer_).subspan(message % messages_in_flight * slot_bytes_, slot_bytes_);
   }
 
-  void take(const ibv_wc& completion) {
-    const std::uint64_t message = received_++;
-    const std::size_t size = size_of(message);
-    expect(completion.wr_id == message && completion.imm_data == size, "messages come in order");
-    expect(is_filled(node_.part(step_offset(message), size), message),
-           "data precedes its immediate");
-    if (completion.byte_len != size && completion.byte_len != 0) {
-      ++short_lengths_;
-      expect((node_.sge(step_offset(message), 0).addr + size - completion.byte_len) % 128 == 0,
-             "a cut falls on a 128-byte boundary");
-    }
-    // The GPU's flush.
-    ibv_sge sink = node_.sge(buffer_bytes - 1, 1);
-    post_own(flush_qp_, node_.as_target(IBV_WR_RDMA_READ, step_offset(message), {&sink, 1}), true);
-    if (message + steps < messages) clear_to_send(message + steps);
+  void*& request(std::size_t message) { return requests_[message % messages_in_flight]; }
+
+  [[nodiscard]] bool may_post(std::size_t posted, std::size_t done) const {
+    return posted < std::min(stream_.count, done + messages_in_flight);
   }
 
-  void post_own(ibv_qp* qp, ibv_send_wr request, bool is_signalled) {
-    request.wr_id = record_id;
-    request.send_flags = is_signalled ? IBV_SEND_SIGNALED : 0;
-    awaited_ += is_signalled ? 1 : 0;
-    post(qp, {&request, 1});
+  void register_buffer() {
+    check(net_.register_memory(connection_, buffer_.data(), buffer_.size(), NcclNet::host_memory,
+                               &region_));
   }
 
-  Node& node_;
-  ibv_qp* qp_;
-  const Node& peer_;
-  ibv_qp* flush_qp_ = node_.make_qp(qp_->recv_cq, caps);
-  std::uint64_t received_ = 0;
-  int awaited_ = 0;
-  int short_lengths_ = 0;
+  void post_receive(std::size_t message) {
+    void* data = slot(message).data();
+    std::size_t room_bytes = slot_bytes_;
+    int tag = 0;
+    void* profiler = nullptr;
+    check(net_.irecv(connection_, 1, &data, &room_bytes, &tag, &region_, &profiler,
+                     &request(message)));
+    expect(request(message) != nullptr, "NCCL takes a receive");
+  }
+
+  bool has_completed(std::size_t message, int& bytes) {
+    int is_done = 0;
+    check(net_.test(request(message), &is_done, &bytes));
+    // NCCL reads a request that is passed in as a hint.
+    if (is_done != 0) request(message) = nullptr;
+    return is_done != 0;
+  }
+
+  const NcclNet& net_;
+  Stream stream_;
+  std::size_t slot_bytes_;
+  std::vector<std::uint8_t> buffer_;
+  std::array<char, NcclNet::handle_bytes> handle_{};
+  std::array<void*, messages_in_flight> requests_{};
+  void* context_ = nullptr;
+  void* connection_ = nullptr;
+  void* region_ = nullptr;
 };
 
-void run(bool is_adaptive) {
-  const Verbs verbs = load();
-  Node sender(verbs, buffer_bytes);
-  Node receiver(verbs, buffer_bytes);
-  ibv_qp* sending = sender.make_qp(sender.make_cq(256), caps);
-  ibv_qp* receiving = receiver.make_qp(receiver.make_cq(512), caps);
-  sender.connect(sending, receiving, 1);
-  receiver.connect(receiving, sending, 1);
-
-  const std::jthread proxy([&] { send_all(sender, sending, receiver, is_adaptive); });
-  std::printf("%d\n", Receiver(receiver, receiving, sender).receive_all());
-}
-
 }  // namespace
-}  // namespace client
 
-int main(int count, char** /*arguments*/) { client::run(count > 1); }
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  expect(arguments.size() >= 6, "the arguments are those at the top of nccl.cpp");
+  Stream stream{.count = std::stoul(arguments[4])};
+  for (const std::string& bytes : std::span(arguments).subspan(5)) {
+    stream.sizes_bytes.push_back(std::stoul(bytes));
+  }
+  Rank rank(load_transport(arguments[1], arguments[2]), stream);
+  client::beside_length_reader([&] {
+    if (arguments[0] == "send") return rank.send(arguments[3]);
+    rank.receive(arguments[3]);
+  });
+} catch (const std::exception& error) {
+  client::fail(error.what());
+}
