@@ -10,7 +10,7 @@ else
   rank_devices=(mlx5_0 mlx5_0)
 fi
 rank_gid_index=0
-[[ $(ibv_devinfo) != *Ethernet* ]] || rank_gid_index=1
+[[ $(env --unset LD_LIBRARY_PATH ibv_devinfo) != *Ethernet* ]] || rank_gid_index=1
 rank_timeout_seconds=120
 rank_pids=()
 

@@ -6,6 +6,8 @@
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/ibverbs/device.h>
 
+#include <cstdlib>
+#include <optional>
 #include <string>
 
 #include "endpoint.hpp"
@@ -20,44 +22,55 @@ Element term(Element rank, Element round, Element index) {
   return (index + 1) * (2 * round + rank + 1) * 0x9e3779b1U;
 }
 
-void reduce(const std::vector<std::string>& arguments) {
-  const int rank = std::stoi(arguments[0]);
-  const auto rounds = static_cast<Element>(std::stoul(arguments[4]));
-  const auto elements = static_cast<Element>(std::stoul(arguments[5]) / sizeof(Element));
+class Rank {
+ public:
+  explicit Rank(const std::vector<std::string>& arguments)
+      : store_(arguments[3]),
+        context_(std::make_shared<gloo::rendezvous::Context>(std::stoi(arguments[0]), 2)),
+        values_(std::stoul(arguments[5]) / sizeof(Element)) {
+    auto device = gloo::transport::ibverbs::CreateDevice(
+        {.name = arguments[1], .port = 1, .index = std::stoi(arguments[2])});
+    context_->connectFullMesh(store_, device);
+    allreduce_.emplace(context_, std::vector{values_.data()}, static_cast<int>(values_.size()));
+  }
 
-  auto device = gloo::transport::ibverbs::CreateDevice(
-      {.name = arguments[1], .port = 1, .index = std::stoi(arguments[2])});
-  gloo::rendezvous::FileStore store(arguments[3]);
-  const auto context = std::make_shared<gloo::rendezvous::Context>(rank, 2);
-  context->connectFullMesh(store, device);
-
-  std::vector<Element> buffer(elements);
-  Element* values = buffer.data();
-  gloo::AllreduceRingChunked<Element> allreduce(context, {values}, static_cast<int>(elements));
-  for (Element round = 0; round < rounds; ++round) {
-    for (Element index = 0; index < elements; ++index) {
-      values[index] = term(static_cast<Element>(rank), round, index);
+  void reduce(Element round) {
+    const auto rank = static_cast<Element>(context_->rank);
+    for (Element index = 0; Element & value : values_) value = term(rank, round, index++);
+    allreduce_->run();
+    for (Element index = 0; const Element sum : values_) {
+      if (sum != term(0, round, index) + term(1, round, index)) client::fail("each sum is right");
+      ++index;
     }
-    allreduce.run();
-    for (Element index = 0; index < elements; ++index) {
-      if (values[index] != term(0, round, index) + term(1, round, index)) {
-        client::fail("each sum is right");
-      }
-    }
-    client::report_message(elements * sizeof(Element));
+    client::report_message(values_.size() * sizeof(Element));
   }
 
   // Gloo does not wait for its last send, which is lost if either rank leaves first.
-  store.set("done-" + std::to_string(rank), {'y'});
-  store.wait({"done-" + std::to_string(1 - rank)});
-}
+  void await_peer() {
+    store_.set("done-" + std::to_string(context_->rank), {'y'});
+    store_.wait({"done-" + std::to_string(1 - context_->rank)});
+  }
+
+ private:
+  gloo::rendezvous::FileStore store_;
+  std::shared_ptr<gloo::rendezvous::Context> context_;
+  std::vector<Element> values_;
+  std::optional<gloo::AllreduceRingChunked<Element>> allreduce_;
+};
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   client::expect(arguments.size() == 6, "the arguments are those at the top of gloo.cpp");
-  client::beside_length_reader([&] { reduce(arguments); });
+  std::optional<Rank> rank;
+  client::beside_length_reader([&] {
+    rank.emplace(arguments);
+    for (Element round = 0; round < std::stoul(arguments[4]); ++round) rank->reduce(round);
+    rank->await_peer();
+  });
+  // Without Gloo's destructors, which crash if its thread is still handling the last completions.
+  std::exit(0);
 } catch (const std::exception& error) {
   client::fail(error.what());
 }

@@ -10,7 +10,7 @@ foreach name, arguments : {
     'loader-' + name,
     find_program(loader_tests / name),
     args: [build] + arguments,
-    depends: [shim] + (name == 'conda' ? [cli, nic_preload] + client_programs : []),
+    depends: [shim] + (name == 'conda' ? [cli, nic_preload, nic_tests] + client_programs : []),
     suite: 'loader',
     timeout: 400,
   )
