@@ -43,17 +43,20 @@ bool is_nccl_plugin(const LoadedObject& object) {
 }
 
 // `text` is one of the strings with which the object loads libibverbs. If that loader is NCCL's,
-// its complaint is near: the rest of the segment may be gigabytes of GPU code.
+// its messages are near: the rest of the segment may be gigabytes of GPU code.
 bool has_nccl_loader(const LoadedObject& object, const char* text) {
   constexpr std::uintptr_t reach_bytes = 8_MiB;
-  constexpr std::string_view complaint = "Failed to open libibverbs.so[.1]";
+  constexpr std::array<std::string_view, 2> messages{"Failed to open libibverbs.so[.1]",
+                                                     "NCCL_IBVERBS_LIB set by environment to"};
   const auto address = reinterpret_cast<std::uintptr_t>(text);
   return std::ranges::any_of(object.segments, [&](const auto& segment) {
     const std::uintptr_t offset = address - object.map.l_addr - segment.p_vaddr;
     if (segment.p_type != PT_LOAD || offset >= segment.p_filesz) return false;
     const std::uintptr_t before = std::min(offset, reach_bytes);
     const std::uintptr_t after = std::min(segment.p_filesz - offset, reach_bytes);
-    return memmem(text - before, before + after, complaint.data(), complaint.size()) != nullptr;
+    return std::ranges::any_of(messages, [&](std::string_view message) {
+      return memmem(text - before, before + after, message.data(), message.size()) != nullptr;
+    });
   });
 }
 

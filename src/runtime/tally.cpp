@@ -16,8 +16,7 @@ constexpr std::array<Obstacle, unsplit_reasons> obstacles_to_splitting{{
      "PERF_SHIM_SPLIT_IMM=1, if the receiver does not read byte_len"},
     {"split_imm is no, so WRITE_WITH_IMM stays whole", "split_imm = auto"},
     {"NCCL matches by ID, so its receiver reads the byte_len of a WRITE_WITH_IMM",
-     "NCCL_IB_ADAPTIVE_ROUTING=1, or unset NCCL_IB_RECEIVER_SIDE_MATCHING_SCHEME and "
-     "NCCL_IB_RESILIENCY_PORT_FAILOVER"},
+     "unset NCCL_IB_RECEIVER_SIDE_MATCHING_SCHEME and NCCL_IB_RESILIENCY_PORT_FAILOVER"},
     {"libfabric or a plugin of NCCL's sends the WRITE_WITH_IMM, and may read its byte_len",
      "send smaller messages; for NCCL, NCCL_NET_PLUGIN=none"},
     {"the QP places data out of order, so an immediate could overtake the pieces before it",
