@@ -34,6 +34,8 @@ preload_link_args = [
   '-Wl,--exclude-libs,ALL',
   '-Wl,--gc-sections',
   '-Wl,-z,nodelete',
+  # Binding a symbol late takes kilobytes of the caller's stack.
+  '-Wl,-z,now',
 ]
 
 subdir('src')

@@ -6,11 +6,11 @@
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/config/profiles.hpp"
-#include "perf_shim/loader/bypass.hpp"
-#include "perf_shim/loader/chain.hpp"
-#include "perf_shim/loader/lookup.hpp"
+#include "perf_shim/interpose/loader/bypass.hpp"
+#include "perf_shim/interpose/loader/chain.hpp"
+#include "perf_shim/interpose/loader/lookup.hpp"
 #include "perf_shim/runtime/runtime.hpp"
-#include "perf_shim/verbs/entry_points.hpp"
+#include "perf_shim/interpose/entry_points.hpp"
 
 namespace entry = perf_shim::entry;
 
@@ -82,8 +82,12 @@ EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
   void* argument = va_arg(arguments, void*);
   va_end(arguments);
   perf_shim::loader::observe_ioctl(request, argument);
-  return perf_shim::mlx5::intercept_ioctl(fd, request, argument);
+  return perf_shim::mlx5::intercept_ioctl(perf_shim::loader::next_ioctl(), fd, request, argument);
 }
+
+// ASan would refuse to start behind another library. We replace nothing that it must see first.
+// NOLINTNEXTLINE(readability-identifier-naming)
+EXPORT const char* __asan_default_options() { return "verify_asan_link_order=0"; }
 
 [[gnu::constructor]] static void at_load() {
   perf_shim::loader::attach();

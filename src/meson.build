@@ -32,7 +32,7 @@ log_objects = static_library(
 ).extract_all_objects(recursive: false)
 
 core_sources = []
-foreach folder : ['backend', 'base', 'config', 'host', 'interpose', 'loader', 'provider', 'queue', 'runtime', 'schedule', 'verbs']
+foreach folder : ['backend', 'base', 'config', 'host', 'interpose', 'queue', 'runtime', 'schedule']
   subdir(folder)
 endforeach
 

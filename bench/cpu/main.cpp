@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/backend/mlx5/yield_pacer.hpp"
 #include "perf_shim/base/clock.hpp"
 #include "tool/rig/rig.hpp"
 
@@ -135,7 +136,7 @@ class Bench {
 
   void post_timers(std::uint32_t ticks) const {
     namespace mlx5 = perf_shim::mlx5;
-    mlx5::Gate timer(host_.pd.get(), 0, perf_shim::Gap::ticks_per_timer);
+    mlx5::Gate timer(host_.pd.get(), 0, mlx5::Yield::ticks_per_timer);
     const mlx5::Loopback queue(host_.pd.get(), 0, 8000);
     const mlx5::RawPoster poster(queue.qp());
     repeat([] {}, [&](int) { poster.post(timer.timer_for(queue.number(), ticks, 0), 0); },

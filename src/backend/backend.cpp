@@ -1,20 +1,27 @@
 #include "perf_shim/backend/backend.hpp"
 
 #include "perf_shim/log/warning.hpp"
-#include "perf_shim/provider/library.hpp"
 
 namespace perf_shim {
 
-void Sender::post_accepted(Batch& batch, std::size_t begin, std::size_t end) {
-  if (begin == end) return;
-  for (std::size_t index = begin; index + 1 < end; ++index) {
-    batch.wrs[index].next = &batch.wrs[index + 1];
-  }
-  batch.wrs[end - 1].next = nullptr;
+int Sender::post_now(ibv_send_wr* wrs, ibv_send_wr** bad_wr) {
+  if (!is_cancellable_) return post_send_(qp_, wrs, bad_wr);
+  const CancellationDeferred cancellation_deferred;
+  return post_send_(qp_, wrs, bad_wr);
+}
 
+void Sender::post_accepted(Batch& batch) {
+  const std::size_t size = std::exchange(batch.size, 0);
+  batch.sges_used = 0;
+  if (size == 0) return;
+  for (std::size_t index = 1; index < size; ++index) batch.wrs[index - 1].next = &batch.wrs[index];
+  post_accepted(batch.wrs.data());
+}
+
+void Sender::post_accepted(ibv_send_wr* wrs) {
   // It is too late to return an error. The QP fails instead, and flushes the refused request.
   const ibv_send_wr* replaced = nullptr;
-  for (ibv_send_wr* wr = &batch.wrs[begin];;) {
+  for (ibv_send_wr* wr = wrs;;) {
     ibv_send_wr* refused = nullptr;
     if (post_now(wr, &refused) == 0 || refused == nullptr || refused == replaced) return;
     warn({"the provider refused a deferred request; its QP is now in the error state"});

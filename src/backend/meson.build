@@ -5,6 +5,6 @@ core_sources += files(
   'mlx5/gate.cpp',
   'mlx5/raw_queue.cpp',
   'mlx5/self_test.cpp',
+  'provider.cpp',
   'selector.cpp',
 )
-ioctl_hook = files('mlx5/ioctl_hook.cpp')

@@ -1,46 +1,18 @@
 #include "perf_shim/backend/selector.hpp"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <vector>
 
-#include "perf_shim/backend/mlx5/backend.hpp"
+#include "perf_shim/base/scope_exit.hpp"
 #include "perf_shim/log/warning.hpp"
-#include "perf_shim/provider/library.hpp"
 
 namespace perf_shim {
 namespace {
 
-// libmlx5 reads this variable when it opens a device, and then puts QPs and CQs on one doorbell
-// page. setenv() could free the array under another thread's getenv(); a swap cannot.
-class SharedDoorbellScope : Pinned {
- public:
-  SharedDoorbellScope() : original_(environ) {
-    auto& entries = *new std::vector<char*>{const_cast<char*>("MLX5_SHUT_UP_BF=1")};
-    for (char** entry = original_; entry != nullptr && *entry != nullptr; ++entry) {
-      entries.push_back(*entry);
-    }
-    entries.push_back(nullptr);
-    environ = replacement_ = entries.data();
-  }
-
-  ~SharedDoorbellScope() {
-    if (environ == replacement_) {
-      environ = original_;
-    } else {
-      unsetenv("MLX5_SHUT_UP_BF");  // another thread has set a variable meanwhile
-    }
-  }
-
- private:
-  char** original_;
-  char** replacement_ = nullptr;  // never freed: another thread may still be reading it
-};
-
-bool is_mlx5(ibv_device* device) {
-  return real_mlx5dv().qp_ex_from_ibv_qp_ex != nullptr && real_mlx5dv().is_supported(device);
+auto on_shared_doorbell(const auto& action) {
+  share_doorbell_on_this_thread(true);
+  const ScopeExit done([] { share_doorbell_on_this_thread(false); });
+  return action();
 }
 
 }  // namespace
@@ -50,15 +22,18 @@ bool BackendSelector::may_share_doorbell() const {
   return settings_.backend == BackendChoice::mlx5 || settings_.declared_class == TenantClass::bulk;
 }
 
-BackendSelector::Verdict BackendSelector::examine(ibv_device* device) const {
-  if (settings_.backend == BackendChoice::software) return {.reason = "PERF_SHIM_BACKEND says so"};
-  if (settings_.mode == Mode::observe) return {.reason = "observe mode runs no self-test"};
-  if (!is_mlx5(device)) return {.reason = "the device is not an mlx5 device"};
+const char* BackendSelector::reason_not_to_test(ibv_device* device) const {
+  if (settings_.backend == BackendChoice::software) return "PERF_SHIM_BACKEND says so";
+  if (settings_.mode == Mode::observe) return "observe mode runs no self-test";
+  return real_mlx5dv().is_supported(device) ? nullptr : "the device is not an mlx5 device";
+}
 
-  Verdict verdict{.capabilities = mlx5::self_test(device)};
+BackendSelector::Verdict BackendSelector::examine(ibv_device* device, const mlx5::Pause& pause) const {
+  if (const char* reason = reason_not_to_test(device)) return {.reason = reason};
+  const auto test = [&] { return mlx5::self_test(device, pause); };
+  Verdict verdict{.capabilities = test()};
   if (!verdict.capabilities.wait) {
-    const SharedDoorbellScope shared_doorbell;
-    const mlx5::Capabilities on_shared_page = mlx5::self_test(device);
+    const mlx5::Capabilities on_shared_page = on_shared_doorbell(test);
     if (!on_shared_page.wait) {
       verdict.reason = "the self-test failed: " + verdict.capabilities.failure;
       return verdict;
@@ -78,44 +53,68 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device) const {
   return verdict;
 }
 
+// Needs the mutex.
 const BackendSelector::Verdict& BackendSelector::verdict_on(ibv_device* device) {
-  auto known = verdicts_.find(device->name);
-  if (known == verdicts_.end()) known = verdicts_.emplace(device->name, examine(device)).first;
-  return known->second;
+  Candidate& candidate = candidates_[device];
+  if (candidate.result == nullptr) {
+    candidate.verdict = examine(device);
+    candidate.result = &candidate.verdict.capabilities;
+  }
+  return candidate.verdict;
 }
 
 ibv_context* BackendSelector::open_device(ibv_device* device,
                                           const std::function<ibv_context*()>& open) {
-  const std::lock_guard guard(mutex_);
-  std::optional<SharedDoorbellScope> shared_doorbell;
-  // Otherwise the test waits for the first QP: many programs open devices that they never use.
-  if (may_share_doorbell() && verdict_on(device).shares_doorbell) shared_doorbell.emplace();
-  return open();
+  std::unique_lock guard(mutex_);
+  const bool shares_doorbell = may_share_doorbell() && verdict_on(device).shares_doorbell;
+  guard.unlock();
+  return shares_doorbell ? on_shared_doorbell(open) : open();
 }
 
-std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context) {
+std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context, Backstop& backstop) {
   const std::lock_guard guard(mutex_);
-  Verdict verdict = verdict_on(context->device);
-  auto backend = std::make_unique<Backend>();
-  try {
-    if (verdict.uses_mlx5()) backend = mlx5::make_backend(context, verdict.capabilities);
-  } catch (const std::exception& error) {
-    verdict = {.reason = error.what()};
+  ibv_device* device = context->device;
+  Candidate& candidate = candidates_[device];
+  const bool waits = candidate.result == nullptr && settings_.mode != Mode::always &&
+                     !may_share_doorbell() && reason_not_to_test(device) == nullptr;
+  const Verdict verdict = waits ? Verdict{.reason = "the self-test waits until the port is contended"}
+                                : verdict_on(device);
+  const bool uses_mlx5 = waits || verdict.uses_mlx5();
+  log_choice(device, verdict, uses_mlx5);
+  if (settings_.backend == BackendChoice::mlx5 && !uses_mlx5) {
+    warn({"PERF_SHIM_BACKEND is mlx5, but ", device->name, " uses software: ", verdict.reason});
   }
+  return uses_mlx5 ? mlx5::make_backend(context, candidate, backstop) : std::make_unique<Backend>();
+}
 
-  const std::string device = context->device->name;
-  log_.write("backend", {{"device", device},
-                         {"backend", backend->name()},
+void BackendSelector::run_wanted_tests(const mlx5::Pause& pause) {
+  // Whoever holds the mutex for long is testing, and then nothing is left for us.
+  std::unique_lock guard(mutex_, std::try_to_lock);
+  if (!guard) return;
+  for (auto& [device, candidate] : candidates_) {
+    if (!candidate.is_wanted || candidate.result != nullptr) continue;
+    guard.unlock();
+    Verdict verdict = examine(device, pause);
+    guard.lock();
+    candidate.verdict = std::move(verdict);
+    candidate.result = &candidate.verdict.capabilities;
+    log_choice(device, candidate.verdict, candidate.verdict.uses_mlx5());
+    if (candidate.verdict.uses_mlx5() && candidate.verdict.capabilities.create_flags != 0) {
+      warn({"WAIT on ", device->name, " needs a flag that this job's earlier QPs lack, so the CPU "
+            "paces them; to fix it: PERF_SHIM_BACKEND=mlx5"});
+    }
+  }
+}
+
+void BackendSelector::log_choice(ibv_device* device, const Verdict& verdict, bool uses_mlx5) {
+  log_.write("backend", {{"device", device->name},
+                         {"backend", uses_mlx5 ? "mlx5" : "software"},
                          {"reason", verdict.reason},
                          {"wait", verdict.capabilities.wait},
                          {"enable", verdict.capabilities.enable},
                          {"wait_ns", std::round(verdict.capabilities.times.wait_ns)},
                          {"cross_channel", verdict.capabilities.create_flags != 0},
                          {"shared_doorbell", verdict.shares_doorbell}});
-  if (settings_.backend == BackendChoice::mlx5 && !verdict.uses_mlx5()) {
-    warn({"PERF_SHIM_BACKEND is mlx5, but ", device, " uses software: ", verdict.reason});
-  }
-  return backend;
 }
 
 }  // namespace perf_shim

@@ -1,9 +1,11 @@
 #include "perf_shim/base/posix.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 
@@ -13,6 +15,24 @@ namespace perf_shim {
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
+}
+
+// The mark is the signal for asynchronous I/O, which we never turn on. Inodes would not do: all
+// event and epoll descriptors share one.
+GuardedDescriptor::GuardedDescriptor(int number) : descriptor_(number) {
+  constinit static std::atomic<unsigned> made{0};
+  constexpr unsigned marks = 24;
+  if (number < 0) return;
+  mark_ = SIGRTMAX - static_cast<int>(made++ % marks);
+  if (fcntl(number, F_SETSIG, mark_) != 0) mark_ = fcntl(number, F_GETSIG);
+}
+
+GuardedDescriptor::~GuardedDescriptor() {
+  if (!*this) descriptor_.release();
+}
+
+int GuardedDescriptor::get() const {
+  return descriptor_ && fcntl(descriptor_.get(), F_GETSIG) == mark_ ? descriptor_.get() : -1;
 }
 
 SignalsBlocked::SignalsBlocked() {

@@ -19,9 +19,9 @@ namespace {
 // Listing an entry and weighing its record cost about this part of reading it.
 constexpr int entries_per_read = 4;
 
-bool is_linked(const Descriptor& file) {
+bool is_linked(const GuardedDescriptor& file) {
   struct stat status {};
-  return file && fstat(file.get(), &status) == 0 && status.st_nlink > 0;
+  return fstat(file.get(), &status) == 0 && status.st_nlink > 0;
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ Board::OwnFile Board::create_file(const std::string& port) {
   constexpr mode_t readable_by_all = 0644;
   // A new name each time, because anybody may have taken the old one.
   std::string name = port + '.' + id_text(random_id());
-  Descriptor created(open((directory_ + '/' + name).c_str(),
+  GuardedDescriptor created(open((directory_ + '/' + name).c_str(),
                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
   if (created) fchmod(created.get(), readable_by_all);
   return {std::move(name), std::move(created)};
@@ -85,6 +85,7 @@ Board::OwnFile Board::create_file(const std::string& port) {
 void Board::publish(const std::string& port, const Record& record, bool urgent) {
   OwnFile& file = own_files_[port];
   if (!is_linked(file.descriptor)) {
+    if (!file.name.empty()) unlink((directory_ + '/' + file.name).c_str());
     file = create_file(port);
     // Whoever deleted our record may have been about to delete the directory.
     if (!file.descriptor && errno == ENOENT) file = create_file(port);
@@ -100,7 +101,7 @@ void Board::publish(const std::string& port, const Record& record, bool urgent) 
 
 void Board::withdraw(const std::string& port) {
   const auto own = own_files_.extract(port);
-  if (own && own.mapped().descriptor) unlink((directory_ + '/' + own.mapped().name).c_str());
+  if (own) unlink((directory_ + '/' + own.mapped().name).c_str());
 }
 
 Board::View Board::read(const std::string& port, std::uint64_t tenant_id,

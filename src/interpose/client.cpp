@@ -12,7 +12,7 @@
 #include <cstring>
 
 #include "perf_shim/base/scope_exit.hpp"
-#include "perf_shim/loader/elf.hpp"
+#include "perf_shim/interpose/loader/elf.hpp"
 
 namespace perf_shim {
 namespace {

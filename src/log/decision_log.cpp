@@ -89,7 +89,7 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
       const int file =
           open(destination_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
       if (file < 0) return false;
-      file_ = Descriptor(file);
+      file_ = GuardedDescriptor(file);
     }
     while (!line.empty()) {
       const ssize_t written =
@@ -101,7 +101,7 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
   }
 
   std::string destination_;
-  Descriptor file_;
+  GuardedDescriptor file_;
 };
 
 // A private logger: spdlog's registry and default logger belong to the application.

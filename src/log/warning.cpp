@@ -8,6 +8,7 @@
 #include <new>
 
 #include "perf_shim/base/hash.hpp"
+#include "perf_shim/base/posix.hpp"
 
 namespace perf_shim {
 namespace {
@@ -33,6 +34,7 @@ void warn(std::initializer_list<std::string_view> message_parts) try {
   // A pipe that polls as writable takes this much without blocking.
   constexpr std::size_t max_message_bytes = 1000;
   const std::string line = "perf-shim: " + printable(message.substr(0, max_message_bytes)) + '\n';
+  const CancellationDeferred cancellation_deferred;
   pollfd target{.fd = STDERR_FILENO, .events = POLLOUT, .revents = 0};
   if (poll(&target, 1, 0) == 1 && target.revents == POLLOUT) {
     [[maybe_unused]] const auto written = write(STDERR_FILENO, line.data(), line.size());

@@ -6,128 +6,120 @@
 namespace perf_shim {
 namespace {
 
-constexpr int not_express = -1;
-
-int decline_express(ibv_qp* /*qp*/, ibv_send_wr* /*wr*/, ibv_send_wr** /*bad_wr*/) {
-  return not_express;
-}
-
 bool has_inline_data(const ibv_send_wr& wr) {
   return (wr.send_flags & IBV_SEND_INLINE) != 0 && wr.num_sge > 0;
 }
 
 }  // namespace
 
-Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue), last_wr_id_(qp->wr_id) {
-  // An older provider's structure ends before the last pointer.
-  const bool is_whole = (queue.shape().operations & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0;
-  std::memcpy(&provider_, qp, is_whole ? sizeof *qp : offsetof(ibv_qp_ex, wr_atomic_write));
-  queue.call_through(provider_);
+Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue) {
+  std::memcpy(&provider_, qp, calls_end_bytes());
+  queue.sender().builder_fields().provider_calls = &provider_;
+  head_.wr.next = &steps_.emplace_front().wr;
+}
+
+// An older provider's structure ends before the last pointer.
+std::size_t Builder::calls_end_bytes() const {
+  const bool is_whole = (queue_.shape().operations & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0;
+  return is_whole ? sizeof(ibv_qp_ex) : offsetof(ibv_qp_ex, wr_atomic_write);
+}
+
+void Builder::unhook() {
+  std::memcpy(&qp_->wr_atomic_cmp_swp, &provider_.wr_atomic_cmp_swp,
+              calls_end_bytes() - offsetof(ibv_qp_ex, wr_atomic_cmp_swp));
 }
 
 int Builder::change_state(const std::function<int()>& modify) {
-  std::unique_lock guard(queue_.extended_fields_lock(), std::defer_lock);
-  if (thread_.load(std::memory_order_relaxed) != pthread_self()) guard.lock();
+  std::unique_lock guard(queue_.sender().builder_fields().lock, std::defer_lock);
+  if (recording_thread_.load(std::memory_order_relaxed) != pthread_self()) guard.lock();
   const auto ours = qp_->wr_complete;
   const int error = modify();
   if (qp_->wr_complete != ours) provider_.wr_complete = std::exchange(qp_->wr_complete, ours);
   return error;
 }
 
-void Builder::start() {
-  queue_.extended_fields_lock().lock();
-  thread_.store(pthread_self(), std::memory_order_relaxed);
-  uses_fields_unlocked_ |= qp_->wr_id != last_wr_id_;
-  queue_.lend_extended_fields(uses_fields_unlocked_ ? SendQueue::no_thread : pthread_self());
+void Builder::start_recording() {
+  BuilderFields& fields = queue_.sender().builder_fields();
+  recording_thread_.store(pthread_self(), std::memory_order_relaxed);
+  is_forwarding_ = false;
+  // What the last request was posted with is still in its step.
+  bool is_untouched = qp_->wr_id == last_wr_id_;
+  for (const Step& step : steps_) {
+    if (is_untouched) break;
+    is_untouched = qp_->wr_id == step.wr.wr_id;
+  }
+  uses_fields_unlocked_ |= !is_untouched;
+  fields.borrower = uses_fields_unlocked_ ? BuilderFields::no_thread : pthread_self();
 }
 
-void Builder::finish() {
-  chain_.clear();
-  sges_.clear();
-  inline_data_.clear();
-  is_linked_ = false;
+void Builder::finish_recording() {
+  forget();
   error_ = 0;
   last_wr_id_ = qp_->wr_id;
-  thread_.store({}, std::memory_order_relaxed);
-  queue_.extended_fields_lock().unlock();
+  is_forwarding_ = true;
+  recording_thread_.store({}, std::memory_order_relaxed);
+  queue_.sender().builder_fields().lock.unlock();
 }
 
-// False after any error.
-template <class T>
-bool Builder::make_room(std::vector<T>& list, std::size_t count) try {
-  if (error_ == 0 && list.capacity() - list.size() < count) [[unlikely]] {
-    list.reserve(2 * list.size() + count);
-  }
-  return error_ == 0;
-} catch (const std::bad_alloc&) {
-  error_ = ENOMEM;
-  return false;
-}
-
-ibv_send_wr& Builder::add(ibv_wr_opcode opcode) {
+// After an error, the steps are used round and round.
+void Builder::grow() {
   const SendQueue::Shape& shape = queue_.shape();
-  if (chain_.size() == shape.caps.max_send_wr) error_ = shape.traits.overfull_batch_error();
-  if (!make_room(chain_, 1)) return discarded_;
-  static constexpr ibv_send_wr blank{};
-  chain_.push_back(blank);
-  ibv_send_wr& wr = chain_.back();
-  wr.wr_id = qp_->wr_id;
-  wr.opcode = opcode;
-  wr.send_flags = qp_->wr_flags & ~unsigned{IBV_SEND_INLINE};
-  return wr;
+  if (step_count_ == shape.caps.max_send_wr) error_ = shape.traits.overfull_batch_error();
+  try {
+    if (error_ != 0) return forget();
+    last_->wr.next = &steps_.emplace_front().wr;
+    ++step_count_;
+  } catch (const std::bad_alloc&) {
+    error_ = ENOMEM;
+    forget();
+  }
 }
 
-void Builder::set_sges(std::span<const ibv_sge> sges) {
+void Builder::set_sges(std::span<const ibv_sge> sges) try {
   const SendQueue::Shape& shape = queue_.shape();
   if (sges.size() > shape.caps.max_send_sge) error_ = shape.traits.overfull_batch_error();
-  if (chain_.empty() || !make_room(sges_, sges.size())) return;
-  chain_.back().sg_list = reinterpret_cast<ibv_sge*>(sges_.size());
-  chain_.back().num_sge = static_cast<int>(sges.size());
-  for (const ibv_sge& sge : sges) sges_.push_back(sge);
+  if (error_ != 0) return;
+  last_->sges.assign(sges.begin(), sges.end());
+  last_->wr.sg_list = last_->sges.data();
+  last_->wr.num_sge = static_cast<int>(sges.size());
+} catch (const std::bad_alloc&) {
+  error_ = ENOMEM;
 }
 
 // The caller may reuse its buffers as soon as this returns.
-void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) {
+void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) try {
   const SendQueue::Shape& shape = queue_.shape();
-  ibv_sge joined{.addr = inline_data_.size()};
+  std::vector<char>& copy = last_->inline_data;
+  if (copy.empty()) copy.resize(shape.caps.max_inline_data);
+  std::uint32_t length = 0;
   for (const ibv_data_buf& buffer : buffers) {
-    if (buffer.length > shape.caps.max_inline_data - joined.length) {
-      error_ = shape.traits.overfull_batch_error();
-    }
-    if (!make_room(inline_data_, buffer.length)) return;
-    const auto* data = static_cast<const char*>(buffer.addr);
-    inline_data_.insert(inline_data_.end(), data, data + buffer.length);
-    joined.length += static_cast<std::uint32_t>(buffer.length);
+    if (buffer.length > copy.size() - length) error_ = shape.traits.overfull_batch_error();
+    if (error_ != 0) return;
+    std::copy_n(static_cast<const char*>(buffer.addr), buffer.length, copy.data() + length);
+    length += static_cast<std::uint32_t>(buffer.length);
   }
-  set_sges({&joined, joined.length > 0 ? 1U : 0U});
-  if (error_ == 0 && !chain_.empty()) chain_.back().send_flags |= IBV_SEND_INLINE;
-}
-
-void Builder::link() {
-  if (std::exchange(is_linked_, true)) return;
-  for (ibv_send_wr& wr : chain_) {
-    wr.next = &wr + 1;
-    wr.sg_list = sges_.data() + reinterpret_cast<std::uintptr_t>(wr.sg_list);
-    if (has_inline_data(wr))
-      wr.sg_list->addr += reinterpret_cast<std::uintptr_t>(inline_data_.data());
-  }
-  chain_.back().next = nullptr;
+  if (length > 0) set_sge({reinterpret_cast<std::uintptr_t>(copy.data()), length, 0});
+  last_->wr.send_flags |= IBV_SEND_INLINE;
+} catch (const std::bad_alloc&) {
+  error_ = ENOMEM;
 }
 
 SendQueue::Posted Builder::post() {
-  if (error_ != 0 || chain_.empty()) return {.error = error_};
-  link();
-  ibv_send_wr* bad_wr = nullptr;
-  const int error = queue_.post_express<decline_express>(&qp_->qp_base, chain_.data(), &bad_wr);
-  if (error != not_express) return {.error = error};
-  return queue_.post_together(chain_, [this] { return replay(); });
+  if (error_ != 0 || last_ == &head_) return {.error = error_};
+  ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
+  std::uint32_t count = 0;
+  for (const ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next) ++count;
+  const SendQueue::Posted posted = queue_.post_together(head_.wr.next, count, [this] { return replay(); });
+  last_->wr.next = unused_steps;
+  return posted;
 }
 
 // Makes the application's calls again, to the provider.
 int Builder::replay() {
   const auto application_fields = std::pair(qp_->wr_id, qp_->wr_flags);
   provider_.wr_start(qp_);
-  for (const ibv_send_wr& wr : chain_) {
+  for (const ibv_send_wr* step = head_.wr.next; step != nullptr; step = step->next) {
+    const ibv_send_wr& wr = *step;
     qp_->wr_id = wr.wr_id;
     qp_->wr_flags = wr.send_flags;
     replay_operation(wr);

@@ -10,10 +10,25 @@
 
 namespace perf_shim {
 
-Channel::Channel(ibv_comp_channel* provider_channel, int thread_epoll)
+namespace {
+
+// A facade counts its CQs from here, which tells it from a channel of the provider's.
+constexpr int facade_references = 1 << 30;
+
+}  // namespace
+
+Channel::Channel(ibv_comp_channel* provider_channel, const EventRoute::Commons& commons)
     : provider_channel_(provider_channel),
-      route_(provider_channel->fd, thread_epoll, this),
-      facade_{.context = provider_channel->context, .fd = route_.application_descriptor()} {}
+      route_(provider_channel->fd, commons, this),
+      facade_{{provider_channel->context, route_.application_descriptor(), facade_references}, this} {
+  sem_init(&wake_ups_, 0, 0);
+}
+
+// The count may be changing, but never across that bound.
+[[gnu::no_sanitize("thread")]] Channel* Channel::behind(const ibv_comp_channel* channel) {
+  const bool is_facade = channel != nullptr && channel->refcnt >= facade_references;
+  return is_facade ? static_cast<const Facade*>(channel)->owner : nullptr;
+}
 
 void Channel::adopt(ibv_cq* cq, CompletionQueue* filter) {
   const std::lock_guard guard(mutex_);
@@ -46,7 +61,7 @@ void Channel::restore(Membership membership) {
 
 bool Channel::has_cqs() {
   pthread_mutex_lock(&facade_.context->mutex);
-  const bool referenced = facade_.refcnt > 0 || provider_channel_->refcnt > 0;
+  const bool referenced = facade_.refcnt > facade_references || provider_channel_->refcnt > 0;
   pthread_mutex_unlock(&facade_.context->mutex);
   return referenced;
 }
@@ -120,7 +135,7 @@ bool Channel::await_mailbox(std::unique_lock<std::mutex>& guard) {
     guard.lock();
     --sleepers_;
   });
-  return route_.await_mailbox();
+  return sem_wait(&wake_ups_) == 0;
 }
 
 // The detour through our thread costs a wake-up per event, so it ends with the need for it.
@@ -158,8 +173,13 @@ void Channel::absorb_locked() {
     // The device is gone. The mailbox stays raised, so that every sleeper learns of it.
     provider_error_ = errno;
     route_.abandon_provider();
-    route_.raise_mailbox();
+    raise_mailbox();
   }
+}
+
+void Channel::raise_mailbox() {
+  route_.raise_mailbox();
+  for (int sleeper = 0; sleeper < sleepers_; ++sleeper) sem_post(&wake_ups_);
 }
 
 int Channel::filter_event(ibv_cq* cq) {
@@ -177,7 +197,7 @@ void Channel::push_events(ibv_cq* cq, int count) {
   const auto found = members_.find(cq);
   if (count == 0 || found == members_.end()) return;
   Member& member = found->second;
-  if (unread_.empty()) route_.raise_mailbox();
+  if (unread_.empty()) raise_mailbox();
   if (member.unread_events == 0) unread_.push_back() = &member;
   member.unread_events += count;
 }

@@ -7,95 +7,86 @@
 
 namespace perf_shim {
 
-CompletionQueue::CompletionQueue(ibv_cq* cq, const ibv_context_ops& provider,
-                                 const ProviderTraits& traits, EventRoute* route)
-    : cq_(cq),
-      provider_poll_(provider.poll_cq),
+CompletionQueue::CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries,
+                                 const ibv_context_ops& provider, const ProviderTraits& traits,
+                                 EventRoute* route)
+    : provider_poll(provider.poll_cq),
+      route_(route),
+      lock_(tag_of(cq), cq),
+      cq_(cq),
       provider_arm_(provider.req_notify_cq),
       traits_(traits),
-      route_(route),
-      headroom_(route) {}
-
-int CompletionQueue::lock_and_poll(int capacity, ibv_wc* completions) {
-  lock_.lock();
-  ++polls_;
-  return poll_stash_and_unlock(capacity, completions);
+      asked_entries_(asked_entries),
+      headroom_(lock_, route) {
+  const std::lock_guard guard(lock_);
+  work_out_headroom();
+  lock_.favour_caller();
 }
 
-int CompletionQueue::poll_stash_and_unlock(int capacity, ibv_wc* completions) {
-  std::unique_lock guard(lock_, std::adopt_lock);
-  if (stash_.empty() && stashed_error_ != 0) return std::exchange(stashed_error_, 0);
+int CompletionQueue::poll(int capacity, ibv_wc* completions) {
+  const std::lock_guard guard(lock_);
+  ++polls_;
+  if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]] reap_locked();
+  int count = stash_.empty() ? 0 : take_from_stash(capacity, completions);
+  // Returning nothing must mean that there is nothing, so look behind our own completions.
+  for (bool may_have_more = stashed_error_ == 0; may_have_more && count < capacity;) {
+    const int polled = provider_poll(cq_, capacity - count, completions + count);
+    may_have_more = polled == capacity - count;
+    if (polled < 0) [[unlikely]] stashed_error_ = polled;
+    if (polled > 0) count += filter(completions + count, polled);
+  }
+  if (stashed_error_ != 0) [[unlikely]] {
+    lock_.favour_nobody();
+    return count > 0 || !stash_.empty() ? count : std::exchange(stashed_error_, 0);
+  }
+  if (!headroom_.has_scheduled_qps() && stash_.empty()) lock_.favour_caller();
+  return count;
+}
+
+int CompletionQueue::take_from_stash(int capacity, ibv_wc* completions) {
   int count = 0;
   for (; count < capacity && !stash_.empty(); stash_.pop_front()) {
     const Stashed& stashed = stash_.front();
     completions[count++] = stashed.wc;
-    if (stashed.sender != nullptr) stashed.sender->queue.free_slots(stashed.retired_requests);
-  }
-  has_stashed_ = !stash_.empty() || stashed_error_ != 0;
-  if (has_stashed_ || count == capacity) return count;
-  const int polled = provider_poll_(cq_, capacity - count, completions + count);
-  guard.release();
-  return filter_and_unlock(capacity, completions, count, polled);
-}
-
-// `count` completions are the application's already, and the provider has answered `polled`.
-int CompletionQueue::filter_and_unlock(int capacity, ibv_wc* completions, int count, int polled) {
-  const std::lock_guard guard(lock_, std::adopt_lock);
-  // Returning nothing must mean that there is nothing, so look behind our own completions.
-  while (polled > 0) {
-    const bool may_have_more = polled == capacity - count;
-    count += filter(completions + count, polled);
-    polled = may_have_more && count < capacity
-                 ? provider_poll_(cq_, capacity - count, completions + count)
-                 : 0;
-  }
-  if (count == 0) return polled;
-  if (polled < 0) {
-    stashed_error_ = polled;
-    has_stashed_ = true;
+    if (stashed.frees_slots) free_slots(stashed.wc);
   }
   return count;
 }
 
 // Moves the application's completions to the front, and returns their number.
-int CompletionQueue::filter(ibv_wc* completions, int count) {
+inline int CompletionQueue::filter(ibv_wc* completions, int count) {
   int kept = 0;
   for (int index = 0; index < count; ++index) {
-    if (!translate(completions[index], nullptr)) continue;
+    if (!translate(completions[index], false)) continue;
+    free_slots(completions[index]);
     if (kept != index) completions[kept] = completions[index];
     ++kept;
   }
-  if (untold_qp_ != nullptr) tell_port(false);
+  tell_port(false);
   return kept;
 }
 
-// Returns whether the completion is the application's. It is about to get it unless `stashed`.
-bool CompletionQueue::translate(ibv_wc& wc, Stashed* stashed) {
-  if (const auto found = is_good_receive(wc) ? senders_.end() : senders_.find(wc.qp_num);
-      found != senders_.end()) {
-    QueuePair& qp = *found->second;
-    const SendQueue::Completed completed = qp.queue.complete(wc, stashed == nullptr);
-    if (completed.needs_port) {
-      if (untold_qp_ != &qp) tell_port(stashed != nullptr);
-      untold_qp_ = &qp;
-      if (completed.timing.posted_ns != 0) untold_timing_ = completed.timing;
-    }
-    if (!completed.visible) return false;
-    if (stashed != nullptr && completed.is_send) {
-      stashed->sender = &qp;
-      stashed->retired_requests = completed.retired_requests;
+// Returns whether the completion is the application's.
+inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
+  QueuePair* qp = senders_.find(wc.qp_num);
+  if (const auto retired = qp != nullptr ? qp->queue.complete(wc) : std::nullopt) {
+    if (untold_qp_ != qp) tell_port(is_late);
+    untold_qp_ = qp;
+    if (retired->timing.posted_ns != 0) untold_timing_ = retired->timing;
+    if (!retired->is_visible) {
+      if (traits_.frees_slots_on_ack) qp->slots().free_to(retired->ended_position);
+      return false;
     }
   }
-  // The first completion after an arming raises its event, which may have been read already.
-  newest_is_unreported_ =
-      !std::exchange(reported_one_unseen_, false) && std::exchange(completed_since_armed_, true);
+  note_arrival();
   return true;
 }
 
-void CompletionQueue::tell_port(bool is_late) {
+inline void CompletionQueue::tell_port(bool is_late) {
   QueuePair* qp = std::exchange(untold_qp_, nullptr);
-  const SendQueue::Timing timing = std::exchange(untold_timing_, {});
-  if (Port* port = qp != nullptr ? qp->port.load() : nullptr) port->attend(*qp, timing, is_late);
+  if (qp == nullptr) return;
+  if (Port* port = qp->port) port->attend(*qp, untold_timing_, is_late);
+  untold_timing_.posted_ns = 0;
 }
 
 void CompletionQueue::expose() {
@@ -110,28 +101,31 @@ void CompletionQueue::reap() {
 
 bool CompletionQueue::reap_if_neglected() {
   constexpr std::uint32_t polls_of_a_busy_loop = 8;
-  // Waiting for a lock that a polling loop keeps taking would cost both sides system calls.
-  const std::unique_lock guard(lock_, std::try_to_lock);
-  if (!guard || std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
+  // Waiting for a lock that a polling loop keeps taking would cost both sides system calls. The
+  // mutex is enough: with a scheduled QP, nobody is favoured.
+  const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
+  if (!guard || !headroom_.has_scheduled_qps()) return false;
+  if (std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
   reap_locked();
   return true;
 }
 
 void CompletionQueue::reap_locked() {
-  constexpr int batch_size = 16;
+  constexpr int batch_size = 4;  // it may be on the application's stack
   if (is_exposed_) return;
   // More can always come, so stop after what the CQ can have held when we began.
   for (int left = cq_->cqe; left >= 0 && stash_.reserve(batch_size); left -= batch_size) {
-    std::array<ibv_wc, batch_size> completions{};
-    const int polled = provider_poll_(cq_, batch_size, completions.data());
+    std::array<ibv_wc, batch_size> completions;
+    const int polled = provider_poll(cq_, batch_size, completions.data());
     if (polled < 0) stashed_error_ = polled;
-    for (int index = 0; index < polled; ++index) {
-      Stashed stashed{.wc = completions[static_cast<std::size_t>(index)]};
-      if (translate(stashed.wc, &stashed)) stash_.push_back() = stashed;
+    for (ibv_wc& wc : std::span(completions).first(static_cast<std::size_t>(std::max(polled, 0)))) {
+      if (!translate(wc, true)) continue;
+      if (traits_.frees_slots_on_ack) free_slots(wc);
+      stash_.push_back() = {wc, !traits_.frees_slots_on_ack};
     }
     if (polled < batch_size) break;
   }
-  has_stashed_ = !stash_.empty() || stashed_error_ != 0;
+  if (!stash_.empty() || stashed_error_ != 0) lock_.favour_nobody();
   tell_port(true);
 }
 
@@ -190,43 +184,59 @@ int CompletionQueue::filter_event() {
 
 int CompletionQueue::resize(int entries) {
   const std::lock_guard guard(lock_);
-  const bool enlarged = Headroom::can_add_to(entries) &&
-                        real_verbs().resize_cq(cq_, entries + Headroom::added_entries) == 0;
-  const int error = enlarged ? 0 : real_verbs().resize_cq(cq_, entries);
-  if (error == 0) headroom_.set_lost(!enlarged);
+  const int enlarged = Headroom::entries_with_ours(entries);
+  int error = real_verbs().resize_cq(cq_, enlarged);
+  if (error != 0 && enlarged != entries) error = real_verbs().resize_cq(cq_, entries);
+  if (error == 0) asked_entries_ = entries;
+  work_out_headroom();
   return error;
 }
 
+void CompletionQueue::note_queue(std::int64_t entries) {
+  const std::lock_guard guard(lock_.mutex());
+  queued_entries_ += entries;
+  work_out_headroom();
+}
+
+// The largest CQ cannot be enlarged, but its queues seldom need all of it.
+void CompletionQueue::work_out_headroom() {
+  const bool is_enlarged = cq_->cqe >= Headroom::entries_with_ours(static_cast<int>(asked_entries_));
+  const std::int64_t needed = is_enlarged ? asked_entries_ : std::min(asked_entries_, queued_entries_);
+  headroom_.set_spare_entries(static_cast<std::uint32_t>(std::max(cq_->cqe - needed, 0L)));
+}
+
 bool CompletionQueue::may_raise_event_itself() {
-  const std::lock_guard guard(lock_);
+  const std::lock_guard guard(lock_.mutex());
   return traits_.arming_reports_unpolled && !senders_.empty() && (!armed_ || solicited_only_);
 }
 
-bool CompletionQueue::has_senders() {
+bool CompletionQueue::close() {
   const std::lock_guard guard(lock_);
-  return !senders_.empty();
+  lock_.favour_nobody();
+  return queued_entries_ == 0;
 }
 
 void CompletionQueue::add(QueuePair& qp) {
   const std::lock_guard guard(lock_);
-  senders_.emplace(qp.queue.qp()->qp_num, &qp);
+  senders_.add(qp);
 }
 
 void CompletionQueue::forget_work_of(std::uint32_t qp_number, bool destroyed) {
   const std::lock_guard guard(lock_);
-  const auto sender = senders_.find(qp_number);
-  // What the provider leaves in the CQ carries our tokens, and now is the last chance to read them.
-  if (sender != senders_.end()) reap_locked();
+  QueuePair* sender = senders_.find(qp_number);
+  // What the provider leaves in the CQ is no longer the QP's, and now is the last chance to tell.
+  const bool may_have_left_any = !traits_.purges_completions || headroom_.has_scheduled_qps();
+  if (sender != nullptr && may_have_left_any) reap_locked();
 
   stash_.erase_if([&](Stashed& stashed) {
     if (stashed.wc.qp_num != qp_number) return false;
-    stashed.sender = nullptr;
+    stashed.frees_slots = false;
     return traits_.purges_completions;
   });
 
-  if (sender == senders_.end()) return;
-  sender->second->queue.clear();
-  if (destroyed) senders_.erase(sender);
+  if (sender == nullptr) return;
+  sender->queue.clear();
+  if (destroyed) senders_.remove(*sender);
 }
 
 }  // namespace perf_shim

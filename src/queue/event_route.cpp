@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
+#include <sys/eventfd.h>
 
-#include <array>
+#include <cerrno>
 
 namespace perf_shim {
 namespace {
@@ -18,17 +18,17 @@ int watch(int epoll, int operation, int descriptor, bool enabled, void* key = nu
 
 }  // namespace
 
+EventRoute::Commons::Commons()
+    : thread_epoll(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")),
+      always_readable(checked(eventfd(1, EFD_CLOEXEC), "eventfd")) {}
+
 // Both watches are added now, so that switching between them cannot fail.
-EventRoute::EventRoute(int provider_descriptor, int thread_epoll, void* thread_key)
+EventRoute::EventRoute(int provider_descriptor, const Commons& commons, void* thread_key)
     : provider_(provider_descriptor),
-      thread_epoll_(thread_epoll),
+      thread_epoll_(commons.thread_epoll.get()),
+      mailbox_(commons.always_readable.get()),
       thread_key_(thread_key),
       application_epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {
-  std::array<int, 2> ends{};
-  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
-  mailbox_in_ = Descriptor(ends[0]);
-  mailbox_out_ = Descriptor(ends[1]);
-  checked(watch(application_epoll_.get(), EPOLL_CTL_ADD, mailbox_out_.get(), true), "epoll_ctl");
   checked(watch(application_epoll_.get(), EPOLL_CTL_ADD, provider_, true), "epoll_ctl");
   checked(watch(thread_epoll_, EPOLL_CTL_ADD, provider_, false, thread_key_), "epoll_ctl");
 }
@@ -39,6 +39,7 @@ void EventRoute::start_mediating() {
   const std::lock_guard guard(mutex_);
   if (!mediated_.exchange(true)) {
     watch(application_epoll_.get(), EPOLL_CTL_MOD, provider_, false);
+    const CancellationDeferred cancellation_deferred;
     pollfd pending{provider_, POLLIN, 0};
     event_was_shown_ = poll(&pending, 1, 0) == 1;
     // A reader that is already asleep serves until its next event, and then hands over.
@@ -88,18 +89,16 @@ void EventRoute::set_blocking(bool blocking) {
 }
 
 void EventRoute::raise_mailbox() {
-  const char token = 0;
-  send(mailbox_in_.get(), &token, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  const auto add = [&] { return watch(application_epoll_.get(), EPOLL_CTL_ADD, mailbox_, true); };
+  if (add() == 0 || errno == EEXIST || own_mailbox_) return;
+  // The kernel lets one file wake only 500 nested epoll instances.
+  own_mailbox_ = Descriptor(eventfd(1, EFD_CLOEXEC));
+  if (own_mailbox_) mailbox_ = own_mailbox_.get();
+  add();
 }
 
 void EventRoute::lower_mailbox() {
-  char token = 0;
-  recv(mailbox_out_.get(), &token, 1, MSG_DONTWAIT);
-}
-
-bool EventRoute::await_mailbox() {
-  char token = 0;
-  return recv(mailbox_out_.get(), &token, 1, MSG_PEEK) == 1;
+  epoll_ctl(application_epoll_.get(), EPOLL_CTL_DEL, mailbox_, nullptr);
 }
 
 }  // namespace perf_shim

@@ -4,64 +4,49 @@
 
 namespace perf_shim {
 
-Ledger::Entry Ledger::undo() {
-  const Entry entry = entries_.back();
-  entries_.pop_back();
+inline void Ledger::retire_front(Retirement& retirement) {
+  const Entry& entry = entries_.front();
   Account& account = accounts_[entry.direction];
-  account.posted -= entry.charged_bytes;
-  if (has_signal_ && !entries_.holds(last_signal_)) {
-    // Which earlier WR was signalled is forgotten; assuming none is safe.
-    has_signal_ = false;
-    for (Account& each : accounts_.values) each.covered = each.completed;
-  }
-  return entry;
+  account.completed += entry.charged_bytes;
+  // We did not expect this completion if its WR failed unsignalled.
+  account.covered = std::max(account.covered, account.completed);
+  retirement.timing.retired_bytes += entry.charged_bytes;
+  retirement.extra_slots += entry.extra_slots;
+  retirement.cq_entries += entry.extra_slots + (entry.takes_cq_entry ? 1U : 0U);
+  if (entry.ends_request) request_has_failed_ = false;
+  entries_.pop_front();
 }
 
 Ledger::Retirement Ledger::retire(ibv_wc& wc) {
   const auto position = static_cast<std::uint32_t>(wc.wr_id);
-  Retirement retirement{.entry = entries_.at(position)};
-  const Entry& completed = retirement.entry;
-  const bool already_reported = request_has_failed_;
-
+  if (wc.wr_id == gap_token() || !entries_.holds(position)) return {};
+  const Entry& completed = entries_.at(position);
+  const bool was_reported = request_has_failed_;
+  Retirement retirement{.ended_position = completed.ended_position};
   // The entries before it were unsignalled and have succeeded.
-  while (entries_.holds(position)) {
-    const Entry& entry = entries_.front();
-    accounts_[entry.direction].completed += entry.charged_bytes;
-    retirement.charged_bytes += entry.charged_bytes;
-    retirement.extras += static_cast<std::uint32_t>(entry.extra);
-    if (entry.ends_request && !std::exchange(request_has_failed_, false)) ++retired_requests_;
-    entries_.pop_front();
-  }
-  has_signal_ = has_signal_ && entries_.holds(last_signal_);
-  // We did not expect this completion if its WR failed unsignalled, or came before an undo().
-  for (Account& account : accounts_.values) {
-    account.covered = std::max(account.covered, account.completed);
-  }
+  while (entries_.holds(position)) retire_front(retirement);
 
   wc.wr_id = completed.wr_id;
-  if (wc.status == IBV_WC_SUCCESS) [[likely]] {
-    retirement.visible = completed.visible;
-    if (completed.split_bytes > 0) wc.byte_len = completed.split_bytes;
+  if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+    // A request fails once, with the status of its first failed piece.
+    retirement.is_visible = !completed.is_control && !was_reported;
+    if (retirement.is_visible) request_has_failed_ = !completed.ends_request;
     return retirement;
   }
-
-  // A request fails once, with the status of its first failed piece.
-  retirement.visible = !completed.control && !already_reported;
-  if (retirement.visible && !completed.ends_request) {
-    request_has_failed_ = true;
-    ++retired_requests_;
-  }
+  retirement.is_visible = completed.is_visible;
+  if (completed.split_bytes > 0) wc.byte_len = completed.split_bytes;
+  const auto completed_bytes = static_cast<std::uint32_t>(accounts_[completed.direction].completed);
+  retirement.timing = {completed.posted_ns, completed.delivered_bytes, completed.held_ns,
+                       completed_bytes - completed.completed_bytes,
+                       retirement.timing.retired_bytes, completed.direction};
   return retirement;
 }
 
-std::uint32_t Ledger::clear() {
-  std::uint32_t extras = 0;
-  for (; !entries_.empty(); entries_.pop_front()) {
-    extras += static_cast<std::uint32_t>(entries_.front().extra);
-  }
-  for (Account& account : accounts_.values) account.posted = account.covered = account.completed;
-  has_signal_ = request_has_failed_ = false;
-  return extras;
+Ledger::Retirement Ledger::retire_all() {
+  Retirement retirement;
+  while (!entries_.empty()) retire_front(retirement);
+  request_has_failed_ = false;
+  return retirement;
 }
 
 }  // namespace perf_shim

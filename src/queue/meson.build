@@ -1,14 +1,14 @@
 core_sources += files(
+  'admission.cpp',
+  'backlog.cpp',
   'builder.cpp',
   'channel.cpp',
   'completion_queue.cpp',
   'event_route.cpp',
-  'lane.cpp',
   'ledger.cpp',
+  'meter.cpp',
   'port.cpp',
   'request.cpp',
-  'send_queue/issue.cpp',
-  'send_queue/post.cpp',
-  'send_queue/state.cpp',
+  'send_queue.cpp',
   'split_rule.cpp',
 )

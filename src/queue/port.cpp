@@ -1,7 +1,6 @@
 #include "perf_shim/queue/port.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <mutex>
 
 #include "perf_shim/base/clock.hpp"
@@ -12,258 +11,268 @@ namespace {
 constexpr std::int64_t min_sweep_interval_ns = 10_us;
 constexpr std::int64_t max_sweep_interval_ns = commit_horizon_ns / 4;
 
-bool needs_watching(const QueuePair& qp) {
-  return qp.is_pending || std::ranges::any_of(qp.flows.values, [](const Flow& flow) {
-           return flow.lease_bytes > 0;
-         });
-}
+constexpr auto look = [](Backlog& /*backlog*/) {};
 
 void merge(PerDirection<Traffic>& total, const PerDirection<Traffic>& part) {
   for (const Direction direction : directions) total[direction].merge(part[direction]);
 }
 
+QueuePair* managed(CountedQp& qp) { return qp.is_managed ? static_cast<QueuePair*>(&qp) : nullptr; }
+QueuePair& owner_of(const Flow& flow) { return *static_cast<QueuePair*>(flow.owner); }
+
 }  // namespace
 
-Port::Port(Wakeup& wakeup, bool classes_each_qp)
-    : wakeup_(wakeup),
+Port::Port(Backstop& backstop, bool classes_each_qp)
+    : limits_{.backstop = &backstop},
+      backstop_(backstop),
       classes_each_qp_(classes_each_qp),
-      lanes_{{Lane(Direction::outbound, direct_[Direction::outbound], counters_),
-              Lane(Direction::inbound, direct_[Direction::inbound], counters_)}} {}
+      schedulers_{{Scheduler(Direction::outbound), Scheduler(Direction::inbound)}} {}
 
-void Port::attach(QueuePair& qp, std::uint64_t peer) {
+void Port::attach(CountedQp& qp, std::uint64_t peer) {
   const std::lock_guard guard(lock_);
-  // Now, so that the data path never allocates for these lists.
-  watched_.reserve(std::bit_ceil(attached_qps_ + 1));
-  active_.reserve(std::bit_ceil(attached_qps_ + 1));
-  if (classes_each_qp_) qp_classes_.insert_or_assign(&qp, Classifier(std::nullopt));
-  for (Flow& flow : qp.flows.values) flow.owner = &qp;
-  lane(Direction::outbound).add(qp.flows[Direction::outbound], peer);
-  try {
-    lane(Direction::inbound).add(qp.flows[Direction::inbound], peer);
-  } catch (const std::bad_alloc&) {
-    lane(Direction::outbound).remove(qp.flows[Direction::outbound]);
-    throw;
+  // Now, so that the data path never allocates for these.
+  qps_.reserve(qps_.size() + 1);
+  if (QueuePair* pair = managed(qp)) {
+    tended_qps_.reserve(qps_.size() + 1);
+    watched_cqs_.reserve(cqs_.size() + 1);
+    if (classes_each_qp_) qp.classifier = std::make_unique<Classifier>(std::nullopt);
+    CqUse& use = cqs_.try_emplace(&pair->send_cq, CqUse{&pair->send_cq}).first->second;
+    try {
+      for (const Direction direction : directions) {
+        pair->flows()[direction].owner = pair;
+        schedulers_[direction].add(pair->flows()[direction], peer);
+      }
+    } catch (const std::bad_alloc&) {
+      schedulers_[Direction::outbound].remove(pair->flows()[Direction::outbound]);
+      throw;
+    }
+    ++use.attached_qps;
   }
-  ++attached_qps_;
+  qps_.include(qp, true);
   qp.port = this;
 }
 
-void Port::detach(QueuePair& qp) {
+void Port::detach(CountedQp& qp) {
   const std::lock_guard guard(lock_);
+  const std::int64_t now_ns = monotonic_ns();
+  harvest(qp, departed_, now_ns);
+  qps_.include(qp, false);
   qp.port = nullptr;
-  --attached_qps_;
-  qp_classes_.erase(&qp);
-  qp.queue.harvest(departed_traffic_, counters_);
-  for (const Direction direction : directions) lane(direction).remove(qp.flows[direction]);
-  if (std::exchange(qp.is_pending, false)) --pending_qps_;
-  if (std::exchange(qp.is_watched, false)) std::erase(watched_, &qp);
-  if (std::exchange(qp.is_active, false)) std::erase(active_, &qp);
-  dispatch(monotonic_ns());
+  QueuePair* pair = managed(qp);
+  if (pair == nullptr) return;
+  for (const Direction direction : directions) schedulers_[direction].remove(pair->flows()[direction]);
+  note_standing(*pair, {});
+  if (--cqs_.at(&pair->send_cq).attached_qps == 0) cqs_.erase(&pair->send_cq);
+  dispatch(now_ns);
 }
 
 void Port::attend(QueuePair& qp) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
-  const bool is_new = !std::exchange(qp.is_active, true);
-  if (is_new) active_.push_back(&qp);
-  if (lane(Direction::outbound).regime() == Regime::bypass) qp.queue.release_backlog();
   const std::int64_t now_ns = monotonic_ns();
-  update(qp, now_ns);
-  if (classes_each_qp_) favour(qp, is_new, now_ns);
-  dispatch(now_ns);
-  if (is_dormant_) end_dormancy();
-}
-
-// A QP that is not bulk does not wait for its process's bulk QPs.
-void Port::favour(QueuePair& qp, bool is_new, std::int64_t now_ns) {
-  if (is_abandoned_ || qp_classes_.at(&qp).tenant_class() == TenantClass::bulk) return;
-  if (is_new && !std::exchange(had_sensitive_qps_, true)) wakeup_.request(wakeup_.review_wanted);
+  const bool is_bypassed = schedulers_[Direction::outbound].directive().regime == Regime::bypass;
+  const auto release_if_bypassed = [&](Backlog& backlog) {
+    if (is_bypassed) backlog.release();
+  };
+  update(qp, qp.queue.with_backlog(release_if_bypassed), now_ns);
+  bool wants_review = false;
   for (const Direction direction : directions) {
-    if (lane(direction).serve_ahead(qp.flows[direction], now_ns)) update(qp, now_ns);
+    Scheduler& scheduler = schedulers_[direction];
+    const bool has_outgrown_light = scheduler.directive().regime == Regime::light && scheduler.has_work();
+    wants_review |= has_outgrown_light && !std::exchange(has_asked_for_review_, true);
+    // A QP that is not bulk does not wait for its process's bulk QPs.
+    if (qp.classifier && qp.classifier->tenant_class() != TenantClass::bulk) {
+      wants_review |= !std::exchange(had_sensitive_qps_, true);
+      serve(scheduler, scheduler.next_ahead(qp.flows()[direction], now_ns), now_ns);
+    }
   }
+  dispatch(now_ns);
+  if (wants_review) backstop_.request(backstop_.review_wanted);
 }
 
-void Port::end_dormancy() {
-  if (is_dormant_.exchange(false)) wakeup_.request(wakeup_.review_wanted);
-}
-
-void Port::attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late) {
+void Port::attend(QueuePair& qp, const Timing& timing, bool is_late) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
-  update(qp, now_ns);
+  update(qp, qp.queue.with_backlog(look), now_ns);
   const std::int64_t unwatched_ns = now_ns - std::exchange(last_look_ns_, now_ns);
   if (timing.posted_ns != 0) {
-    Lane& timed = lane(timing.direction);
-    timed.observe(qp.flows[timing.direction], timing, now_ns, is_late ? unwatched_ns : 0);
-    // The review makes the timers.
-    if (timed.is_cruising() && !std::exchange(has_cruised_, true))
-      wakeup_.request(wakeup_.review_wanted);
+    schedulers_[timing.direction].observe(qp.flows()[timing.direction], timing, now_ns,
+                                          is_late ? unwatched_ns : 0);
   }
+  dispatch(now_ns);
+}
+
+inline void Port::update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns) {
+  for (const Direction direction : directions) {
+    Flow& flow = qp.flows()[direction];
+    // Most QPs never use one of their two directions.
+    const Flow::Progress& progress = status.flows[direction];
+    if (progress.has_work || flow.progress != progress) schedulers_[direction].update(flow, progress, now_ns);
+  }
+  note_standing(qp, status);
+}
+
+inline void Port::note_standing(QueuePair& qp, const SendQueue::Status& status) {
+  tended_qps_.include(qp, status.needs_tending);
+  if (std::exchange(qp.is_pending, status.is_pending) != status.is_pending) {
+    status.is_pending ? ++pending_qps_ : --pending_qps_;
+  }
+  if (std::exchange(qp.is_scheduled, status.is_scheduled) == status.is_scheduled) return;
+  qp.holds_memory = true;
+  CqUse& use = cqs_.at(&qp.send_cq);
+  status.is_scheduled ? ++use.scheduled_qps : --use.scheduled_qps;
+  watched_cqs_.include(use, use.scheduled_qps > 0);
+}
+
+void Port::dispatch(std::int64_t now_ns) {
+  // A QP's next request may go the other way, so go on until both directions are at rest.
+  for (bool has_served = true; has_served;) {
+    has_served = false;
+    for (Scheduler& scheduler : schedulers_.values) {
+      if (scheduler.has_work()) has_served |= serve(scheduler, scheduler.next(now_ns), now_ns);
+    }
+  }
+  if (has_pending_work()) backstop_.request(backstop_.sweeps_wanted);
+}
+
+inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
+  if (turn.flow == nullptr) return false;
+  QueuePair& qp = owner_of(*turn.flow);
+  // Without a hand-over, the old flow's last pieces and the new flow's first would run side by
+  // side, and the tenant would have two places in the NIC's rotation.
+  std::optional<Sender::Ticket> ticket;
+  if (turn.predecessor != nullptr) {
+    QueuePair& predecessor = owner_of(*turn.predecessor);
+    const auto resume = [&](Backlog& backlog) {
+      ticket = backlog.resume_successor(now_ns + scheduler.stall_timeout_ns());
+    };
+    if (&predecessor.backend == &qp.backend) update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
+    // In a cruise, they would each keep the whole pace.
+    if (!ticket && turn.grant.pace.is_cruising) return scheduler.note_waiting(), false;
+  }
+  std::uint64_t bytes = 0;
+  std::uint64_t cruise_capacity_bytes = 0;
+  const SendQueue::Status status = qp.queue.with_backlog([&](Backlog& backlog) {
+    if (ticket) backlog.park(*ticket);
+    bytes = backlog.issue(turn.grant, batch_, qp.queue.max_reads());
+    cruise_capacity_bytes = backlog.cruise_capacity_bytes();
+  });
+  scheduler.served(turn, bytes, cruise_capacity_bytes);
+  update(qp, status, now_ns);
+  return true;
+}
+
+void Port::for_each_scheduled(auto use) {
+  const std::int64_t now_ns = monotonic_ns();
+  qps_.for_each([&](CountedQp& each) {
+    QueuePair* qp = managed(each);
+    if (qp == nullptr || !qp->is_scheduled) return;
+    update(*qp, qp->queue.with_backlog(use), now_ns);
+    for (const Direction direction : directions) schedulers_[direction].place(qp->flows()[direction]);
+  });
   dispatch(now_ns);
 }
 
 void Port::release_backlogs_using(std::uint32_t lkey) {
-  if (!has_pending_work()) return;
   const std::lock_guard guard(lock_);
-  for (QueuePair* qp : watched_) qp->queue.release_backlog_using(lkey);
-  update_watched(monotonic_ns());
-}
-
-void Port::update(QueuePair& qp, std::int64_t now_ns) {
-  const SendQueue::Status status = qp.queue.status();
-  for (const Direction direction : directions) {
-    lane(direction).update(qp.flows[direction], status, now_ns);
-  }
-  const bool is_pending = status.has_backlog || status.holds_gate;
-  if (std::exchange(qp.is_pending, is_pending) != is_pending) {
-    is_pending ? ++pending_qps_ : --pending_qps_;
-  }
-  if (!qp.is_watched && needs_watching(qp)) {
-    qp.is_watched = true;
-    watched_.push_back(&qp);
-  }
-}
-
-void Port::update_watched(std::int64_t now_ns) {
-  std::erase_if(watched_, [&](QueuePair* qp) {
-    update(*qp, now_ns);
-    qp->is_watched = needs_watching(*qp);
-    return !qp->is_watched;
-  });
-}
-
-void Port::dispatch(std::int64_t now_ns) {
-  if (is_abandoned_) return;
-  // A QP's next request may belong to the other lane, so go on until both are at rest.
-  for (bool progressed = true; progressed;) {
-    progressed = false;
-    for (Lane& each : lanes_.values) {
-      if (each.has_work() || each.must_engage()) progressed |= dispatch_one(each, now_ns);
-    }
-  }
-  for (Lane& each : lanes_.values) {
-    each.disengage_if_roomy();
-    const bool outgrew_light = each.regime() == Regime::light && each.has_work();
-    if (outgrew_light && !std::exchange(asked_for_review_, true)) {
-      wakeup_.request(wakeup_.review_wanted);
-    }
-  }
-  if (has_pending_work()) wakeup_.request(wakeup_.sweeps_wanted);
-}
-
-bool Port::dispatch_one(Lane& lane, std::int64_t now_ns) {
-  if (lane.must_engage()) {
-    lane.engage();
-    update_watched(now_ns);
-  }
-  const Lane::Served served = lane.serve(now_ns);
-  if (served.predecessor != nullptr) update(*served.predecessor, now_ns);
-  if (served.qp != nullptr) update(*served.qp, now_ns);
-  return served.qp != nullptr || lane.must_engage();
+  for_each_scheduled([&](Backlog& backlog) { backlog.release_if_using(lkey); });
 }
 
 void Port::list_watched_cqs(std::vector<CompletionQueue*>& cqs) {
   const std::lock_guard guard(lock_);
-  for (QueuePair* qp : watched_) cqs.push_back(&qp->send_cq);
+  watched_cqs_.for_each([&](const CqUse& use) { cqs.push_back(use.cq); });
 }
 
 std::int64_t Port::sweep() {
   const std::lock_guard guard(lock_);
   const std::int64_t now_ns = monotonic_ns();
-  update_watched(now_ns);
-  for (QueuePair* qp : watched_) {
-    for (const Direction direction : directions) {
-      lane(direction).check_for_stall(qp->flows[direction], now_ns);
-    }
-    if (qp->hand_over_deadline_ns != 0 && now_ns >= qp->hand_over_deadline_ns) {
-      qp->hand_over_deadline_ns = 0;
-      qp->queue.open_gate();
-    }
-    if (qp->is_pending) qp->queue.watch_timer(now_ns);
-  }
+  tended_qps_.for_each([&](QueuePair& qp) {
+    update(qp, qp.queue.with_backlog([&](Backlog& backlog) { backlog.tend(now_ns); }), now_ns);
+  });
+  for (Scheduler& scheduler : schedulers_.values) scheduler.check_for_stalls(now_ns);
   dispatch(now_ns);
 
   std::int64_t interval_ns = max_sweep_interval_ns;
-  for (const Lane& each : lanes_.values) {
-    if (each.has_work()) interval_ns = std::min(interval_ns, each.sweep_interval_ns());
+  for (const Scheduler& scheduler : schedulers_.values) {
+    interval_ns = std::min(interval_ns, scheduler.sweep_interval_ns(now_ns));
   }
   return std::max(interval_ns, min_sweep_interval_ns);
 }
 
-void Port::steer(const PerDirection<Directive>& directives) {
+void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
   const std::lock_guard guard(lock_);
-  for (const Direction direction : directions) lane(direction).steer(directives[direction]);
-  const std::int64_t now_ns = monotonic_ns();
-  if (directives[Direction::outbound].regime == Regime::bypass) {
-    for (QueuePair* qp : watched_) {
-      qp->queue.release_backlog();
-      qp->queue.open_gate();
-    }
-    update_watched(now_ns);
-  }
-  dispatch(now_ns);
-}
-
-std::uint64_t Port::window_bytes(Direction direction) {
-  const std::lock_guard guard(lock_);
-  return lane(direction).window_bytes();
-}
-
-void Port::abandon() {
-  is_abandoned_ = true;
-  for (DirectLane& each : direct_.values) each.free_below_bytes = DirectLane::everything;
-}
-
-// Returns whether the QP is still active.
-bool Port::harvest(QueuePair& qp, Report& report, std::int64_t now_ns) {
-  PerDirection<Traffic> traffic;
-  qp.is_active = qp.queue.harvest(traffic, counters_);
-  merge(report.traffic, traffic);
-  if (classes_each_qp_ && qp.is_active) {
-    Classifier& classifier = qp_classes_.at(&qp);
-    classifier.observe(traffic, now_ns);
-    if (is_sensitive(classifier.tenant_class())) {
-      merge(report.sensitive, traffic);
-      had_sensitive_qps_ = true;
-    }
-  }
-  return qp.is_active;
-}
-
-// Returns whether there was any.
-bool Port::report_passed(Report& report, std::int64_t now_ns) {
-  const std::int64_t elapsed_ns = now_ns - std::exchange(last_report_ns_, now_ns);
+  bool has_new_regime = false;
   for (const Direction direction : directions) {
-    const Traffic& passed = report.unmanaged[direction] = passed_[direction].take(elapsed_ns);
-    report.traffic[direction].merge(passed);
-    if (classes_each_qp_) report.sensitive[direction].small_requests += passed.small_requests;
-    counters_.unmanaged_requests += passed.requests();
-    counters_.unmanaged_bytes += passed.small_bytes + passed.large_bytes;
-    counters_.large_bytes += passed.large_bytes;
-    counters_.count_unsplit(Unsplit::unmanaged, passed_[direction].take_unsplit_bytes());
+    const Directive& directive = directives[direction];
+    has_new_regime |= schedulers_[direction].steer(directive);
+    const bool schedules_each = is_paced(directive.regime) || directive.cap_bytes_per_ns > 0;
+    const std::uint64_t most_bytes =
+        directive.regime == Regime::light ? light_window_bytes : PassingLimits::everything;
+    PassingLimits::Limit& limit = limits_.directions[direction];
+    limit.schedules_small = directive.charge_small;
+    limit.least_bytes = directive.regime == Regime::bypass ? PassingLimits::everything : 0;
+    limit.most_bytes = schedules_each ? 0 : most_bytes;
   }
-  return counters_.unmanaged_requests > 0;
+  limits_.is_dormant = is_idle;
+  limits_.open_for_small();
+  if (!has_new_regime) return dispatch(monotonic_ns());
+  for_each_scheduled([&](Backlog& backlog) {
+    if (directives[Direction::outbound].regime == Regime::bypass) backlog.release();
+  });
+}
+
+Scheduler::Sizes Port::sizes(Direction direction) {
+  const std::lock_guard guard(lock_);
+  return schedulers_[direction].sizes();
+}
+
+void Port::harvest(CountedQp& qp, Report& report, std::int64_t now_ns) {
+  PerDirection<Traffic> traffic;
+  Counters counters;
+  qp.meter.harvest(traffic, counters);
+  if (qp.classifier) qp.classifier->observe(traffic, now_ns);
+  if (qp.classifier && is_sensitive(qp.classifier->tenant_class())) {
+    merge(report.sensitive, traffic);
+    had_sensitive_qps_ = true;
+  }
+  if (!qp.is_managed) {
+    counters.unmanaged_requests = std::exchange(counters.requests, 0);
+    for (const Direction direction : directions) {
+      Traffic& sent = traffic[direction];
+      counters.unmanaged_bytes += sent.small_bytes + sent.large_bytes;
+      estimate_outstanding(sent, now_ns - last_report_ns_);
+      if (classes_each_qp_) report.sensitive[direction].small_requests += sent.small_requests;
+    }
+    merge(report.unmanaged, traffic);
+  }
+  merge(report.traffic, traffic);
+  report.counters += counters;
 }
 
 Port::Report Port::report() {
   const std::lock_guard guard(lock_);
   const std::int64_t now_ns = monotonic_ns();
-  Report report{.traffic = std::exchange(departed_traffic_, {})};
+  Report report = std::exchange(departed_, {});
+  had_sensitive_qps_ = false;
+  qps_.for_each([&](CountedQp& each) {
+    QueuePair* qp = managed(each);
+    const bool has_news = each.meter.has_news();
+    if (has_news) harvest(each, report, now_ns);
+    if (qp == nullptr) return;
+    report.active_qps += static_cast<std::size_t>(has_news || qp->is_pending);
+    if (!has_news && !qp->is_scheduled && std::exchange(qp->holds_memory, false)) qp->queue.trim();
+  });
+  last_report_ns_ = now_ns;
+
   bool was_held_back = false;
   for (const Direction direction : directions) {
-    report.lanes[direction] = lane(direction).report(now_ns);
-    was_held_back |= report.lanes[direction].was_hungry || report.lanes[direction].was_capped;
+    const Scheduler::Report& own = report.schedulers[direction] = schedulers_[direction].report(now_ns);
+    was_held_back |= own.was_hungry || own.was_capped;
+    report.counters += {.pauses = own.pauses, .resumes = own.resumes, .stalls = own.stalls};
   }
-  had_sensitive_qps_ = false;
-  std::erase_if(active_, [&](QueuePair* qp) { return !harvest(*qp, report, now_ns); });
-  report.active_qps = active_.size();
-  report.has_active_qps = report_passed(report, now_ns) || !active_.empty();
-  is_dormant_ = !report.has_active_qps;
-  report.counters = std::exchange(counters_, {});
   // Again only after a quiet interval, or a job on the edge of light would keep the thread busy.
-  asked_for_review_ &= was_held_back;
-  if (active_.size() > 1) report.backend_taking_turns = &active_.back()->backend;
+  has_asked_for_review_ &= was_held_back;
   return report;
 }
 

@@ -1,10 +1,11 @@
 #include "perf_shim/queue/request.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace perf_shim {
 
-void Request::assign(const ibv_send_wr& wr, bool may_split) {
+void Request::assign(const ibv_send_wr& wr) {
   const auto sges = sges_of(wr);
   const bool is_inline = (wr.send_flags & IBV_SEND_INLINE) != 0;
   if (is_inline && !sges.empty()) {
@@ -24,27 +25,23 @@ void Request::assign(const ibv_send_wr& wr, bool may_split) {
   length_ = length_of(wr);
   offset_ = 0;
   next_sge_ = 0;
-  splittable_ = may_split && !is_inline;
 }
 
 std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges) {
   piece = wr_;
-  const bool is_last = !splittable_ || remaining_bytes() <= limit_bytes;
-  if (is_last && !is_started()) {
-    piece.sg_list = sges_.data();
-    piece.num_sge = static_cast<int>(sges_.size());
-    return offset_ = length_;
+  if (is_started()) {
+    piece.wr.rdma.remote_addr += offset_;
+    piece.send_flags &= ~unsigned{IBV_SEND_FENCE};
+  }
+  if (!can_be_cut(limit_bytes)) {
+    piece.sg_list = sges_.data() + next_sge_;
+    piece.num_sge = static_cast<int>(sges_.size() - next_sge_);
+    return length_ - std::exchange(offset_, length_);
   }
 
-  piece.wr.rdma.remote_addr += offset_;
-  const std::uint64_t overhang = (piece.wr.rdma.remote_addr + limit_bytes) % cut_alignment_bytes;
-  const std::uint64_t bytes = is_last ? remaining_bytes() : limit_bytes - overhang;
-  if (is_started()) piece.send_flags &= ~unsigned{IBV_SEND_FENCE};
-  if (!is_last) {
-    piece.send_flags &= ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED};
-    if (piece.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) piece.opcode = IBV_WR_RDMA_WRITE;
-  }
-
+  const std::uint64_t bytes = limit_bytes - (piece.wr.rdma.remote_addr + limit_bytes) % cut_alignment_bytes;
+  piece.send_flags &= ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED};
+  if (piece.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) piece.opcode = IBV_WR_RDMA_WRITE;
   piece.sg_list = sges;
   piece.num_sge = 0;
   for (std::uint64_t missing = bytes; missing > 0;) {
@@ -60,24 +57,16 @@ std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sg
   return bytes;
 }
 
-std::uint64_t Request::repeats_of(const ibv_send_wr& piece, std::uint64_t bytes) const {
-  const ibv_sge& next = sges_[next_sge_];
-  const ibv_sge& last = piece.sg_list[0];
-  const bool continues = last.length == bytes && last.addr + bytes == next.addr &&
-                         last.lkey == next.lkey && bytes % cut_alignment_bytes == 0;
-  return continues && next.length > 0 ? (next.length - 1) / bytes : 0;
-}
-
-void Request::skip(std::uint64_t bytes) {
-  sges_[next_sge_].addr += bytes;
-  sges_[next_sge_].length -= static_cast<std::uint32_t>(bytes);
-  offset_ += bytes;
-}
-
 bool Request::uses_key(std::uint32_t lkey) const {
   return (wr_.send_flags & IBV_SEND_INLINE) == 0 &&
          std::ranges::find(sges_.begin() + next_sge_, sges_.end(), lkey, &ibv_sge::lkey) !=
              sges_.end();
+}
+
+void Request::spoil_key(std::uint32_t lkey) {
+  for (ibv_sge& sge : sges_) {
+    if (sge.lkey == lkey) sge.lkey = ~0U;
+  }
 }
 
 }  // namespace perf_shim

@@ -21,11 +21,10 @@ constexpr PerDirection<Directive> bypass{
 }  // namespace
 
 Coordinator::Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant,
-                         Board& board, DecisionLog& log, Wakeup& wakeup)
+                         DecisionLog& log, Backstop& backstop)
     : board_key_(name.board_key),
       settings_(settings),
-      board_(board),
-      port_(wakeup, settings.classes_each_qp),
+      port_(backstop, settings.classes_each_qp),
       journal_(log, name.device, name.number, settings),
       classifier_(settings.declared_class),
       record_{.presence = {.tenant_id = tenant.id,
@@ -39,10 +38,10 @@ Coordinator::Coordinator(const PortName& name, const Settings& settings, const T
               .weight_is_locked = settings.weight_is_locked,
               .mode_is_locked = settings.mode_is_locked} {
   decisions_ = decide_all();
-  steer();
+  steer(true);
 }
 
-Counters Coordinator::review(std::int64_t now_ns) {
+Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   const Port::Report report = port_.report();
   if (retired_) return report.counters;
   Presence& self = record_.presence;
@@ -52,7 +51,7 @@ Counters Coordinator::review(std::int64_t now_ns) {
   const bool is_idle = self.tenant_class == TenantClass::idle;
   if (is_idle) neighbours_.clear();
   const bool reads = !budget_.is_spent() || now_ns - last_read_ns_ >= Board::heartbeat_ns / 2;
-  budget_.spend(reads && !is_idle ? read_board(now_ns) : 0, now_ns);
+  budget_.spend(reads && !is_idle ? read_board(board, now_ns) : 0, now_ns);
 
   bool changed = self.tenant_class != before.tenant_class || self.qp_class != before.qp_class ||
                  self.weight != before.weight || record_.mode != mode_before;
@@ -62,16 +61,17 @@ Counters Coordinator::review(std::int64_t now_ns) {
     changed |= self.load[direction].bulk != before.load[direction].bulk;
   }
   const PerDirection<Decision> previous = std::exchange(decisions_, decide_all());
-  steer();
+  const bool rests = is_idle && report.active_qps == 0;
+  steer(rests);
 
   if (is_idle) {
-    board_.withdraw(board_key_);
+    board.withdraw(board_key_);
   } else {
     describe(report);
     // A capped tenant's processes divide the cap by their rates.
     const bool rate_matters =
         interval_ns_ < Board::heartbeat_ns || record_.rate_cap_bytes_per_ns > 0;
-    board_.publish(board_key_, record_, changed || (rate_moved && rate_matters));
+    board.publish(board_key_, record_, changed || (rate_moved && rate_matters));
   }
 
   journal_.note_class(classifier_, report.traffic);
@@ -80,19 +80,12 @@ Counters Coordinator::review(std::int64_t now_ns) {
     const Directive& directive = decisions_[direction].directive;
     changed |= directive.regime != previous[direction].directive.regime ||
                decisions_[direction].even_share != previous[direction].even_share;
-    Lane::Report lane = report.lanes[direction];
-    lane.window_bytes = port_.window_bytes(direction);
-    if (directive.piece_bytes > 0 && lane.cruising_backend == nullptr)
-      lane.piece_bytes = directive.piece_bytes;
-    journal_.note_lane(direction, decisions_[direction], lane, self.load[direction], now_ns);
-    if (is_paced(record_.lanes[direction].regime) && report.backend_taking_turns != nullptr) {
-      report.backend_taking_turns->prepare_hand_over();
-    }
-    if (lane.cruising_backend != nullptr) lane.cruising_backend->prepare_timers();
+    journal_.note_window(direction, decisions_[direction], report.schedulers[direction],
+                         port_.sizes(direction), self.load[direction], now_ns);
   }
 
   adjust_interval(changed, rate_moved);
-  next_review_ns_ = is_idle && !report.has_active_qps ? never : now_ns + interval_ns_;
+  next_review_ns_ = rests ? never : now_ns + interval_ns_;
   return report.counters;
 }
 
@@ -111,7 +104,7 @@ void Coordinator::adjust_interval(bool changed, bool rate_moved) {
 
 void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
   for (const Direction direction : directions) {
-    if (report.lanes[direction].was_capped) classifier_.note_capped(direction, now_ns);
+    if (report.schedulers[direction].was_capped) classifier_.note_capped(direction, now_ns);
   }
   classifier_.observe(report.traffic, now_ns);
   // Each of these QPs is light, whatever they come to together.
@@ -128,52 +121,52 @@ void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
 
 // Updates our load in one direction. Returns whether its rate has moved by a quarter.
 bool Coordinator::measure(Direction direction, const Port::Report& report, std::int64_t now_ns) {
-  const Lane::Report& lane = report.lanes[direction];
-  Meter& meter = meters_[direction];
+  const Scheduler::Report& scheduled = report.schedulers[direction];
+  Sample& sample = samples_[direction];
   Load& load = record_.presence.load[direction];
   const double previous_bytes_per_ns = load.bytes_per_ns;
-  meter.traffic.merge(report.traffic[direction]);
-  meter.unmanaged.merge(report.unmanaged[direction]);
-  meter.hungry |= lane.was_hungry;
-  meter.capped |= lane.was_capped;
-  meter.waited_ns += lane.waited_ns;
+  sample.traffic.merge(report.traffic[direction]);
+  sample.unmanaged.merge(report.unmanaged[direction]);
+  sample.hungry |= scheduled.was_hungry;
+  sample.capped |= scheduled.was_capped;
+  sample.waited_ns += scheduled.waited_ns;
 
   // A shorter time mostly measures the filling of the window, or one burst under the cap.
-  const std::int64_t shortest_ns = meter.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
-  const std::int64_t elapsed_ns = now_ns - meter.since_ns;
-  if (elapsed_ns >= std::clamp(8 * lane.delay_ns, shortest_ns, Board::heartbeat_ns)) {
-    const Traffic traffic = std::exchange(meter.traffic, {});
-    const Traffic unmanaged = std::exchange(meter.unmanaged, {});
+  const std::int64_t shortest_ns = sample.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
+  const std::int64_t elapsed_ns = now_ns - sample.since_ns;
+  if (elapsed_ns >= std::clamp(8 * scheduled.delay_ns, shortest_ns, Board::heartbeat_ns)) {
+    const Traffic traffic = std::exchange(sample.traffic, {});
+    const Traffic unmanaged = std::exchange(sample.unmanaged, {});
     const auto per_ns = [&](std::uint64_t bytes) {
       return static_cast<double>(bytes) / static_cast<double>(elapsed_ns);
     };
-    meter.since_ns = now_ns;
-    meter.small_bytes_per_ns = per_ns(traffic.small_wire_bytes() - unmanaged.small_wire_bytes());
+    sample.since_ns = now_ns;
+    sample.small_bytes_per_ns = per_ns(traffic.small_wire_bytes() - unmanaged.small_wire_bytes());
     record_.lanes[direction].unmanaged_bytes_per_ns =
         per_ns(unmanaged.small_wire_bytes() + unmanaged.large_bytes);
     load.bytes_per_ns = per_ns(traffic.small_wire_bytes() + traffic.large_bytes);
-    const bool mostly_waited = 2 * std::exchange(meter.waited_ns, 0) > elapsed_ns;
-    load.capped = std::exchange(meter.capped, false) && mostly_waited;
-    load.hungry = std::exchange(meter.hungry, false) && mostly_waited && !load.capped;
-    meter.trim = next_trim(direction, record_.presence, neighbours_, meter.trim);
-    const std::uint64_t requests = meter.flooding ? traffic.requests() : traffic.large_requests;
-    const std::uint64_t bytes = traffic.large_bytes + (meter.flooding ? traffic.small_bytes : 0);
-    meter.mean_request_bytes = requests > 0 ? bytes / requests : 0;
-    meter.flooding =
+    const bool mostly_waited = 2 * std::exchange(sample.waited_ns, 0) > elapsed_ns;
+    load.capped = std::exchange(sample.capped, false) && mostly_waited;
+    load.hungry = std::exchange(sample.hungry, false) && mostly_waited && !load.capped;
+    sample.trim = next_trim(direction, record_.presence, neighbours_, sample.trim);
+    const std::uint64_t requests = sample.flooding ? traffic.requests() : traffic.large_requests;
+    const std::uint64_t bytes = traffic.large_bytes + (sample.flooding ? traffic.small_bytes : 0);
+    sample.mean_request_bytes = requests > 0 ? bytes / requests : 0;
+    sample.flooding =
         !is_declared_sensitive(settings_) && is_flooding(direction, record_.presence, neighbours_,
-                                                         meter.small_bytes_per_ns, meter.flooding);
+                                                         sample.small_bytes_per_ns, sample.flooding);
   }
-  load.bulk = classifier_.is_bulk(direction) || meter.flooding;
-  load.base_delay_ns = lane.base_delay_ns;
+  load.bulk = classifier_.is_bulk(direction) || sample.flooding;
+  load.base_delay_ns = scheduled.base_delay_ns;
   return load.bulk &&
          std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
 }
 
 // Returns what it cost, in records read.
-int Coordinator::read_board(std::int64_t now_ns) {
+int Coordinator::read_board(Board& board, std::int64_t now_ns) {
   last_read_ns_ = now_ns;
   const std::uint64_t tenant_id = record_.presence.tenant_id;
-  const Board::View view = board_.read(board_key_, tenant_id, wall_clock_ns());
+  const Board::View view = board.read(board_key_, tenant_id, wall_clock_ns());
   if (view.orders) {
     const Rulings rulings = obey(*view.orders, settings_, tenant_id, geteuid());
     record_.presence.weight = rulings.weight.value;
@@ -193,12 +186,12 @@ void Coordinator::describe(const Port::Report& report) {
   record_.written_ns = wall_clock_ns();
   std::size_t paused_qps = 0;
   for (const Direction direction : directions) {
-    const Lane::Report& lane = report.lanes[direction];
+    const Scheduler::Report& scheduled = report.schedulers[direction];
     Record::Lane& shown = record_.lanes[direction];
     const bool is_timed =
-        !is_passive(record_.mode) && lane.delay_ns > 0 && report.traffic[direction].large_bytes > 0;
-    shown.added_delay_ns = is_timed ? lane.delay_ns - lane.base_delay_ns : 0;
-    if (is_paced(shown.regime)) paused_qps += lane.paused_qps;
+        !is_passive(record_.mode) && scheduled.delay_ns > 0 && report.traffic[direction].large_bytes > 0;
+    shown.added_delay_ns = is_timed ? scheduled.delay_ns - scheduled.base_delay_ns : 0;
+    if (is_paced(shown.regime)) paused_qps += scheduled.paused_flows;
   }
   // Between two turns all of them are in line, but the first is not waiting for another.
   paused_qps = std::min(paused_qps, std::max<std::size_t>(report.active_qps, 1) - 1);
@@ -209,41 +202,41 @@ void Coordinator::describe(const Port::Report& report) {
 PerDirection<Decision> Coordinator::decide_all() const {
   PerDirection<Decision> decisions;
   for (const Direction direction : directions) {
-    const Meter& meter = meters_[direction];
+    const Sample& sample = samples_[direction];
     decisions[direction] =
         decide(direction, record_.presence, neighbours_,
                {.always_protect = record_.mode == Mode::always,
                 .declared_sensitive = is_declared_sensitive(settings_),
-                .flooding = meter.flooding,
+                .flooding = sample.flooding,
                 .fixed_piece_bytes = settings_.chunk_bytes,
-                .mean_request_bytes = meter.mean_request_bytes,
+                .mean_request_bytes = sample.mean_request_bytes,
                 .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
-                .small_bytes_per_ns = meter.small_bytes_per_ns,
+                .small_bytes_per_ns = sample.small_bytes_per_ns,
                 .unmanaged_bytes_per_ns = record_.lanes[direction].unmanaged_bytes_per_ns,
                 .was_charging_small = decisions_[direction].directive.charge_small,
-                .trim = meter.trim});
+                .trim = sample.trim});
   }
   return decisions;
 }
 
-void Coordinator::steer() {
+void Coordinator::steer(bool is_idle) {
   PerDirection<Directive> directives = bypass;
   for (const Direction direction : directions) {
     if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
     record_.lanes[direction].regime = directives[direction].regime;
   }
-  port_.steer(directives);
+  port_.steer(directives, is_idle);
 }
 
 void Coordinator::note_board_change() {
   if (is_listening()) next_review_ns_ = 0;
 }
 
-Counters Coordinator::retire() {
+Counters Coordinator::retire(Board& board) {
   retired_ = true;
   next_review_ns_ = never;
-  port_.steer(bypass);
-  board_.withdraw(board_key_);
+  port_.steer(bypass, false);
+  board.withdraw(board_key_);
   const Counters counters = port_.report().counters;
   journal_.note_turns(counters, monotonic_ns(), true);
   return counters;

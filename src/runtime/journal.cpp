@@ -33,7 +33,7 @@ void Journal::note_rulings(const Rulings& rulings) {
   if (const Mode previous = std::exchange(mode_, mode.value); previous != mode_) {
     note_setting("mode", name_of(mode_), name_of(previous), mode.reason);
     // What was decided but not applied is news once it is.
-    if (is_passive(previous)) lanes_ = {};
+    if (is_passive(previous)) logged_ = {};
   }
 }
 
@@ -63,11 +63,11 @@ void Journal::note_class(const Classifier& classifier, const PerDirection<Traffi
                        {"peak_requests", total.peak_requests}});
 }
 
-void Journal::note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
+void Journal::note_window(Direction direction, const Decision& decision, const Scheduler::Report& report, const Scheduler::Sizes& sizes,
                         const Load& load, std::int64_t now_ns) {
   if (mode_ == Mode::off) return;
   const bool applied = mode_ != Mode::observe;
-  Logged& logged = lanes_[direction];
+  Logged& logged = logged_[direction];
   const Regime regime = decision.directive.regime;
   // A regime that was declared in advance is of no interest until there is traffic for it.
   if (!load.bulk && logged.regime == Regime::light) return;
@@ -81,37 +81,37 @@ void Journal::note_lane(Direction direction, const Decision& decision, const Lan
                               {"applied", applied}});
   }
 
-  const bool moved = differ_by_half(lane.window_bytes, logged.window_bytes) ||
-                     lane.piece_bytes != logged.piece_bytes;
+  const bool moved = differ_by_half(sizes.window_bytes, logged.window_bytes) ||
+                     sizes.piece_bytes != logged.piece_bytes;
   if (regime != logged.regime ||
       (load.bulk && moved && now_ns - logged.time_ns >= routine_interval_ns)) {
-    logged = {regime, lane.window_bytes, lane.piece_bytes, now_ns, logged.foreign_queue};
+    logged = {regime, sizes.window_bytes, sizes.piece_bytes, now_ns, logged.foreign_queue};
     log_.write("window", {{"device", device_},
                           {"port", port_},
                           {"direction", name_of(direction)},
                           {"regime", name_of(regime)},
                           {"reason", decision.reason},
-                          {"window_bytes", lane.window_bytes},
-                          {"piece_bytes", lane.piece_bytes},
+                          {"window_bytes", sizes.window_bytes},
+                          {"piece_bytes", sizes.piece_bytes},
                           {"share", rounded(decision.directive.share, 1e4)},
                           {"bulk_tenants", decision.bulk_tenants},
-                          {"running_qps", lane.running_qps},
-                          {"paused_qps", lane.paused_qps},
-                          {"delay_us", to_us(lane.delay_ns)},
-                          {"base_delay_us", to_us(lane.base_delay_ns)},
+                          {"running_qps", report.running_flows},
+                          {"paused_qps", report.paused_flows},
+                          {"delay_us", to_us(report.delay_ns)},
+                          {"base_delay_us", to_us(report.base_delay_ns)},
                           {"gbps", to_gbps(load.bytes_per_ns)},
                           {"cap_gbps", to_gbps(decision.directive.cap_bytes_per_ns)},
                           {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
                           {"applied", applied}});
   }
 
-  if (!std::exchange(logged.foreign_queue, lane.sees_foreign_queue) && lane.sees_foreign_queue) {
+  if (!std::exchange(logged.foreign_queue, report.sees_foreign_queue) && report.sees_foreign_queue) {
     log_.write("foreign_queue",
                {{"device", device_},
                 {"port", port_},
                 {"direction", name_of(direction)},
                 {"reason", "backing off does not lower the delay, so this is the new baseline"},
-                {"base_delay_us", to_us(lane.base_delay_ns)}});
+                {"base_delay_us", to_us(report.base_delay_ns)}});
   }
 }
 

@@ -1,6 +1,5 @@
 #include "perf_shim/runtime/runtime.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14,8 +13,8 @@
 namespace perf_shim {
 namespace {
 
-constinit std::mutex lifecycle_mutex;
-constinit std::atomic<Runtime*> current{nullptr};
+constinit Runtime* current = nullptr;
+constinit std::atomic<pid_t> owner_of_current{0};  // negated while that process is setting it
 
 Tenant tenant_for(const Settings& settings) {
   if (!settings.tenant.empty()) {
@@ -36,22 +35,25 @@ Runtime::Runtime(Settings settings)
       backends_(settings_, log_) {}
 
 Runtime& Runtime::instance() {
-  [[maybe_unused]] static const int fork_handlers =
-      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  if (Runtime* made = current) return *made;
+  const pid_t self = getpid();
+  pid_t owner = owner_of_current;
+  if (owner == self) return *current;
   const CancellationDeferred cancellation_deferred;
-  // Before the lock: looking a user up may wait for a dlopen whose constructor opens a device.
   Configuration configuration = read_configuration();
-  if (!configuration.problems.empty())
-    warn({configuration.problems.in_one_line(), "; ignoring it"});
-  const std::lock_guard guard(lifecycle_mutex);
-  if (current == nullptr) current = new Runtime(std::move(configuration.settings));
+  if (!configuration.problems.empty()) warn({configuration.problems.in_one_line(), "; ignoring it"});
+  std::unique_ptr<Runtime> made(new Runtime(std::move(configuration.settings)));
+  if (owner != -self && owner_of_current.compare_exchange_strong(owner, -self)) {
+    if (made->settings_.mode != Mode::off) BiasedLock::prepare_process();
+    current = made.release();
+    owner_of_current = self;
+  }
+  while (owner_of_current != self) sleep_for(1_us);
   return *current;
 }
 
 Supervisor& Runtime::acquire_supervisor() {
-  const std::lock_guard guard(lifecycle_mutex);
-  if (!supervisor_) supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_);
+  const std::lock_guard guard(lifecycle_mutex_);
+  if (!supervisor_) supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_, backends_);
   if (settings_.log != "none") {
     // It is the progress thread that ends the log's, if the application's all end.
     const std::lock_guard supervisor_guard(supervisor_->mutex());
@@ -68,47 +70,23 @@ Supervisor& Runtime::acquire_supervisor() {
 }
 
 void Runtime::release_supervisor() {
-  const std::lock_guard guard(lifecycle_mutex);
-  // After a fork, the threads, the records and the summary are the parent's.
-  if (--open_devices_ > 0 || current != this) return;
+  const std::lock_guard guard(lifecycle_mutex_);
+  if (--open_devices_ > 0) return;
   supervisor_.reset();
   tally_.write_summary();
   log_.close();
 }
 
 void Runtime::at_exit() {
-  Runtime* runtime = current;
+  Runtime* runtime = owner_of_current == getpid() ? current : nullptr;
   if (runtime == nullptr || runtime->settings_.mode == Mode::off) return;
   // exit() may have been called by a signal handler that interrupted the holder.
-  std::unique_lock guard(lifecycle_mutex, std::defer_lock);
+  std::unique_lock guard(runtime->lifecycle_mutex_, std::defer_lock);
   if (!wait_until([&] { return guard.try_lock(); }, 1_s)) return;
   // A job that bypasses the shim has a log, but no supervisor.
   if (runtime->supervisor_) runtime->supervisor_->retire_ports();
   runtime->tally_.write_summary();
   runtime->log_.close();
-}
-
-// The child must not inherit a lock that our thread holds.
-void Runtime::before_fork() {
-  lifecycle_mutex.lock();
-  const Runtime* runtime = current;
-  if (runtime != nullptr && runtime->supervisor_) runtime->supervisor_->mutex().lock();
-}
-
-void Runtime::after_fork_in_parent() {
-  const Runtime* runtime = current;
-  if (runtime != nullptr && runtime->supervisor_) runtime->supervisor_->mutex().unlock();
-  lifecycle_mutex.unlock();
-}
-
-// The child starts afresh with the first device that it opens.
-void Runtime::after_fork_in_child() {
-  if (Runtime* parent = current; parent != nullptr && parent->supervisor_) {
-    parent->supervisor_->abandon();
-    parent->log_.abandon();
-  }
-  after_fork_in_parent();
-  current = nullptr;
 }
 
 }  // namespace perf_shim

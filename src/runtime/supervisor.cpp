@@ -43,24 +43,19 @@ bool only_our_threads_remain(int our_threads) {
 }  // namespace
 
 Supervisor::Supervisor(const Settings& settings, const Tenant& tenant, DecisionLog& log,
-                       Tally& tally)
-    : settings_(settings),
-      tenant_(tenant),
-      log_(log),
-      tally_(tally),
-      channel_epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {}
+                       Tally& tally, BackendSelector& selector)
+    : settings_(settings), tenant_(tenant), log_(log), tally_(tally), selector_(selector) {}
 
 Supervisor::~Supervisor() {
   if (!started_) return;
   phase_ = Phase::stopping;
-  wakeup_.ring();
+  backstop_.ring();
   // An exit handler runs on our thread if that was the last.
   thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
   retire_ports_now();
 }
 
 void Supervisor::start() {
-  if (abandoned_) throw std::runtime_error("its device was opened before a fork");
   if (started_) return;
   const SignalsBlocked signals_blocked;
   try {
@@ -69,66 +64,146 @@ void Supervisor::start() {
     throw std::system_error(error.code(), "cannot start the progress thread");
   }
   started_ = true;
+  // It must not inherit a real-time policy.
+  const sched_param ordinary{};
+  if (!backstop_.can_relieve_caller()) pthread_setschedparam(thread_.native_handle(), SCHED_OTHER, &ordinary);
 }
 
 Port& Supervisor::port(const PortName& name) {
   start();
-  if (!board_) board_.emplace(settings_.board_directory);
-  auto found = coordinators_.find(name.board_key);
-  if (found == coordinators_.end()) {
-    auto made = std::make_unique<Coordinator>(name, settings_, tenant_, *board_, log_, wakeup_);
-    found = coordinators_.emplace(name.board_key, std::move(made)).first;
+  auto found = coordinators_by_key_.find(name.board_key);
+  if (found == coordinators_by_key_.end()) {
+    auto made = std::make_unique<Coordinator>(name, settings_, tenant_, log_, backstop_);
+    found = coordinators_by_key_.emplace(name.board_key, std::move(made)).first;
   }
   return found->second->port();
+}
+
+// Whenever a route is mediated, the thread reads the provider's events.
+const EventRoute::Commons& Supervisor::channel_commons() {
+  start();
+  if (!channel_commons_) {
+    channel_commons_.emplace();
+    backstop_.ring();
+  }
+  return *channel_commons_;
+}
+
+void Supervisor::add(Backend* backend) {
+  backends_.insert(backend);
+  name_backends();
+}
+
+void Supervisor::name_backends() {
+  if (backends_.empty()) return;
+  const std::string_view name = (*backends_.begin())->name();
+  const bool are_alike = std::ranges::all_of(backends_, [&](auto* each) { return each->name() == name; });
+  tally_.note_backend(are_alike ? name : "mixed");
+}
+
+Board& Supervisor::board() {
+  if (!board_) board_.emplace(settings_.board_directory);
+  return *board_;
 }
 
 void Supervisor::run() {
   pthread_setname_np(pthread_self(), "perf-shim");
   prctl(PR_SET_TIMERSLACK, 1_us);  // the default of 50 us is many windows long on a fast link
-  std::array sources{pollfd{wakeup_.descriptor(), POLLIN, 0}, pollfd{channel_epoll(), POLLIN, 0},
-                     pollfd{-1, POLLIN, 0}};
-  auto& [woken, channels, board] = sources;
-  while (phase_ != Phase::stopping) {
-    std::int64_t wake_ns = 0;
+  while (phase_ != Phase::stopping && !backstop_.has_ended) {
     try {
-      const std::lock_guard guard(mutex_);
-      wake_ns = work(board.revents != 0, channels.revents != 0);
-      const bool listens = std::ranges::any_of(
-          coordinators_, [](const auto& entry) { return entry.second->is_listening(); });
-      board.fd = listens ? board_->change_descriptor() : -1;
+      const std::int64_t wake_ns = work();
+      if (std::exchange(may_have_wishes_, false)) {
+        prepare_backends();
+        continue;
+      }
+      const bool is_idle = !wait(wake_ns) && wake_ns == Coordinator::never;
+      if (is_idle && only_our_threads_remain(log_.has_thread() ? 2 : 1)) return log_.close();
     } catch (const std::exception& error) {
       warn({"the progress thread will try again: ", error.what()});
-      wake_ns = monotonic_ns() + backstop_interval_ns;
+      sleep_for(backstop_interval_ns);
     }
-    wait_for(sources, std::min(wake_ns - monotonic_ns(), longest_sleep_ns));
-    if (woken.revents != 0) wakeup_.acknowledge();
-    const bool is_idle =
-        wake_ns == Coordinator::never && woken.revents == 0 && channels.revents == 0;
-    if (is_idle && only_our_threads_remain(log_.has_thread() ? 2 : 1)) return log_.close();
   }
+  if (backstop_.has_ended) retire_ports_now();
 }
 
-// Returns when to come back.
-std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
+// Returns when to come back, as do the three that it calls.
+std::int64_t Supervisor::work() {
+  // Before the ports are listed, since the wish may be a new one's.
+  const bool review_is_wanted = backstop_.review_wanted.exchange(false);
+  may_have_wishes_ |= review_is_wanted;
+  const std::int64_t sweep_ns = move_data(std::exchange(channels_.revents, 0) != 0);
+  const std::int64_t review_ns = review(review_is_wanted, std::exchange(board_changes_.revents, 0) != 0);
   if (phase_ == Phase::retiring) {
     retire_ports_now();
     Phase expected = Phase::retiring;
     phase_.compare_exchange_strong(expected, Phase::retired);
   }
-  if (channels_ready) absorb_channel_events();
+  return std::min(sweep_ns, review_ns);
+}
 
+// Returns whether something woke it. The application may close our descriptors and reuse their
+// numbers, so each is looked up anew whenever it has been ready, and the bell always.
+bool Supervisor::wait(std::int64_t until_ns) {
+  bell_.fd = backstop_.bell().get();
+  backstop_.has_ended = bell_.fd < 0;
+  if (backstop_.has_ended || phase_ == Phase::stopping) return true;
+  const bool listens = board_ && std::ranges::any_of(coordinators_, &Coordinator::is_listening);
+  if (!listens || board_changes_.fd < 0) board_changes_.fd = listens ? board_->change_descriptor() : -1;
+
+  std::array sources{bell_, channels_, board_changes_};
+  wait_for(sources, std::min(until_ns - monotonic_ns(), longest_sleep_ns));
+  std::tie(bell_, channels_, board_changes_) = std::tuple_cat(sources);
+  if (bell_.revents != 0) backstop_.acknowledge();
+  if (board_changes_.revents != 0) board_changes_.fd = -1;
+  return bell_.revents != 0 || channels_.revents != 0;
+}
+
+std::int64_t Supervisor::move_data(bool has_events) {
+  const std::lock_guard guard(mutex_);
+  if (coordinators_.size() < coordinators_by_key_.size()) {
+    coordinators_.clear();
+    for (auto& [key, coordinator] : coordinators_by_key_) coordinators_.push_back(coordinator.get());
+  }
+  if (channel_commons_ && (has_events || channels_.fd < 0)) channels_.fd = channel_commons_->thread_epoll.get();
+  std::array<epoll_event, 16> ready;
+  const int count = has_events ? epoll_wait(channels_.fd, ready.data(), ready.size(), 0) : 0;
+  for (const epoll_event& event : std::span(ready).first(static_cast<std::size_t>(std::max(count, 0)))) {
+    static_cast<Channel*>(event.data.ptr)->absorb_events();
+  }
+  return sweep(has_events);
+}
+
+std::int64_t Supervisor::sweep(bool is_woken_by_events) {
   const std::int64_t now_ns = monotonic_ns();
-  std::int64_t wake_ns = sweep(now_ns, channels_ready);
-  const bool review_wanted = wakeup_.review_wanted.exchange(false);
-  const bool review_is_due = std::ranges::any_of(coordinators_, [&](const auto& entry) {
-    return review_wanted || now_ns >= entry.second->next_review_ns();
-  });
+  // Cleared before we look, so that work deferred from now on either is seen or wakes us.
+  if (now_ns - last_pending_ns_ > sweep_linger_ns) backstop_.sweeps_wanted = false;
+  std::int64_t interval_ns = backstop_interval_ns;
+  for (Coordinator* coordinator : coordinators_) {
+    Port& port = coordinator->port();
+    if (!port.has_pending_work()) continue;
+    backstop_.sweeps_wanted = true;
+    last_pending_ns_ = now_ns;
+
+    cqs_to_reap_.clear();
+    port.list_watched_cqs(cqs_to_reap_);
+    bool is_neglected = false;
+    for (CompletionQueue* cq : cqs_to_reap_) is_neglected |= cq->reap_if_neglected();
+    const std::int64_t port_interval_ns = port.sweep();
+    if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
+  }
+  return backstop_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
+}
+
+std::int64_t Supervisor::review(bool is_wanted, bool board_changed) {
+  const std::int64_t now_ns = monotonic_ns();
+  const auto is_due = [&](const Coordinator* each) { return is_wanted || now_ns >= each->next_review_ns(); };
   // Even if we were not listening: the changes say which records to read.
-  if (board_changed || review_is_due) board_changed = board_->acknowledge_changes();
-  for (auto& [key, coordinator] : coordinators_) {
+  if (board_changed || std::ranges::any_of(coordinators_, is_due)) board_changed = board().acknowledge_changes();
+  std::int64_t wake_ns = Coordinator::never;
+  for (Coordinator* coordinator : coordinators_) {
     if (board_changed) coordinator->note_board_change();
-    if (review_wanted || now_ns >= coordinator->next_review_ns()) {
-      const Counters counters = coordinator->review(monotonic_ns());
+    if (is_due(coordinator)) {
+      const Counters counters = coordinator->review(board(), monotonic_ns());
       tally_.add(counters, coordinator->is_in_contention());
     }
     wake_ns = std::min(wake_ns, coordinator->next_review_ns());
@@ -136,40 +211,22 @@ std::int64_t Supervisor::work(bool board_changed, bool channels_ready) {
   return wake_ns;
 }
 
-std::int64_t Supervisor::sweep(std::int64_t now_ns, bool is_woken_by_events) {
-  // Cleared before we look, so that work deferred from now on either is seen or wakes us.
-  if (now_ns - last_pending_ns_ > sweep_linger_ns) wakeup_.sweeps_wanted = false;
-  std::int64_t interval_ns = backstop_interval_ns;
-  for (auto& [key, coordinator] : coordinators_) {
-    Port& port = coordinator->port();
-    if (!port.has_pending_work()) continue;
-    wakeup_.sweeps_wanted = true;
-    last_pending_ns_ = now_ns;
-
-    cqs_to_reap_.clear();
-    port.list_watched_cqs(cqs_to_reap_);
-    std::ranges::sort(cqs_to_reap_);
-    cqs_to_reap_.erase(std::unique(cqs_to_reap_.begin(), cqs_to_reap_.end()), cqs_to_reap_.end());
-    bool is_neglected = false;
-    for (CompletionQueue* cq : cqs_to_reap_) is_neglected |= cq->reap_if_neglected();
-    const std::int64_t port_interval_ns = port.sweep();
-    if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
-  }
-  return wakeup_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
-}
-
-void Supervisor::absorb_channel_events() const {
-  std::array<epoll_event, 16> ready;
-  const int count = epoll_wait(channel_epoll(), ready.data(), ready.size(), 0);
-  for (const epoll_event& event :
-       std::span(ready.data(), static_cast<std::size_t>(std::max(count, 0)))) {
-    static_cast<Channel*>(event.data.ptr)->absorb_events();
-  }
+void Supervisor::prepare_backends() {
+  selector_.run_wanted_tests([this](std::int64_t pause_ns) {
+    const std::int64_t until_ns = monotonic_ns() + pause_ns;
+    wait(std::min(work(), until_ns));
+  });
+  const std::lock_guard guard(mutex_);
+  for (Backend* backend : backends_) backend->prepare();
+  name_backends();
 }
 
 void Supervisor::retire_ports_now() try {
-  for (auto& [key, coordinator] : coordinators_) {
-    tally_.add(coordinator->retire(), coordinator->is_in_contention());
+  std::unique_lock guard(mutex_);
+  for (auto& [key, coordinator] : coordinators_by_key_) {
+    guard.unlock();
+    tally_.add(coordinator->retire(board()), coordinator->is_in_contention());
+    guard.lock();
   }
 } catch (const std::bad_alloc&) {
   return;
@@ -178,13 +235,8 @@ void Supervisor::retire_ports_now() try {
 void Supervisor::retire_ports() {
   if (!started_) return;
   phase_ = Phase::retiring;
-  wakeup_.ring();
-  wait_until([&] { return phase_ != Phase::retiring; }, exit_timeout_ns);
-}
-
-void Supervisor::abandon() {
-  abandoned_ = true;
-  for (auto& [key, coordinator] : coordinators_) coordinator->port().abandon();
+  backstop_.ring();
+  wait_until([&] { return phase_ != Phase::retiring || backstop_.has_ended; }, exit_timeout_ns);
 }
 
 }  // namespace perf_shim

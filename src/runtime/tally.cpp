@@ -24,6 +24,8 @@ constexpr std::array<Obstacle, unsplit_reasons> obstacles_to_splitting{{
     {"ibv_query_qp_data_in_order promised that a request's data lands in order",
      "wait for completions in place of a last byte, and do not ask"},
     {"other QPs held all the entries that the shim added to the CQ", "put fewer busy QPs on a CQ"},
+    {"the progress thread could not have moved it, as beside a real-time thread",
+ "post from a thread without a real-time policy"},
     {"its QP is passed through", "use RC QPs; the log's passthrough events name any other cause"},
 }};
 
@@ -69,10 +71,14 @@ void Tally::note_client(std::string_view name, std::string_view reason, bool spl
   log_.write("client", {{"client", name}, {"split_imm", splits_immediate}, {"reason", reason}});
 }
 
-void Tally::count_managed_qp(std::string_view backend) {
+void Tally::note_backend(std::string_view name) {
+  const std::lock_guard guard(mutex_);
+  backend_ = name;
+}
+
+void Tally::count_managed_qp() {
   const std::lock_guard guard(mutex_);
   ++managed_qps_;
-  backend_ = backend_ == "none" || backend_ == backend ? backend : "mixed";
   has_news_ = true;
 }
 

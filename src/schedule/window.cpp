@@ -5,9 +5,6 @@
 namespace perf_shim {
 namespace {
 
-constexpr double max_window_bytes = 2_GiB;
-constexpr double open_growth_per_round_trip = 8;
-constexpr std::int64_t peak_rate_memory_ns = 50_ms;
 constexpr int min_samples_per_round = 4;
 constexpr double queue_gain = 0.5;
 // Above one, or a rate that has dropped could never rise again.
@@ -51,25 +48,22 @@ void Window::steer(const Directive& directive) {
   }
   directive_ = directive;
   cruise_.steer(directive.contest);
+  limits_ns_ = 0;
   if (directive.regime != previous) {
     round_ = {};
     drain_ = {};
-    if (is_paced(directive.regime)) {
-      best_bytes_per_ns_ = bytes_per_ns_;
-      // Go straight to the answer: the loop would need many long round trips to come down.
-      bytes_ = std::min(bytes_, bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
-                                    static_cast<double>(directive.queue_bytes));
-    }
+    best_bytes_per_ns_ = bytes_per_ns_;
+    // Go straight to the answer: the loop would need many long round trips to find it.
+    const double answer_bytes = bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
+                                static_cast<double>(directive.queue_bytes);
+    bytes_ = is_paced(previous) ? std::min(bytes_, answer_bytes) : answer_bytes;
   }
-  if (directive.regime == Regime::light) bytes_ = light_window_bytes;
-  bytes_ = std::max<double>(
-      bytes_, static_cast<double>(is_paced(directive.regime) ? directive.min_window_bytes
-                                                             : light_window_bytes));
+  bytes_ = std::max(bytes_, static_cast<double>(directive.min_window_bytes));
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
   const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
-  if (delay_ns <= 0) return;
+  limits_ns_ = 0;
 
   const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
   if (is_probe) ++drain_.probes;
@@ -85,39 +79,11 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   foreign_queue_ = baseline.includes_foreign_queue();
   if (is_probe) return;
 
-  // Clipped, so that one SEND that waited seconds for its receive does not set our time constants.
-  if (smoothed_delay_ns_ == 0) smoothed_delay_ns_ = std::min(delay_ns, commit_horizon_ns);
-  smoothed_delay_ns_ += (std::min(delay_ns, 4 * smoothed_delay_ns_) - smoothed_delay_ns_) / 4;
-
-  if (is_paced(directive_.regime)) {
-    follow_queue(sample);
-  } else {
-    follow_rate(sample);
-  }
-}
-
-// Keeps the commit horizon's worth of work in flight, at the best recent rate.
-void Window::follow_rate(const DelaySample& sample) {
-  const auto delivered_bytes = static_cast<double>(sample.delivered_bytes);
-  // After a late poll, one quick request seems to have carried all that had piled up before it.
-  const std::int64_t delay_ns =
-      std::max(sample.completed_ns - sample.posted_ns, smoothed_delay_ns_);
-  const double rate = delivered_bytes / static_cast<double>(delay_ns);
-  recent_peak_bytes_per_ns_ = std::max(recent_peak_bytes_per_ns_, rate);
-  bytes_per_ns_ = std::max(bytes_per_ns_, rate);
-  if (sample.completed_ns >= peak_expiry_ns_) {
-    // A job that does not load the link learns nothing of its rate.
-    const bool overcommitted = smoothed_delay_ns_ > base_delay_ns_ + commit_horizon_ns;
-    if (was_full_ || overcommitted) bytes_per_ns_ = recent_peak_bytes_per_ns_;
-    recent_peak_bytes_per_ns_ = rate;
-    was_full_ = false;
-    peak_expiry_ns_ = sample.completed_ns + std::max(peak_rate_memory_ns, 4 * smoothed_delay_ns_);
-  }
-  if (directive_.regime != Regime::open) return;
-
-  const double wanted = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
-  const double proven = std::max(bytes_, open_growth_per_round_trip * delivered_bytes);
-  bytes_ = std::clamp<double>(std::min(wanted, proven), light_window_bytes, max_window_bytes);
+  smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
+  if (is_paced(directive_.regime)) return follow_queue(sample);
+  unpaced_rate_.observe(sample.delivered_bytes, std::max(delay_ns, smoothed_delay_ns_),
+                        sample.completed_ns);
+  bytes_per_ns_ = unpaced_rate_.bytes_per_ns();
 }
 
 // Keeps the directive's bytes waiting in the shared queue. A round's least delay is the standing
@@ -174,7 +140,7 @@ double Window::pace_bytes_per_ns() const {
 double Window::paced_ceiling_bytes() const {
   const auto horizon_ns = static_cast<double>(commit_horizon_ns + base_delay_ns_);
   return std::min(bytes_per_ns_ * horizon_ns + static_cast<double>(directive_.queue_bytes),
-                  max_window_bytes);
+                  static_cast<double>(max_window_bytes));
 }
 
 // Drains fall on multiples of a power of two on the host's clock, so tenants take them together
@@ -186,8 +152,8 @@ void Window::schedule_drain(std::int64_t now_ns) {
     // The first window after a drain meets an empty queue and would ask for more.
     round_ = {.start_ns = now_ns + smoothed_delay_ns_};
   }
-  const std::int64_t period_ns = drain_period_ns();
-  if (period_ns == 0) return;
+  if (directive_.round_trip_ns == 0) return;
+  const std::int64_t period_ns = power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
 
   const std::int64_t end_ns = drain_.next_ns + 2 * directive_.round_trip_ns;
   // Whoever was idle at the appointed time has missed the others.
@@ -198,65 +164,38 @@ void Window::schedule_drain(std::int64_t now_ns) {
   drain_.next_ns = (now_ns | (period_ns - 1)) + 1;
 }
 
-// Zero for no drains.
-std::int64_t Window::drain_period_ns() const {
-  if (is_paced(directive_.regime)) {
-    if (directive_.round_trip_ns == 0) return 0;
-    return power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
-  }
-  // Alone, the baseline matters only if the delay is more than our own window explains.
-  const bool unexplained = smoothed_delay_ns_ > base_delay_ns_ + 4 * commit_horizon_ns;
-  if (directive_.regime != Regime::open || !unexplained) return 0;
-  return power_of_two_above(16 * smoothed_delay_ns_);
-}
-
 std::uint64_t Window::piece_bytes() const {
-  if (is_cruising()) return directive_.cruise_piece_bytes;
-  if (directive_.piece_bytes > 0) return directive_.piece_bytes;
-  return std::bit_floor(window_bytes() / 4);
+  return is_cruising() ? directive_.cruise_piece_bytes : directive_.piece_bytes;
 }
 
-Limits Window::limits(std::int64_t now_ns) {
+void Window::work_out_limits(std::int64_t now_ns) {
   schedule_drain(now_ns);
   const bool cruising = is_cruising() && !drain_.active;
-  const std::uint64_t piece = piece_bytes();
   // While gaps hold the excess back, more of it only means fewer wake-ups.
   const std::uint64_t window = cruising ? std::clamp(cruise_capacity_bytes_ / 8 * 7, window_bytes(),
                                                      most_windows_in_a_cruise * window_bytes())
                                         : window_bytes();
-  Limits limits{.window_bytes = window,
-                .whole_bytes = window,
-                .piece_bytes = piece,
-                .signal_bytes = window / 4,
-                .turn_bytes = 0,
-                .running_limit = std::numeric_limits<std::uint32_t>::max(),
-                .draining = drain_.active,
-                .cruising = cruising};
-  if (is_paced(directive_.regime)) {
-    // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
-    const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-    limits.turn_bytes = std::max(window, std::min(windows_per_turn * window, horizon_bytes));
-    limits.running_limit = directive_.running_limit;
-    limits.whole_bytes = piece;
-    if (directive_.regime == Regime::protect) {
-      // Room that comes back in small steps is refilled in small bursts.
-      limits.signal_bytes = window / (cruising ? 2 : 16);
-      // A host that polls makes no long bursts, and has little time to spare for posting WAITs.
-      limits.most_waits = is_late_ || cruising ? 64 : 1;
-      limits.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
-    }
-    if (drain_.active) limits.whole_bytes = limits.piece_bytes = probe_bytes;
-  }
-  if (drain_.active) limits.window_bytes = 1;
-  return limits;
+  // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
+  const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
+  limits_ = {.window_bytes = drain_.active ? 1 : window,
+             .piece_bytes = drain_.active ? probe_bytes : piece_bytes(),
+             .signal_bytes = window / 4,
+             .turn_bytes = std::max(window, std::min(windows_per_turn * window, horizon_bytes)),
+             .running_limit = directive_.running_limit,
+             .draining = drain_.active,
+             .cruising = cruising};
+  if (directive_.regime != Regime::protect) return;
+  // Room that comes back in small steps is refilled in small bursts.
+  limits_.signal_bytes = window / (cruising ? 2 : 16);
+  // A host that polls makes no long bursts, and has little time to spare for posting WAITs.
+  limits_.most_waits = is_late_ || cruising ? 64 : 1;
+  limits_.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
 }
 
-std::int64_t Window::stall_timeout_ns(std::uint64_t in_flight_bytes) const {
-  if (bytes_per_ns_ <= 0) return 4 * commit_horizon_ns;
-  const double transfer_ns = static_cast<double>(in_flight_bytes) / bytes_per_ns_;
-  const auto expected_ns =
-      std::max(smoothed_delay_ns_, static_cast<std::int64_t>(std::min<double>(transfer_ns, 1_s)));
-  return std::clamp(4 * expected_ns, 2_ms, 1_s);
+std::int64_t Window::expected_delay_ns(std::uint64_t bytes) const {
+  if (bytes_per_ns_ <= 0) return commit_horizon_ns;
+  const double transfer_ns = std::min<double>(static_cast<double>(bytes) / bytes_per_ns_, 1_s);
+  return std::max(smoothed_delay_ns_, static_cast<std::int64_t>(transfer_ns));
 }
 
 }  // namespace perf_shim

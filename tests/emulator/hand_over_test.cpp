@@ -5,38 +5,49 @@ using namespace perf_shim;
 namespace {
 
 struct HandOverFixture : Fixture {
-  HandOverFixture() { backend->prepare_hand_over(); }
+  // A first try tells the back end what to prepare.
+  HandOverFixture() {
+    end_turn();
+    nic.backend->prepare();
+  }
 
   // Returns once the ENABLE has run.
-  std::optional<GateTicket> end_turn() {
-    const std::optional<GateTicket> ticket = running.queue.enable_successor();
+  std::optional<Sender::Ticket> end_turn() {
+    if (!running.status().is_scheduled) defer(running, IBV_WR_RDMA_WRITE, 0);
+    std::optional<Sender::Ticket> ticket;
+    running.queue.with_backlog([&](Backlog& backlog) { ticket = backlog.resume_successor(Sender::end_of_time); });
     std::vector<ibv_wc> visible;
     const auto has_run = [&] {
       running.poll(visible);
-      return !running.queue.status().holds_gate;
+      return !running.status().needs_tending;
     };
     rig::require(wait_until(has_run, 60_s, 1_us) && visible.empty(), "the ENABLE hangs or shows");
     return ticket;
   }
 
-  void send(ibv_wr_opcode opcode, std::uint64_t wr_id) {
+  void defer(BareQueue& bare, ibv_wr_opcode opcode, std::uint64_t wr_id) {
     ibv_sge sge = source.sge(0, 64);
-    paused.accept(request(opcode, wr_id, sge));
-    paused.queue.release_backlog();
+    bare.accept(request(opcode, wr_id, sge));
   }
 
-  std::unique_ptr<Backend> backend =
-      mlx5::make_backend(near.context.get(), {.wait = true, .enable = true});
-  BareQueue running{*this, *backend};
-  BareQueue paused{*this, *backend};
+  void send(ibv_wr_opcode opcode, std::uint64_t wr_id, std::optional<Sender::Ticket> ticket = {}) {
+    defer(paused, opcode, wr_id);
+    paused.queue.with_backlog([&](Backlog& backlog) {
+      if (ticket) backlog.park(*ticket);
+      backlog.release();
+    });
+  }
+
+  BareBackend nic{near.context.get(), {}};
+  BareQueue running{*this, nic};
+  BareQueue paused{*this, nic};
 };
 
 }  // namespace
 
 TEST_CASE_METHOD(HandOverFixture, "hand-overs stop before they can lap a WAIT that is held up") {
   send(IBV_WR_SEND, 1);
-  paused.queue.pause_until(end_turn().value_or(GateTicket{}));
-  send(IBV_WR_RDMA_WRITE, 2);
+  send(IBV_WR_RDMA_WRITE, 2, end_turn());
 
   constexpr int most_turns = 10'000;
   int turns = 0;

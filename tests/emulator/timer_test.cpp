@@ -11,9 +11,15 @@ struct CruiseFixture : Fixture {
   static constexpr std::uint64_t piece_bytes = 1_KiB;
   static constexpr std::uint64_t pieces_in_request = large_bytes / piece_bytes;
   static constexpr std::uint64_t plain_window_bytes = 8 * piece_bytes;
-  static constexpr WqeTimes times{.plain_ns = 100, .wait_ns = 100, .timer_ns = 800};
+  static constexpr mlx5::WqeTimes times{.plain_ns = 100, .wait_ns = 100, .timer_ns = 800};
 
-  CruiseFixture() { backend->prepare_timers(); }
+  // A first request tells the back end what to prepare.
+  CruiseFixture() {
+    defer(0, target.region->rkey);
+    run(500);
+    harvest();
+    nic.backend->prepare();
+  }
 
   void defer(std::uint64_t wr_id, std::uint32_t rkey) {
     ibv_sge sge = source.sge(0, request_bytes);
@@ -23,16 +29,20 @@ struct CruiseFixture : Fixture {
   }
 
   std::uint64_t grant(double gap_ns) {
-    return queue.issue({.direction = Direction::outbound,
-                        .room_bytes = large_bytes,
-                        .window_bytes = plain_window_bytes,
-                        .whole_bytes = piece_bytes,
-                        .piece_bytes = piece_bytes,
-                        .signal_bytes = 16 * piece_bytes,
-                        .pace_bytes_per_ns = piece_bytes / gap_ns,
-                        .most_waits = 64,
-                        .cruising = true,
-                        .now_ns = 1});
+    std::uint64_t bytes = 0;
+    queue.with_backlog([&](Backlog& backlog) {
+      bytes = backlog.issue({.direction = Direction::outbound,
+                             .room_bytes = large_bytes,
+                             .window_bytes = plain_window_bytes,
+                             .whole_bytes = piece_bytes,
+                             .piece_bytes = piece_bytes,
+                             .signal_bytes = 16 * piece_bytes,
+                             .pace = {piece_bytes / gap_ns, 64, true},
+                             .now_ns = 1},
+                            *batch, 1);
+      cruise_capacity_bytes = backlog.cruise_capacity_bytes();
+    });
+    return bytes;
   }
 
   // Until all is done. Returns what the application would have polled.
@@ -41,8 +51,7 @@ struct CruiseFixture : Fixture {
     const auto is_done = [&] {
       grant(gap_ns);
       bare.poll(visible);
-      const SendQueue::Status status = queue.status();
-      return !status.has_backlog && !status.holds_gate && bare.headroom.is_unused() &&
+      return !bare.status().is_pending && bare.headroom.is_unused() &&
              visible.size() >= owed;
     };
     rig::require(wait_until(is_done, 60_s), "the queue hangs");
@@ -52,13 +61,14 @@ struct CruiseFixture : Fixture {
   Counters harvest() {
     PerDirection<Traffic> traffic;
     Counters counters;
-    queue.harvest(traffic, counters);
+    bare.meter.harvest(traffic, counters);
     return counters;
   }
 
-  std::unique_ptr<Backend> backend =
-      mlx5::make_backend(near.context.get(), {.wait = true, .enable = true, .times = times});
-  BareQueue bare{*this, *backend};
+  BareBackend nic{near.context.get(), times};
+  BareQueue bare{*this, nic};
+  std::unique_ptr<Batch> batch = std::make_unique<Batch>();
+  std::uint64_t cruise_capacity_bytes = 0;
   SendQueue& queue = bare.queue;
   std::size_t owed = 1;
   // It ends on a cut: the gap after a stub of a piece would be too short for a timer.
@@ -101,7 +111,7 @@ TEST_CASE_METHOD(CruiseFixture,
     defer(1, target.region->rkey + 1);
     defer(2, target.region->rkey);
     grant(2000);
-    REQUIRE(queue.status().holds_gate);
+    REQUIRE(bare.status().needs_tending);
     if (!resets) {
       owed = 2;
       const std::vector<ibv_wc> visible = run();
@@ -111,7 +121,7 @@ TEST_CASE_METHOD(CruiseFixture,
       CHECK(std::pair(visible[1].wr_id, visible[1].status) == std::pair(2UL, IBV_WC_WR_FLUSH_ERR));
     }
     bare.restart();
-    CHECK_FALSE(queue.status().holds_gate);
+    CHECK_FALSE(bare.status().needs_tending);
     pause(20);
   }
   owed = 1;
@@ -123,10 +133,12 @@ TEST_CASE_METHOD(CruiseFixture,
 TEST_CASE_METHOD(CruiseFixture, "a QP that cannot have gaps gets no more than the plain window") {
   defer(1, target.region->rkey);
   REQUIRE(grant(2000) > plain_window_bytes);
-  REQUIRE(queue.cruise_capacity_bytes() > plain_window_bytes);
-  queue.lend_extended_fields(SendQueue::no_thread);
+  REQUIRE(cruise_capacity_bytes > plain_window_bytes);
+  std::vector<ibv_wc> visible;
+  REQUIRE(wait_until([&] { return bare.poll(visible), bare.headroom.is_unused(); }, 60_s));
+  queue.sender().builder_fields().borrower = BuilderFields::no_thread;
   CHECK(grant(2000) == plain_window_bytes);
-  CHECK(queue.cruise_capacity_bytes() == 0);
+  CHECK(cruise_capacity_bytes == 0);
   CHECK(run().size() == 1);
 }
 

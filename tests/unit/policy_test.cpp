@@ -1,6 +1,6 @@
 #include "perf_shim/schedule/policy.hpp"
 
-#include "perf_shim/schedule/passed_traffic.hpp"
+#include "perf_shim/queue/meter.hpp"
 #include "perf_shim/schedule/rate_cap.hpp"
 #include "perf_shim/schedule/review_budget.hpp"
 #include "support/catch.hpp"
@@ -149,13 +149,18 @@ TEST_CASE("a bulk process's latency QPs are protected from itself and from other
   CHECK(directive_for(bulk(2), {server}).regime == Regime::protect);
 }
 
-TEST_CASE("traffic that passes the scheduler still has a class") {
+TEST_CASE("the traffic of an unmanaged QP still has a class") {
   const auto class_of = [](int requests, std::uint64_t bytes) {
-    PassedTraffic passed;
-    for (int index = 0; index < requests; ++index) passed.note(bytes);
+    Meter meter;
+    for (int index = 0; index < requests; ++index) meter.count_request(Direction::outbound, bytes, 0);
+    if (bytes >= small_request_bytes) meter.totals.large_bytes[Direction::outbound] = bytes * meter.totals.counters.requests;
+    PerDirection<Traffic> traffic;
+    Counters counters;
+    meter.harvest(traffic, counters);
+    CHECK_FALSE(meter.has_news());
+    estimate_outstanding(traffic[Direction::outbound], 200_ms);
     Classifier classifier(std::nullopt);
-    classifier.observe({{passed.take(200_ms)}}, 1_s);
-    CHECK(passed.take(200_ms).requests() == 0);
+    classifier.observe(traffic, 1_s);
     return classifier.tenant_class();
   };
   CHECK(class_of(1000, 16) == TenantClass::latency);

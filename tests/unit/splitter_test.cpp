@@ -32,7 +32,8 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
                        .send_flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED,
                        .wr = {.rdma = {random(), 5}}};
   Request request;
-  request.assign(wr, true);
+  request.assign(wr);
+  request.may_split = true;
 
   std::vector<std::pair<std::uint32_t, std::uint64_t>> expected;
   std::vector<std::pair<std::uint32_t, std::uint64_t>> carried;
@@ -44,7 +45,7 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
     ibv_send_wr piece{};
     const std::uint64_t length = request.cut(limit, piece, piece_sges.data());
     const bool is_last = request.remaining_bytes() == 0;
-    REQUIRE(length <= limit);
+    REQUIRE(length < limit + (is_last ? Request::cut_alignment_bytes : 1));
     REQUIRE(length == length_of(piece));
     REQUIRE(piece.num_sge <= wr.num_sge);
     REQUIRE(piece.wr.rdma.remote_addr == wr.wr.rdma.remote_addr + carried.size());
@@ -58,14 +59,13 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
   CHECK(carried == expected);
 }
 
-TEST_CASE("inline data, and a request that may not be split, stay whole") {
+TEST_CASE("a request that may not be split stays whole, and inline data is copied") {
   std::vector<char> data(900, 'x');
   ibv_sge sge{reinterpret_cast<std::uintptr_t>(data.data()), 900, 1};
   const auto [opcode, flags] = GENERATE(table<ibv_wr_opcode, unsigned>(
       {{IBV_WR_SEND, 0}, {IBV_WR_RDMA_WRITE_WITH_IMM, 0}, {IBV_WR_RDMA_WRITE, IBV_SEND_INLINE}}));
   Request request;
-  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags},
-                 flags != 0);
+  request.assign({.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = flags});
   ibv_send_wr piece{};
   CHECK(request.cut(256, piece, nullptr) == 900);
   CHECK(length_of(piece) == 900);

@@ -1,8 +1,8 @@
-#include "perf_shim/schedule/yield_pacer.hpp"
+#include "perf_shim/backend/mlx5/yield_pacer.hpp"
 
 #include "support/catch.hpp"
 
-using namespace perf_shim;
+using namespace perf_shim::mlx5;
 
 namespace {
 
@@ -20,7 +20,7 @@ TEST_CASE("gaps stretch a burst to the pace, whatever their WQEs cost") {
   YieldPacer pacer;
   double start_ns = 0;
   for (int piece = 0; piece < 100; ++piece) {
-    const Gap gap = pacer.admit(piece_bytes, {bytes_per_ns, 64, has_timer}, times);
+    const Yield gap = pacer.admit(piece_bytes, {bytes_per_ns, 64, has_timer}, times);
     REQUIRE((gap.timer_ticks > 0) == (is_timed && piece > 0));
     start_ns += gap.timer_ticks > 0 ? times.timer_ns + gap.timer_ticks * times.plain_ns
                                     : gap.waits * times.wait_ns;

@@ -27,6 +27,29 @@ class Descriptor {
   int number_ = -1;
 };
 
+// For a descriptor that we keep. The application may close them all and reuse the numbers, so ours
+// carries a mark, and is checked for it before each use.
+class GuardedDescriptor {
+ public:
+  GuardedDescriptor() = default;
+  explicit GuardedDescriptor(int number);
+  GuardedDescriptor(GuardedDescriptor&&) = default;
+  GuardedDescriptor& operator=(GuardedDescriptor other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    std::swap(mark_, other.mark_);
+    return *this;
+  }
+  ~GuardedDescriptor();
+
+  // Negative if it is no longer ours. A system call.
+  [[nodiscard]] int get() const;
+  explicit operator bool() const { return get() >= 0; }
+
+ private:
+  Descriptor descriptor_;
+  int mark_ = 0;
+};
+
 // A base for objects that others point to.
 class Pinned {
  public:

@@ -24,6 +24,8 @@ class Ring {
   T& at(std::uint32_t position) { return slots_[position & mask_]; }
   T& front() { return at(begin_); }
   T& back() { return at(end_ - 1); }
+  // The slot that push_back() will give, to be filled first where that can fail.
+  T& next() { return at(end_); }
 
   [[nodiscard]] std::uint32_t capacity() const { return mask_ + 1; }
 
@@ -34,14 +36,7 @@ class Ring {
 
   // Needs reserved room. The slot still holds whatever was there last.
   T& push_back() { return at(end_++); }
-  void push_copies(const T value, std::uint32_t count) {
-    const std::uint32_t first = std::exchange(end_, end_ + count) & mask_;
-    const std::uint32_t before_wrap = std::min(count, capacity() - first);
-    std::fill_n(&slots_[first], before_wrap, value);
-    std::fill_n(slots_.data(), count - before_wrap, value);
-  }
   void pop_front() { ++begin_; }
-  void pop_back() { --end_; }
   void clear() { begin_ = end_; }
 
   // Frees the slots of an empty ring, if it has more than `kept` of them.

@@ -55,7 +55,7 @@ class Board : Pinned {
  private:
   struct OwnFile {
     std::string name;
-    Descriptor descriptor;
+    GuardedDescriptor descriptor;
   };
 
   void prepare_directory();
@@ -63,7 +63,7 @@ class Board : Pinned {
   void report(std::string_view action);
 
   std::string directory_;
-  Descriptor changes_;
+  GuardedDescriptor changes_;
   std::map<std::string, OwnFile> own_files_;             // by port
   std::map<std::string, Neighbourhood> neighbourhoods_;  // likewise
   bool reported_ = false;

@@ -49,9 +49,6 @@ class DecisionLog : Pinned {
   // Waits briefly for queued lines, then ends the thread. A later event starts it again.
   void close();
 
-  // In the child of a fork, which does not have the thread: no more is written.
-  void abandon() { enabled_ = false; }
-
   [[nodiscard]] bool has_thread();
   [[nodiscard]] std::uint64_t dropped_events();
 
@@ -63,7 +60,7 @@ class DecisionLog : Pinned {
 
   std::string destination_;
   std::string tenant_;
-  bool enabled_;
+  const bool enabled_;
 
   std::mutex mutex_;
   std::unique_ptr<Writer> writer_;

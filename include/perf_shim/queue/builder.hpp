@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <atomic>
+#include <forward_list>
 #include <functional>
 #include <span>
 #include <vector>
@@ -11,9 +12,9 @@
 
 namespace perf_shim {
 
-// The ibv_wr_* calls of one managed QP. It records them as a chain of ordinary requests, which the
-// send queue takes all at once or not at all. From start() until complete() or abort(), only one
-// thread is in here.
+// The ibv_wr_* calls of one managed QP, recorded as a chain of ordinary requests. On a passing QP
+// the provider gets each call at once too, and its batch is taken back only if the chain turns out
+// to need a limit. From a start until its end, only one thread is in here.
 class Builder : Pinned {
  public:
   // Keeps the provider's function pointers, so make it before they are replaced.
@@ -22,36 +23,69 @@ class Builder : Pinned {
   // libmlx5 puts a wr_complete of its own back on the way to RESET and to RTS.
   int change_state(const std::function<int()>& modify);
 
-  void start();
-  // A new request with the QP's current wr_id and flags.
-  ibv_send_wr& add(ibv_wr_opcode opcode);
+  // Gives the QP the provider's function pointers back.
+  void unhook();
+
+  // A batch that the provider is not to see yet. It needs the lock of the builder fields, and
+  // finish_recording() releases that. The other kind needs only the QP's favour.
+  void start_recording();
+  [[nodiscard]] bool is_forwarding() const { return is_forwarding_; }
+  [[nodiscard]] const ibv_qp_ex& provider() const { return provider_; }
+
+  // A new request with the QP's current wr_id and flags. Needs has_room().
+  [[nodiscard]] bool has_room() const { return last_->wr.next != nullptr; }
+  void grow();
+  ibv_send_wr& add(const ibv_qp_ex& qp, ibv_wr_opcode opcode) {
+    last_ = reinterpret_cast<Step*>(last_->wr.next);
+    last_->wr.wr_id = qp.wr_id;
+    last_->wr.send_flags = qp.wr_flags & ~unsigned{IBV_SEND_INLINE};
+    last_->wr.num_sge = 0;
+    last_->wr.opcode = opcode;
+    return last_->wr;
+  }
+  void set_sge(const ibv_sge& sge) {
+    last_->sge = sge;
+    last_->wr.num_sge = 1;
+    last_->wr.sg_list = &last_->sge;
+  }
   void set_sges(std::span<const ibv_sge> sges);
   void set_inline_data(std::span<const ibv_data_buf> buffers);
 
-  // May be called again if it fails. finish() must follow.
+  // Accepts a forwarded batch if it may pass as it is.
+  [[gnu::always_inline]] bool admit() {
+    return error_ == 0 && last_ != &head_ && queue_.admission().admit(head_.wr.next, &last_->wr);
+  }
+  void take_back() { queue_.admission().take_back(head_.wr.next, &last_->wr); }
+
+  // For a recorded batch. May be called again if it fails.
   SendQueue::Posted post();
-  void finish();
+  void finish_recording();
+  void forget() { last_ = &head_; }
 
  private:
-  template <class T>
-  bool make_room(std::vector<T>& list, std::size_t count);
-  void link();
+  struct Step {
+    ibv_send_wr wr{};  // leads to the next step, used or not
+    ibv_sge sge{};
+    std::vector<ibv_sge> sges;
+    std::vector<char> inline_data;
+  };
+
+  [[nodiscard]] std::size_t calls_end_bytes() const;
   int replay();
   void replay_operation(const ibv_send_wr& wr);
 
-  ibv_qp_ex* const qp_;
-  ibv_qp_ex provider_{};
-  SendQueue& queue_;
-  std::uint64_t last_wr_id_;
+  Step* last_ = &head_;
+  bool is_forwarding_ = true;
   bool uses_fields_unlocked_ = false;
-  std::atomic<pthread_t> thread_{};  // that is between start() and finish()
   int error_ = 0;
-  // Until link(), their pointers are offsets, because the lists may move as they grow.
-  std::vector<ibv_send_wr> chain_;
-  std::vector<ibv_sge> sges_;
-  std::vector<char> inline_data_;
-  bool is_linked_ = false;
-  ibv_send_wr discarded_{};  // what add() returns after an error
+  ibv_qp_ex* const qp_;
+  SendQueue& queue_;
+  ibv_qp_ex provider_{};
+  Step head_;  // is no request
+  std::forward_list<Step> steps_;
+  std::uint32_t step_count_ = 1;
+  std::uint64_t last_wr_id_ = qp_->wr_id;  // after a recorded batch
+  std::atomic<pthread_t> recording_thread_{};
 };
 
 }  // namespace perf_shim

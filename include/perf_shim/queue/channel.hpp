@@ -1,6 +1,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <semaphore.h>
 
 #include <map>
 #include <mutex>
@@ -23,10 +24,12 @@ class Channel : Pinned {
  public:
   using Membership = Members::node_type;
 
-  // The progress thread calls absorb_events() when `thread_epoll` reports this object. Throws.
-  Channel(ibv_comp_channel* provider_channel, int thread_epoll);
+  // The progress thread calls absorb_events() when its epoll reports this object. Throws.
+  Channel(ibv_comp_channel* provider_channel, const EventRoute::Commons& commons);
 
   ibv_comp_channel* facade() { return &facade_; }
+  // Null for one of the provider's.
+  static Channel* behind(const ibv_comp_channel* channel);
   [[nodiscard]] ibv_comp_channel* provider_channel() const { return provider_channel_; }
   EventRoute& route() { return route_; }
 
@@ -43,23 +46,30 @@ class Channel : Pinned {
   void absorb_events();
 
  private:
+  struct Facade : ibv_comp_channel {
+    Channel* owner;
+  };
+
   bool only_provider_can_wake();
   bool read_directly(std::unique_lock<std::mutex>& guard, ibv_cq*& event);
   bool await_mailbox(std::unique_lock<std::mutex>& guard);
   ibv_cq* pop_event();
   int filter_event(ibv_cq* cq);
   void push_events(ibv_cq* cq, int count);
+  void raise_mailbox();
   void absorb_locked();
   void consider_direct_route();
 
   ibv_comp_channel* const provider_channel_;
   EventRoute route_;
-  ibv_comp_channel facade_;
+  Facade facade_;
 
   std::mutex mutex_;
   Members members_;
   Ring<Member*> unread_;  // each member at most once, so raising an event never allocates
   int sleepers_ = 0;
+  // Signals and cancellation interrupt a wait for it as they would a read.
+  sem_t wake_ups_{};
   int provider_error_ = 0;
   std::int64_t next_route_check_ns_ = 0;
 };

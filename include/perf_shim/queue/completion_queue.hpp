@@ -3,46 +3,39 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
-#include <unordered_map>
 
-#include "perf_shim/base/lock.hpp"
+#include "perf_shim/base/biased_lock.hpp"
 #include "perf_shim/base/ring.hpp"
 #include "perf_shim/queue/headroom.hpp"
-#include "perf_shim/queue/queue_pair.hpp"
+#include "perf_shim/queue/qp_table.hpp"
 
 namespace perf_shim {
 
 // The completion filter: the application polls its own completions, in order, and none of ours.
 // When we poll on its behalf, its completions wait in a stash. Thread-safe.
+//
+// While it has no scheduled QP and no stash, a favoured thread may call the provider itself.
 class CompletionQueue : Pinned {
  public:
-  CompletionQueue(ibv_cq* cq, const ibv_context_ops& provider, const ProviderTraits& traits,
-                  EventRoute* route);
+  CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries, const ibv_context_ops& provider,
+                  const ProviderTraits& traits, EventRoute* route);
 
   Headroom& headroom() { return headroom_; }
-
-  [[nodiscard]] ibv_cq* cq() const { return cq_; }
   [[nodiscard]] const ProviderTraits& traits() const { return traits_; }
 
-  // Inline, because most polls find nothing.
-  int poll(int capacity, ibv_wc* completions) {
-    if (!lock_.try_lock()) [[unlikely]]
-      return lock_and_poll(capacity, completions);
-    ++polls_;
-    if (has_stashed_) [[unlikely]]
-      return poll_stash_and_unlock(capacity, completions);
-    // Kept in the object, which spares this function the saving of two registers.
-    caller_ = {capacity, completions};
-    if (const int polled = provider_poll_(cq_, capacity, completions); polled != 0) {
-      return filter_and_unlock(caller_.first, caller_.second, 0, polled);
-    }
-    lock_.unlock();
-    return 0;
+  int poll(int capacity, ibv_wc* completions);
+
+  // For the favourite: it polls, and then shows us each completion.
+  const decltype(ibv_context_ops::poll_cq) provider_poll;
+  [[gnu::always_inline]] void note_passed(const ibv_wc& wc) {
+    free_slots(wc);
+    if (route_ != nullptr) [[unlikely]] note_arrival();
   }
 
   // For ibv_start_poll and its kin, which show one completion at a time.
   struct Cursor {
-    Lock lock;
+    Tag tag;
+    BiasedLock lock{tag, this};
     ibv_wc wc{};
   };
   Cursor& cursor() { return cursor_; }
@@ -68,9 +61,12 @@ class CompletionQueue : Pinned {
   bool may_raise_event_itself();
 
   int resize(int entries);
+  // A queue of so many entries now completes here, or, if negative, no longer does.
+  void note_queue(std::int64_t entries);
 
-  void add(QueuePair& qp);
-  bool has_senders();
+  void add(QueuePair& qp);  // throws std::bad_alloc
+  // Before the CQ is destroyed, since its tag goes with it. False if a QP still uses it.
+  bool close();
 
   // The provider has reset or destroyed a QP that completes on this CQ, as sender or receiver.
   void forget_work_of(std::uint32_t qp_number, bool destroyed);
@@ -78,33 +74,42 @@ class CompletionQueue : Pinned {
  private:
   struct Stashed {
     ibv_wc wc;
-    QueuePair* sender;  // whose slots it frees
-    std::uint32_t retired_requests;
+    bool frees_slots;  // when the application gets it
   };
 
-  int lock_and_poll(int capacity, ibv_wc* completions);
-  int poll_stash_and_unlock(int capacity, ibv_wc* completions);
-  int filter_and_unlock(int capacity, ibv_wc* completions, int count, int polled);
+  [[gnu::always_inline]] void free_slots(const ibv_wc& wc) {
+    if (is_good_receive(wc)) return;
+    QueuePair* qp = senders_.find(wc.qp_num);
+    if (qp == nullptr) [[unlikely]] return;
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]] return qp->slots().fail();
+    qp->slots().free_to_next_mark();
+  }
+
+  // The first completion after an arming raises its event, which may have been read already.
+  void note_arrival() {
+    newest_is_unreported_ =
+        !std::exchange(reported_one_unseen_, false) && std::exchange(completed_since_armed_, true);
+  }
+
+  int take_from_stash(int capacity, ibv_wc* completions);
   int filter(ibv_wc* completions, int count);
-  bool translate(ibv_wc& wc, Stashed* stashed);
+  bool translate(ibv_wc& wc, bool is_late);
   void tell_port(bool is_late);
   void reap_locked();
+  void work_out_headroom();
 
-  Lock lock_;
+  QpTable senders_;
+  EventRoute* const route_;
+  BiasedLock lock_;
   ibv_cq* const cq_;
-  const decltype(ibv_context_ops::poll_cq) provider_poll_;
   const decltype(ibv_context_ops::req_notify_cq) provider_arm_;
   const ProviderTraits traits_;
-  EventRoute* const route_;
   // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
   QueuePair* untold_qp_ = nullptr;
-  SendQueue::Timing untold_timing_;
+  Timing untold_timing_;
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
-  std::pair<int, ibv_wc*> caller_;
-  bool has_stashed_ = false;                               // either of them, perhaps
-  std::uint64_t polls_ = 0;                                // since the last sweep
-  std::unordered_map<std::uint32_t, QueuePair*> senders_;  // by QP number
+  std::uint64_t polls_ = 0;  // since the last sweep
 
   // The application's view of notification.
   bool armed_ = false;
@@ -114,6 +119,8 @@ class CompletionQueue : Pinned {
   bool newest_is_unreported_ = false;
   std::uint32_t events_owed_ = 0;  // for earlier armings
 
+  std::int64_t asked_entries_;
+  std::int64_t queued_entries_ = 0;
   Headroom headroom_;
   Cursor cursor_;
   std::atomic<bool> is_exposed_{false};

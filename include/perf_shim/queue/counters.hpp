@@ -17,6 +17,7 @@ enum class Unsplit : std::uint8_t {
   out_of_order,
   in_order,
   no_headroom,
+  no_backstop,
   unmanaged,
 };
 inline constexpr std::size_t unsplit_reasons = static_cast<std::size_t>(Unsplit::unmanaged) + 1;
@@ -44,23 +45,18 @@ struct Counters {
     if (length > light_window_bytes) unsplit_bytes[static_cast<std::size_t>(reason)] += length;
   }
 
-  Counters& operator+=(const Counters& other) {
-    requests += other.requests;
-    split_requests += other.split_requests;
-    sub_requests += other.sub_requests;
-    unscheduled_requests += other.unscheduled_requests;
-    waits += other.waits;
-    enables += other.enables;
-    pauses += other.pauses;
-    resumes += other.resumes;
-    stalls += other.stalls;
-    unmanaged_requests += other.unmanaged_requests;
-    unmanaged_bytes += other.unmanaged_bytes;
-    large_bytes += other.large_bytes;
-    misreported_requests += other.misreported_requests;
-    for (std::size_t reason = 0; reason < unsplit_bytes.size(); ++reason) {
-      unsplit_bytes[reason] += other.unsplit_bytes[reason];
+  // Calls `combine` with each field of all of them.
+  static void zip(auto combine, auto&... all) {
+    for (const auto field : {&Counters::requests, &Counters::split_requests, &Counters::sub_requests,
+        &Counters::unscheduled_requests, &Counters::waits, &Counters::enables, &Counters::pauses, &Counters::resumes,
+        &Counters::stalls, &Counters::unmanaged_requests, &Counters::unmanaged_bytes, &Counters::large_bytes, &Counters::misreported_requests}) {
+      combine(all.*field...);
     }
+    for (std::size_t reason = 0; reason < unsplit_reasons; ++reason) combine(all.unsplit_bytes[reason]...);
+  }
+
+  Counters& operator+=(const Counters& other) {
+    zip([](std::uint64_t& own, std::uint64_t more) { own += more; }, *this, other);
     return *this;
   }
 };

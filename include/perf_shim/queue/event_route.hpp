@@ -14,8 +14,16 @@ namespace perf_shim {
 // sees only the mailbox. Its descriptor is an epoll instance over whichever applies.
 class EventRoute : Pinned {
  public:
-  // `thread_epoll` reports `thread_key` when the progress thread has events to read. Throws.
-  EventRoute(int provider_descriptor, int thread_epoll, void* thread_key);
+  // What all of a process's channels share, so that each needs only one descriptor of ours.
+  struct Commons {
+    Commons();  // throws
+
+    GuardedDescriptor thread_epoll;  // reports a route's key when there are events to read
+    GuardedDescriptor always_readable;
+  };
+
+  // Throws.
+  EventRoute(int provider_descriptor, const Commons& commons, void* thread_key);
   ~EventRoute();
 
   [[nodiscard]] int application_descriptor() const { return application_epoll_.get(); }
@@ -47,11 +55,9 @@ class EventRoute : Pinned {
   // The provider's descriptor has failed, and would wake the thread for ever.
   void abandon_provider();
 
-  // The mailbox is readable while events of our own making wait.
+  // The application's descriptor is readable while events of our own making wait.
   void raise_mailbox();
   void lower_mailbox();
-  // Signals interrupt it exactly as they would a read of the provider's descriptor.
-  bool await_mailbox();
 
  private:
   void start_mediating();
@@ -61,10 +67,10 @@ class EventRoute : Pinned {
 
   const int provider_;
   const int thread_epoll_;
+  int mailbox_;
   void* const thread_key_;
   Descriptor application_epoll_;
-  Descriptor mailbox_in_;
-  Descriptor mailbox_out_;
+  Descriptor own_mailbox_;
 
   std::mutex mutex_;
   std::atomic<bool> used_{false};

@@ -1,48 +1,62 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <limits>
+#include <mutex>
 
+#include "perf_shim/base/biased_lock.hpp"
 #include "perf_shim/queue/event_route.hpp"
 
 namespace perf_shim {
 
-// The entries that we added to a CQ, shared by the QPs that send on it. Every WR of ours takes
-// one, signalled or not: if its QP fails, each is flushed with a completion of its own, and an
-// overrun is fatal.
+// A CQ, as the QPs that are scheduled on it see it: the entries that the application does not count
+// on. Every WR of ours takes one, signalled or not: if its QP fails, each is flushed with a
+// completion of its own, and an overrun is fatal.
 class Headroom {
  public:
-  static constexpr int added_entries = 1024;
-  // The rest covers the last piece of a failed request, which flushes after its slot was freed.
-  static constexpr std::uint32_t capacity = 960;
-
-  static bool can_add_to(int entries) {
-    return entries > 0 && entries <= std::numeric_limits<int>::max() - added_entries;
+  // Providers round up to a power of two, and this takes the CQ no further than the next.
+  // A size that no provider takes stays as it is.
+  static int entries_with_ours(int entries) {
+    return entries <= 0 || entries > 1 << 30 ? entries : entries + std::clamp(entries - 1, 96, 1023);
   }
 
-  explicit Headroom(EventRoute* route) : route_(route) {}
+  Headroom(BiasedLock& cq_lock, EventRoute* route) : cq_lock_(cq_lock), route_(route) {}
 
-  bool take(std::uint32_t count) {
-    if (lost_) return false;
-    if (taken_.fetch_add(count) + count > capacity) {
-      taken_ -= count;
-      return false;
-    }
+  // Polls look for our completions while any QP is enlisted. Not under a QP's lock.
+  void enlist() {
+    const std::lock_guard guard(cq_lock_);
+    cq_lock_.favour_nobody();
+    ++scheduled_qps_;
+  }
+  void dismiss() { --scheduled_qps_; }
+  [[nodiscard]] bool has_scheduled_qps() const { return scheduled_qps_ > 0; }
+
+  // Returns how many it got.
+  std::uint32_t take(std::uint32_t most) {
+    const std::uint32_t capacity = capacity_.load(std::memory_order_relaxed);
+    std::uint32_t taken = taken_.load(std::memory_order_relaxed);
+    std::uint32_t count = 0;
+    do {
+      count = std::min(most, capacity - std::min(taken, capacity));
+    } while (!taken_.compare_exchange_weak(taken, taken + count));
     if (route_ != nullptr) route_->mediate();
-    return true;
+    return count;
   }
-
-  void give_back(std::uint32_t count) { taken_ -= count; }
+  void give_back(std::uint32_t count) {
+    if (count > 0) taken_ -= count;
+  }
   [[nodiscard]] bool is_unused() const { return taken_ == 0; }
 
-  // The application has resized the CQ to where the device allows no more.
-  void set_lost(bool lost) { lost_ = lost; }
+  // The rest covers the last piece of a failed request, which flushes after its slot was freed.
+  void set_spare_entries(std::uint32_t entries) { capacity_ = entries - entries / 16; }
 
  private:
+  BiasedLock& cq_lock_;
   EventRoute* route_;
+  std::atomic<std::uint32_t> scheduled_qps_{0};
   std::atomic<std::uint32_t> taken_{0};
-  std::atomic<bool> lost_{false};
+  std::atomic<std::uint32_t> capacity_{0};
 };
 
 }  // namespace perf_shim

@@ -6,7 +6,7 @@
 
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/base/ring.hpp"
-#include "perf_shim/schedule/terms.hpp"
+#include "perf_shim/schedule/flow.hpp"
 
 namespace perf_shim {
 
@@ -16,32 +16,36 @@ inline bool is_good_receive(const ibv_wc& wc) {
          (wc.opcode == IBV_WC_RECV || wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM);
 }
 
-// The WRs that one QP has with its provider, in order. It turns their completions back into the
-// completions that the application is owed.
+// The WRs that have gone from one QP's backlog to its provider, in order. It turns their
+// completions back into the completions that the application is owed.
 //
 // Applications use all 64 bits of wr_id, so the provider gets a token instead: a random tag and
-// a position in this ledger. The tag tells a failed send from a failed receive on a shared CQ.
+// a position in this ledger. The tag tells them from the requests that passed, and from receives.
 class Ledger {
  public:
   struct Entry {
     std::uint64_t wr_id = 0;            // the application's
     std::int64_t posted_ns = 0;         // zero: not timed
     std::uint32_t delivered_bytes = 0;  // the port's count at that time; wraps
-    std::uint32_t held_ns = 0;          // by WAITs
-    std::uint32_t charged_bytes = 0;    // against the window
+    std::uint32_t completed_bytes = 0;  // and the flow's
+    std::uint32_t held_ns = 0;          // by a gap
+    std::uint32_t charged_bytes = 0;    // against a window
     std::uint32_t split_bytes = 0;      // the whole request's length, if this is a piece of it
+    std::uint32_t ended_position = 0;   // in the Slots, of the last request that ends with it
+    std::uint16_t extra_slots = 0;      // that it and its gap take, unknown to the application
+    bool takes_cq_entry = false;        // besides one for each of those
     Direction direction = Direction::outbound;
     bool ends_request = false;
-    bool visible = false;  // the application asked for a completion
-    bool extra = false;    // takes a slot and a CQ entry that the application does not know of
-    bool control = false;  // belongs to no request
+    bool is_visible = false;  // the application asked for a completion
+    bool is_control = false;  // belongs to no request
   };
 
   struct Retirement {
-    bool visible = false;
-    std::uint32_t extras = 0;
-    std::uint64_t charged_bytes = 0;
-    Entry entry;
+    bool is_visible = false;
+    std::uint32_t extra_slots = 0;
+    std::uint32_t cq_entries = 0;
+    std::uint32_t ended_position = 0;
+    Timing timing;
   };
 
   // Of charged bytes, since the QP was created.
@@ -52,13 +56,16 @@ class Ledger {
   };
 
   [[nodiscard]] bool reserve(std::uint32_t count) { return entries_.reserve(count); }
-
   void trim(std::uint32_t kept) { entries_.trim(kept); }
 
   [[nodiscard]] std::uint32_t size() const { return entries_.size(); }
-  [[nodiscard]] std::uint32_t capacity() const { return entries_.capacity(); }
+  [[nodiscard]] std::uint32_t oldest_position() const { return entries_.begin_position(); }
+  [[nodiscard]] std::uint32_t next_position() const { return entries_.end_position(); }
+  [[nodiscard]] std::uint64_t next_token() const { return tag_ | next_position(); }
+  // For WQEs that have no entry, and complete only if they are flushed.
+  [[nodiscard]] std::uint64_t gap_token() const { return tag_ | gap_bit; }
 
-  // Returns the token. Consecutive entries have consecutive tokens.
+  // Returns the token.
   std::uint64_t record(const Entry& entry) {
     const std::uint64_t token = next_token();
     entries_.push_back() = entry;
@@ -66,71 +73,34 @@ class Ledger {
     return token;
   }
 
-  [[nodiscard]] std::uint64_t next_token() const { return tag_ | entries_.end_position(); }
-
-  // The same for a whole request that is not charged.
-  std::uint64_t record_free(std::uint64_t wr_id) {
-    const std::uint64_t token = next_token();
-    entries_.push_back() = {.wr_id = wr_id, .ends_request = true};
-    return token;
-  }
-  void make_visible(std::uint64_t token) {
-    entries_.at(static_cast<std::uint32_t>(token)).visible = true;
-    note_signal(token);
-  }
-
-  // For `count` more pieces like the newest entry.
-  void repeat(std::uint32_t count) {
-    const Entry& entry = entries_.back();
-    entries_.push_copies(entry, count);
-    accounts_[entry.direction].posted += std::uint64_t{count} * entry.charged_bytes;
-  }
-
-  // For a WAIT or an ENABLE.
-  std::uint64_t record_control() { return record({.extra = true, .control = true}); }
-
-  // The WR of `token` is signalled, and no charged bytes have been recorded after it.
-  void note_signal(std::uint64_t token) {
-    last_signal_ = static_cast<std::uint32_t>(token);
-    has_signal_ = true;
+  // The newest entry's WR is signalled.
+  void note_signal(bool takes_cq_entry = false) {
+    entries_.back().takes_cq_entry = takes_cq_entry;
+    signalled_end_ = next_position();
     for (Account& account : accounts_.values) account.covered = account.posted;
   }
 
-  // Takes back the newest entry, which the provider refused.
-  Entry undo();
-
   [[nodiscard]] bool owns(const ibv_wc& wc) const {
-    return !is_good_receive(wc) && ((wc.wr_id ^ tag_) & tag_mask) == 0 && holds(wc.wr_id);
-  }
-
-  [[nodiscard]] bool holds(std::uint64_t token) const {
-    return entries_.holds(static_cast<std::uint32_t>(token));
+    return (wc.wr_id ^ tag_) < 2 * gap_bit && !is_good_receive(wc);
   }
 
   // Retires the WR of a completion that we own and all before it, and rewrites the completion.
   Retirement retire(ibv_wc& wc);
-
-  // Forgets all entries. Returns how many were extra.
-  std::uint32_t clear();
+  Retirement retire_all();
 
   [[nodiscard]] const Account& account(Direction direction) const { return accounts_[direction]; }
-  [[nodiscard]] bool expects_completion() const { return has_signal_; }
-  [[nodiscard]] std::uint32_t retired_requests() const { return retired_requests_; }
-  [[nodiscard]] std::uint32_t unsignalled_run() const {
-    return has_signal_ ? entries_.end_position() - last_signal_ - 1 : entries_.size();
-  }
+  [[nodiscard]] bool expects_completion() const { return entries_.holds(signalled_end_ - 1); }
 
  private:
-  // A run of WAITs may count across the position's wrap, into the two bits above it.
-  static constexpr std::uint64_t tag_mask = ~std::uint64_t{0} << 34U;
-  static constexpr std::uint64_t borrow_bit = std::uint64_t{1} << 32U;
+  static constexpr std::uint64_t gap_bit = std::uint64_t{1} << 32U;
+
+  void retire_front(Retirement& retirement);
 
   Ring<Entry> entries_;
   PerDirection<Account> accounts_;
-  std::uint64_t tag_ = (random_id() & tag_mask) | borrow_bit;
-  std::uint32_t retired_requests_ = 0;
-  std::uint32_t last_signal_ = 0;
-  bool has_signal_ = false;
+  // The top bit keeps it away from pointers and small numbers.
+  const std::uint64_t tag_ = (random_id() | std::uint64_t{1} << 63U) & ~(2 * gap_bit - 1);
+  std::uint32_t signalled_end_ = 0;
   bool request_has_failed_ = false;  // and has been reported, but more of its pieces will flush
 };
 

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "perf_shim/base/lock.hpp"
-#include "perf_shim/queue/lane.hpp"
-#include "perf_shim/queue/wakeup.hpp"
-#include "perf_shim/schedule/passed_traffic.hpp"
+#include "perf_shim/queue/queue_pair.hpp"
+#include "perf_shim/schedule/scheduler.hpp"
 
 namespace perf_shim {
 
-// All of a process's QPs on one physical port. Whichever thread brings news (a deferred request, a
-// completion, a directive) also posts the work that the news makes possible.
+// All of a process's QPs on one physical port, and their two schedulers. Whichever thread brings
+// news (a deferred request, a completion, a directive) also posts the work that the news makes
+// possible. A passing QP never comes here.
 //
 // Locks are taken in this order: channel, CQ, port, send queue.
 class Port : Pinned {
@@ -22,83 +22,74 @@ class Port : Pinned {
     PerDirection<Traffic> traffic;
     PerDirection<Traffic> unmanaged;  // part of the traffic
     PerDirection<Traffic> sensitive;  // the part from QPs that are not bulk, if each is classed
-    PerDirection<Lane::Report> lanes;
+    PerDirection<Scheduler::Report> schedulers;
     Counters counters;
-    bool has_active_qps = false;  // managed or not
-    std::size_t active_qps = 0;
-    Backend* backend_taking_turns = nullptr;  // if several QPs are active
+    std::size_t active_qps = 0;  // managed ones
   };
 
-  explicit Port(Wakeup& wakeup, bool classes_each_qp = false);
+  explicit Port(Backstop& backstop, bool classes_each_qp = false);
 
-  [[nodiscard]] const PerDirection<DirectLane>& direct_lanes() const { return direct_; }
+  PassingLimits& limits() { return limits_; }
 
   // `peer` is the same for all QPs to one destination. Throws std::bad_alloc.
-  void attach(QueuePair& qp, std::uint64_t peer);
-  void detach(QueuePair& qp);
+  void attach(CountedQp& qp, std::uint64_t peer);
+  void detach(CountedQp& qp);
 
-  // The QP's send queue has changed, by a post or a change of state.
+  // The QP's backlog has changed, by a post or a change of state.
   void attend(QueuePair& qp);
   // Or by completions. They are late if no polling loop was waiting for them.
-  void attend(QueuePair& qp, const SendQueue::Timing& timing, bool is_late);
+  void attend(QueuePair& qp, const Timing& timing, bool is_late);
 
-  // For each request that goes past the scheduler. Takes no lock.
-  void note_passed(Direction direction, std::uint64_t bytes) {
-    passed_[direction].note(bytes);
-    if (is_dormant_.load(std::memory_order_relaxed)) [[unlikely]]
-      end_dormancy();
-  }
-
-  // Before a memory region goes: work that uses it must not meet a recycled key.
+  // Before a memory region goes.
   void release_backlogs_using(std::uint32_t lkey);
 
   // For the progress thread.
   [[nodiscard]] bool has_pending_work() const { return pending_qps_ > 0; }
   void list_watched_cqs(std::vector<CompletionQueue*>& cqs);
   std::int64_t sweep();  // returns how soon to come back if the application is not polling
-  void steer(const PerDirection<Directive>& directives);
+  void steer(const PerDirection<Directive>& directives, bool is_idle);
   Report report();  // of the time since the last one
-  std::uint64_t window_bytes(Direction direction);
-
-  // In the child of a fork: defers nothing more, and leaves the backlog to the parent. No lock.
-  void abandon();
+  Scheduler::Sizes sizes(Direction direction);
 
  private:
-  Lane& lane(Direction direction) { return lanes_[direction]; }
-  void end_dormancy();
-  void favour(QueuePair& qp, bool is_new, std::int64_t now_ns);
-  bool harvest(QueuePair& qp, Report& report, std::int64_t now_ns);
-  bool report_passed(Report& report, std::int64_t now_ns);
-  void update(QueuePair& qp, std::int64_t now_ns);
-  void update_watched(std::int64_t now_ns);
-  void dispatch(std::int64_t now_ns);
-  bool dispatch_one(Lane& lane, std::int64_t now_ns);
+  struct CqUse {
+    CompletionQueue* cq = nullptr;
+    std::size_t attached_qps = 0;
+    std::size_t scheduled_qps = 0;
+    SetIndex index;
+  };
 
-  alignas(64) PerDirection<DirectLane> direct_;  // on a cache line that is rarely written
-  std::atomic<bool> is_dormant_{true};
-  alignas(64) PerDirection<PassedTraffic> passed_;
-  alignas(64) Lock lock_;
-  Wakeup& wakeup_;
+  void for_each_scheduled(auto use);
+  void update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns);
+  void note_standing(QueuePair& qp, const SendQueue::Status& status);
+  void dispatch(std::int64_t now_ns);
+  bool serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
+  void harvest(CountedQp& qp, Report& report, std::int64_t now_ns);
+
+  PassingLimits limits_;
+  Lock lock_;
+  Backstop& backstop_;
   const bool classes_each_qp_;
-  std::unordered_map<const QueuePair*, Classifier> qp_classes_;  // only if so
-  bool had_sensitive_qps_ = false;
-  Counters counters_;
-  PerDirection<Traffic> departed_traffic_;
-  PerDirection<Lane> lanes_;
-  std::size_t attached_qps_ = 0;
+  PerDirection<Scheduler> schedulers_;
+  IndexedSet<CountedQp, &CountedQp::port_index> qps_;
+  IndexedSet<QueuePair, &QueuePair::tended_index> tended_qps_;
+  std::unordered_map<CompletionQueue*, CqUse> cqs_;
+  IndexedSet<CqUse, &CqUse::index> watched_cqs_;  // have scheduled QPs
   std::atomic<std::size_t> pending_qps_{0};
-  std::vector<QueuePair*> watched_;  // hold a lease or have work pending
-  std::vector<QueuePair*> active_;   // have posted since the last report
+  Report departed_;
   std::int64_t last_look_ns_ = 0;
   std::int64_t last_report_ns_ = 0;
-  bool is_abandoned_ = false;
-  bool asked_for_review_ = false;
-  bool has_cruised_ = false;
+  bool has_asked_for_review_ = false;
+  bool had_sensitive_qps_ = false;
+  Batch batch_;
 };
 
-// Port::attend, if the QP has a port.
+// The same calls, if the QP has a port.
 inline void attend(QueuePair& qp) {
   if (Port* port = qp.port) port->attend(qp);
+}
+inline void detach(CountedQp& qp) {
+  if (Port* port = qp.port) port->detach(qp);
 }
 
 }  // namespace perf_shim

@@ -2,50 +2,59 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
+#include "perf_shim/base/indexed_set.hpp"
 #include "perf_shim/queue/builder.hpp"
 #include "perf_shim/queue/send_queue.hpp"
-#include "perf_shim/schedule/activation.hpp"
-#include "perf_shim/schedule/window.hpp"
 
 namespace perf_shim {
 
 class CompletionQueue;
 class Port;
-struct QueuePair;
 
-// One QP's traffic in one direction, as its port last saw it.
-struct Flow {
-  QueuePair* owner = nullptr;
-  Activation<Flow>::Handle place;
-  Baseline* baseline = nullptr;
-  std::uint64_t lease_bytes = 0;  // its part of the window
-  std::uint64_t in_flight_bytes = 0;
-  std::uint64_t completed_bytes = 0;
-  std::int64_t progress_ns = 0;
-  bool has_work = false;
-  bool stalled = false;
-  bool paused = false;
+// Any QP whose traffic counts toward its tenant's class.
+struct CountedQp : Pinned {
+  explicit CountedQp(bool is_queue_pair) : is_managed(is_queue_pair) {}
+
+  Meter meter;
+  std::atomic<Port*> port{nullptr};  // from the first RTS until RESET
+  const bool is_managed;
+
+  // The port's, under its lock.
+  SetIndex port_index;
+  std::unique_ptr<Classifier> classifier;  // if each QP is classed
 };
 
-// A managed QP.
-struct QueuePair : Pinned {
-  QueuePair(std::unique_ptr<Sender> sender, const SendQueue::Shape& shape, Headroom& headroom,
-            CompletionQueue& cq, Backend& device_backend)
-      : queue(std::move(sender), shape, headroom), send_cq(cq), backend(device_backend) {}
+// A QP that we can schedule.
+struct QueuePair : CountedQp {
+  QueuePair(std::unique_ptr<Sender> sender, const SendQueue::Shape& shape, const SplitRule& rule,
+            Headroom& headroom, CompletionQueue& cq, const Backend& device_backend)
+      : CountedQp(true),
+        provider_post(sender->provider_post()),
+        queue(std::move(sender), shape, rule, headroom, meter),
+        send_cq(cq),
+        backend(device_backend),
+        number(queue.sender().qp()->qp_num) {}
 
+  PerDirection<Flow>& flows() { return queue.admission().flows; }
+  Slots& slots() { return queue.admission().slots; }
+
+  const PostSend provider_post;
   SendQueue queue;
-  std::unique_ptr<Builder> builder;  // if the application asked for the ibv_wr_* calls
+  std::optional<Builder> builder;  // if the application asked for the ibv_wr_* calls
   CompletionQueue& send_cq;
-  Backend& backend;
-  std::atomic<Port*> port{nullptr};  // from the first RTS until RESET
+  const Backend& backend;
 
-  // The rest belongs to the port, under its lock.
-  PerDirection<Flow> flows;
-  std::int64_t hand_over_deadline_ns = 0;
-  bool is_pending = false;  // has a backlog or an ENABLE outstanding
-  bool is_watched = false;
-  bool is_active = false;
+  // The CQ's, under its lock.
+  const std::uint32_t number;
+  QueuePair* next_in_bucket = nullptr;
+
+  // The port's.
+  bool is_scheduled = false;
+  bool is_pending = false;
+  bool holds_memory = false;  // that a quiet QP can do without
+  SetIndex tended_index;
 };
 
 }  // namespace perf_shim

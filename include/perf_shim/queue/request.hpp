@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -10,10 +11,6 @@
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
-
-// WRITE, SEND and READ use no field beyond `wr.rdma`.
-inline constexpr std::size_t rdma_wr_bytes =
-    offsetof(ibv_send_wr, wr) + sizeof(ibv_send_wr{}.wr.rdma);
 
 inline std::span<const ibv_sge> sges_of(const ibv_send_wr& wr) {
   return {wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
@@ -35,24 +32,27 @@ class Request {
   static constexpr std::uint64_t cut_alignment_bytes = 128;
 
   // Copies all that the caller may reuse once its post returns. Throws std::bad_alloc.
-  void assign(const ibv_send_wr& wr, bool may_split);
+  void assign(const ibv_send_wr& wr);
 
-  // Takes the next piece of at most `limit_bytes`, or all the rest if the request cannot be split.
-  // `sges` must have room for sge_count() entries. Returns the piece's length.
+  // No piece is short enough to come back inside a CQE, from where the CPU would copy it to a GPU.
+  [[nodiscard]] bool can_be_cut(std::uint64_t limit_bytes) const {
+    return may_split && remaining_bytes() - std::min(remaining_bytes(), limit_bytes) >= cut_alignment_bytes;
+  }
+  // Takes the next piece of at most `limit_bytes`, or else all the rest. For the former, `sges`
+  // must have room for sge_count() entries. Returns the piece's length.
   std::uint64_t cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges);
-
-  // How many more pieces of `bytes` would come from the last piece's SGE, and not end the request.
-  [[nodiscard]] std::uint64_t repeats_of(const ibv_send_wr& piece, std::uint64_t bytes) const;
-  // Takes them, for a caller that makes their WRs itself.
-  void skip(std::uint64_t bytes);
 
   [[nodiscard]] const ibv_send_wr& wr() const { return wr_; }  // without its lists
   [[nodiscard]] std::uint64_t length() const { return length_; }
   [[nodiscard]] std::uint64_t remaining_bytes() const { return length_ - offset_; }
   [[nodiscard]] bool is_started() const { return offset_ > 0; }
-  [[nodiscard]] bool is_splittable() const { return splittable_; }
   [[nodiscard]] std::size_t sge_count() const { return sges_.size(); }
   [[nodiscard]] bool uses_key(std::uint32_t lkey) const;
+  // The request will fail, as it would have if the provider had held it when the key went.
+  void spoil_key(std::uint32_t lkey);
+
+  bool may_split = false;
+  bool needs_grant = false;
 
  private:
   ibv_send_wr wr_{};
@@ -61,7 +61,6 @@ class Request {
   std::uint64_t length_ = 0;
   std::uint64_t offset_ = 0;
   std::uint32_t next_sge_ = 0;
-  bool splittable_ = false;
 };
 
 }  // namespace perf_shim

@@ -30,14 +30,13 @@ class Coordinator : Pinned {
  public:
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
-  Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant, Board& board,
-              DecisionLog& log, Wakeup& wakeup);
+  Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant, DecisionLog& log, Backstop& backstop);
 
   Port& port() { return port_; }
 
   // Both return the counters since the last review.
-  Counters review(std::int64_t now_ns);
-  Counters retire();  // holds nothing back from now on, and leaves the board
+  Counters review(Board& board, std::int64_t now_ns);
+  Counters retire(Board& board);  // holds nothing back from now on, and leaves the board
 
   [[nodiscard]] bool is_in_contention() const {
     return record_.mode != Mode::off &&
@@ -55,7 +54,7 @@ class Coordinator : Pinned {
 
  private:
   // Traffic since the rates were last worked out.
-  struct Meter {
+  struct Sample {
     Traffic traffic;
     Traffic unmanaged;
     bool hungry = false;
@@ -71,21 +70,20 @@ class Coordinator : Pinned {
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
   void adjust_interval(bool changed, bool rate_moved);
   void classify(const Port::Report& report, std::int64_t now_ns);
-  int read_board(std::int64_t now_ns);
+  int read_board(Board& board, std::int64_t now_ns);
   void describe(const Port::Report& report);
-  void steer();
+  void steer(bool is_idle);
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
   const Settings& settings_;
-  Board& board_;
   Port port_;
   Journal journal_;
   Classifier classifier_;
   Classifier qp_classifier_{std::nullopt};
   ReviewBudget budget_;
   Record record_;
-  PerDirection<Meter> meters_;
+  PerDirection<Sample> samples_;
   PerDirection<Decision> decisions_;
   std::vector<Presence> neighbours_;
   std::int64_t interval_ns_ = 0;

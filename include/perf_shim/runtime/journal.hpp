@@ -24,7 +24,7 @@ class Journal {
 
   void note_rulings(const Rulings& rulings);
   void note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic);
-  void note_lane(Direction direction, const Decision& decision, const Lane::Report& lane,
+  void note_window(Direction direction, const Decision& decision, const Scheduler::Report& report, const Scheduler::Sizes& sizes,
                  const Load& load, std::int64_t now_ns);
   void note_turns(const Counters& counters, std::int64_t now_ns, bool is_last);
 
@@ -46,7 +46,7 @@ class Journal {
   double weight_;
   Mode mode_;
   TenantClass class_ = TenantClass::idle;
-  PerDirection<Logged> lanes_;
+  PerDirection<Logged> logged_;
   Counters turns_;
   std::int64_t turns_since_ns_ = monotonic_ns();
 };

@@ -10,6 +10,9 @@ namespace perf_shim {
 
 // What a process has once. It is made when the first device is opened and never destroyed, since
 // the application's own destructors may call verbs at any point of its exit.
+//
+// The child of a fork makes its own, and never touches its parent's. That needs no fork handler,
+// which could deadlock with the application's, or meet a heap that ibv_fork_init has left out.
 class Runtime : Pinned {
  public:
   // Throws.
@@ -31,10 +34,6 @@ class Runtime : Pinned {
  private:
   explicit Runtime(Settings settings);
 
-  static void before_fork();
-  static void after_fork_in_parent();
-  static void after_fork_in_child();
-
   const Settings settings_;
   const Tenant tenant_;
   const bool provider_locks_are_off_;
@@ -42,6 +41,7 @@ class Runtime : Pinned {
   Tally tally_;
   BackendSelector backends_;
 
+  std::mutex lifecycle_mutex_;
   std::unique_ptr<Supervisor> supervisor_;
   int open_devices_ = 0;
   bool has_started_ = false;

@@ -6,9 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 #include <vector>
 
+#include "perf_shim/backend/selector.hpp"
+#include "perf_shim/queue/event_route.hpp"
 #include "perf_shim/runtime/coordinator.hpp"
 #include "perf_shim/runtime/tally.hpp"
 
@@ -19,50 +22,64 @@ namespace perf_shim {
 class Supervisor : Pinned {
  public:
   // Starts no thread and touches no file yet. Throws.
-  Supervisor(const Settings& settings, const Tenant& tenant, DecisionLog& log, Tally& tally);
+  Supervisor(const Settings& settings, const Tenant& tenant, DecisionLog& log, Tally& tally,
+             BackendSelector& selector);
   ~Supervisor();
 
-  // The thread works only under this mutex, so whoever holds it may take objects away.
+  Backstop& backstop() { return backstop_; }
+
+  // The thread touches CQs, channels and back ends only under this mutex, so whoever holds it may
+  // take them away. It never holds it over the board.
   std::mutex& mutex() { return mutex_; }
 
-  // Both need the mutex, and throw.
+  // All need the mutex, and all but the last throw.
   void start();
   Port& port(const PortName& name);
-
-  [[nodiscard]] int channel_epoll() const { return channel_epoll_.get(); }
+  const EventRoute::Commons& channel_commons();
+  void add(Backend* backend);
+  void remove(Backend* backend) { backends_.erase(backend); }
 
   // At exit. The thread does the work: the caller may be a signal handler that holds our locks.
   void retire_ports();
-
-  // In the child of a fork, which has no thread to wait for. Needs the mutex.
-  void abandon();
-  [[nodiscard]] bool is_abandoned() const { return abandoned_; }
 
  private:
   enum class Phase : std::uint8_t { running, retiring, retired, stopping };
 
   void run();
-  std::int64_t work(bool board_changed, bool channels_ready);
-  std::int64_t sweep(std::int64_t now_ns, bool is_woken_by_events);
-  void absorb_channel_events() const;
+  std::int64_t work();
+  bool wait(std::int64_t until_ns);
+  std::int64_t move_data(bool has_events);
+  std::int64_t sweep(bool is_woken_by_events);
+  std::int64_t review(bool is_wanted, bool board_changed);
+  void prepare_backends();
+  void name_backends();
+  Board& board();
   void retire_ports_now();
 
   const Settings& settings_;
   const Tenant& tenant_;
   DecisionLog& log_;
   Tally& tally_;
-  Wakeup wakeup_;
-  Descriptor channel_epoll_;
+  BackendSelector& selector_;
+  Backstop backstop_;
 
   std::mutex mutex_;
-  std::optional<Board> board_;
-  std::map<std::string, std::unique_ptr<Coordinator>> coordinators_;
-  std::vector<CompletionQueue*> cqs_to_reap_;
-  std::int64_t last_pending_ns_ = 0;
+  std::optional<EventRoute::Commons> channel_commons_;
+  std::map<std::string, std::unique_ptr<Coordinator>> coordinators_by_key_;
+  std::set<Backend*> backends_;
   std::atomic<Phase> phase_{Phase::running};
   std::atomic<bool> started_{false};
-  bool abandoned_ = false;
   std::thread thread_;
+
+  // The thread's own.
+  std::vector<Coordinator*> coordinators_;
+  std::optional<Board> board_;
+  std::vector<CompletionQueue*> cqs_to_reap_;
+  std::int64_t last_pending_ns_ = 0;
+  bool may_have_wishes_ = false;  // of the back ends
+  pollfd bell_{-1, POLLIN, 0};
+  pollfd channels_{-1, POLLIN, 0};
+  pollfd board_changes_{-1, POLLIN, 0};
 };
 
 }  // namespace perf_shim

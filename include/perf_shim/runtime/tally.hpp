@@ -31,7 +31,8 @@ class Tally {
   void add(const Counters& counters, bool in_contention);
   // Logs each reason once.
   void note_client(std::string_view name, std::string_view reason, bool splits_immediate);
-  void count_managed_qp(std::string_view backend);
+  void note_backend(std::string_view name);
+  void count_managed_qp();
 
   // Each reason is logged once, and the first that may hide bulk traffic gives the one warning.
   void count_unmanaged_qp(std::string_view device, const Obstacle& obstacle,

@@ -38,6 +38,7 @@ class Activation {
   [[nodiscard]] bool has_work() const { return !running_.empty() || !waiting_.empty(); }
   [[nodiscard]] std::size_t running() const { return running_.size(); }
   [[nodiscard]] std::size_t waiting() const { return waiting_.size(); }
+  [[nodiscard]] Flow& last_waiting() const { return *waiting_.back().flow; }
 
   // Who posts next. Needs has_work(), and a call to served() afterwards.
   Turn next(std::uint32_t running_limit) {
@@ -45,7 +46,7 @@ class Activation {
     if (running_.size() < running_limit && !waiting_.empty()) {
       move_to_back(waiting_.begin(), State::running);
       running_.back().turn_used_bytes = 0;
-    } else {
+    } else if (running_.size() > 1) {
       move_to_back(running_.begin(), State::running);
     }
     return {running_.back().flow, running_.back().turn_used_bytes};

@@ -32,8 +32,8 @@ constexpr bool is_sensitive(TenantClass tenant_class) {
 
 // How one direction of one port is run. These numbers are stored too.
 enum class Regime : std::uint8_t {
-  light,    // no bulk traffic yet: a small fixed window
-  open,     // bulk, and nobody to make room for: a few milliseconds of work in flight
+  light,    // no bulk traffic yet: a small fixed window for each flow
+  open,     // bulk, and nobody to make room for: a few milliseconds of work for each flow
   share,    // bulk beside other bulk tenants
   protect,  // bulk beside a latency or message-rate tenant
   bypass,   // nothing is held back
@@ -62,6 +62,7 @@ inline constexpr std::uint64_t packet_overhead_bytes = 82;
 inline constexpr std::uint64_t light_window_bytes = 16_KiB;
 // Smaller pieces lose more than 4% of the link to headers.
 inline constexpr std::uint64_t min_piece_bytes = 2_KiB;
+inline constexpr std::uint64_t max_window_bytes = 2_GiB;
 // A posted request cannot be recalled, so this is how long a newcomer may have to wait.
 inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 

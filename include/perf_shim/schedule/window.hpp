@@ -1,11 +1,13 @@
-// The closed loop: how many bytes one direction of one port may have in flight.
+// The closed loop: how many bytes one direction of a contended port may have in flight.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "perf_shim/schedule/cruise.hpp"
+#include "perf_shim/schedule/horizon.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
@@ -43,7 +45,6 @@ struct DelaySample {
 // What may be posted now.
 struct Limits {
   std::uint64_t window_bytes;  // post while less than this is in flight
-  std::uint64_t whole_bytes;   // split only a request above this size
   std::uint64_t piece_bytes;
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
@@ -63,20 +64,25 @@ class Window {
   void note_full() { was_full_ = true; }
 
   // The running QP can hold this much with its gaps.
-  void fit_cruise(std::uint64_t bytes) { cruise_capacity_bytes_ = bytes; }
+  void fit_cruise(std::uint64_t bytes) {
+ cruise_capacity_bytes_ = bytes;
+ limits_ns_ = 0;
+}
 
-  // Starts and ends drains, too.
-  Limits limits(std::int64_t now_ns);
+  // For the paced regimes. Starts and ends drains, too.
+  const Limits& limits(std::int64_t now_ns) {
+    if (std::exchange(limits_ns_, now_ns) != now_ns) work_out_limits(now_ns);
+    return limits_;
+  }
 
-  // How long bytes may be in flight with no completion before their QP counts as stalled.
-  [[nodiscard]] std::int64_t stall_timeout_ns(std::uint64_t in_flight_bytes) const;
+  // How long the port should take over so many bytes.
+  [[nodiscard]] std::int64_t expected_delay_ns(std::uint64_t bytes) const;
 
   [[nodiscard]] const Directive& directive() const { return directive_; }
   [[nodiscard]] std::uint64_t window_bytes() const { return static_cast<std::uint64_t>(bytes_); }
   [[nodiscard]] std::uint64_t piece_bytes() const;
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
-  [[nodiscard]] bool is_draining() const { return drain_.active; }
   [[nodiscard]] bool is_cruising() const { return cruise_.pace_bytes_per_ns() > 0; }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
 
@@ -100,12 +106,11 @@ class Window {
     std::int64_t next_ns = 0;
   };
 
-  void follow_rate(const DelaySample& sample);
+  void work_out_limits(std::int64_t now_ns);
   void follow_queue(const DelaySample& sample);
   void resize_for_queue();
   [[nodiscard]] double pace_bytes_per_ns() const;
   void schedule_drain(std::int64_t now_ns);
-  [[nodiscard]] std::int64_t drain_period_ns() const;
   [[nodiscard]] double paced_ceiling_bytes() const;
 
   Directive directive_;
@@ -114,8 +119,7 @@ class Window {
 
   double bytes_per_ns_ = 0;
   double best_bytes_per_ns_ = 0;  // while paced
-  double recent_peak_bytes_per_ns_ = 0;
-  std::int64_t peak_expiry_ns_ = 0;
+  PeakRate unpaced_rate_;
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
   bool is_late_ = false;
@@ -127,6 +131,8 @@ class Window {
   std::uint64_t cruise_capacity_bytes_ = 0;
   Round round_;
   Drain drain_;
+  Limits limits_{};
+  std::int64_t limits_ns_ = 0;  // when they were worked out
 };
 
 }  // namespace perf_shim

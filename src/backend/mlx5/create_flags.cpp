@@ -7,11 +7,8 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <span>
-
-#include "perf_shim/loader/chain.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -20,13 +17,6 @@ constexpr std::uint64_t create_qp_command =
     IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_QP;
 
 constinit thread_local CreateFlagsScope* current_scope = nullptr;
-
-int next_ioctl(int descriptor, unsigned long request, void* argument) {
-  using Ioctl = int (*)(int, unsigned long, ...);
-  constinit static std::atomic<Ioctl> next{nullptr};
-  if (next == nullptr) next = reinterpret_cast<Ioctl>(loader::find_next("ioctl"));
-  return next.load()(descriptor, request, argument);
-}
 
 ib_uverbs_attr* find(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
   const std::span attributes(&command.attrs[0], command.num_attrs);
@@ -60,7 +50,7 @@ ib_uverbs_attr pointing_at(std::uint16_t id, T& object) {
 
 // Only for the QPs that we create: RC, on a PD, with no flags of their own. Refusing the method
 // instead would make libibverbs use the older command for all of the context's QPs.
-int create_by_older_command(int descriptor, ib_uverbs_ioctl_hdr& method, std::uint32_t flags) {
+int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hdr& method, std::uint32_t flags) {
   const auto handle = [&](std::uint16_t id) {
     return static_cast<std::uint32_t>(value_of(method, id));
   };
@@ -117,14 +107,14 @@ CreateFlagsScope::CreateFlagsScope(std::uint32_t flags) : flags_(flags) { curren
 
 CreateFlagsScope::~CreateFlagsScope() { current_scope = nullptr; }
 
-int intercept_ioctl(int descriptor, unsigned long request, void* argument) {
+int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument) {
   if (request != RDMA_VERBS_IOCTL || current_scope == nullptr) {
     return next_ioctl(descriptor, request, argument);
   }
   auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
   if (command.object_id == UVERBS_OBJECT_QP && command.method_id == UVERBS_METHOD_QP_CREATE) {
     current_scope->applied_ = true;
-    return create_by_older_command(descriptor, command, current_scope->flags_);
+    return create_by_older_command(next_ioctl, descriptor, command, current_scope->flags_);
   }
   // On a kernel without that method, libibverbs sends the older command by itself.
   if (command.object_id == UVERBS_OBJECT_DEVICE &&

@@ -6,7 +6,7 @@
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/base/units.hpp"
-#include "perf_shim/provider/library.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {

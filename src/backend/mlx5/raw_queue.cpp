@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
-#include "perf_shim/provider/library.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -18,7 +18,9 @@ ibv_ah_attr own_address(ibv_context* context) {
     const ibv_port_attr attributes = query_port(context, port);
     if (attributes.state != IBV_PORT_ACTIVE) continue;
     ibv_ah_attr address{.dlid = attributes.lid, .port_num = port};
-    if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET && attributes.lid != 0) return address;
+    const bool needs_grh = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ||
+ (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    if (!needs_grh && attributes.lid != 0) return address;
     for (int index = 0; index < std::min(attributes.gid_tbl_len, 256); ++index) {
       ibv_gid& gid = address.grh.dgid;
       if (real_verbs().query_gid(context, port, index, &gid) != 0) continue;
@@ -83,27 +85,24 @@ ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
 
 RawPoster::RawPoster(ibv_qp* qp)
     : extended_(real_verbs().qp_to_qp_ex(qp)),
-      vendor_(real_mlx5dv().qp_ex_from_ibv_qp_ex(extended_)),
-      calls_(extended_) {}
+      vendor_(real_mlx5dv().qp_ex_from_ibv_qp_ex(extended_)) {}
 
 // libmlx5 takes the wr_id from a field that the application may set at any time. We borrow it, and
 // start again if the application has written to it meanwhile.
-int RawPoster::post_each(const ControlWqe* first, std::size_t stride, std::uint64_t first_wr_id,
-                         std::uint32_t count) const {
+int RawPoster::post(std::span<const ControlWqe> wqes, std::uint64_t wr_id, std::uint32_t times,
+                    const ibv_qp_ex* calls) const {
+  if (calls == nullptr) calls = extended_;
   const std::atomic_ref field(extended_->wr_id);
-  for (;; calls_->wr_abort(extended_)) {
-    calls_->wr_start(extended_);
+  for (;; calls->wr_abort(extended_)) {
+    calls->wr_start(extended_);
     is_posting_raw = true;
-    const std::uint64_t borrowed = field.exchange(first_wr_id);
-    bool undisturbed = true;
-    const ControlWqe* wqe = first;
-    for (std::uint64_t wr_id = first_wr_id, end = wr_id + count; undisturbed && wr_id != end;) {
-      mlx5dv_wr_raw_wqe(vendor_, std::exchange(wqe, wqe + stride));
-      std::uint64_t expected = wr_id++;
-      undisturbed = field.compare_exchange_strong(expected, wr_id != end ? wr_id : borrowed);
+    const std::uint64_t borrowed = field.exchange(wr_id);
+    for (std::uint32_t left = times; left > 0; --left) {
+      for (const ControlWqe& wqe : wqes) mlx5dv_wr_raw_wqe(vendor_, &wqe);
     }
     is_posting_raw = false;
-    if (undisturbed) return calls_->wr_complete(extended_);
+    std::uint64_t expected = wr_id;
+    if (field.compare_exchange_strong(expected, borrowed)) return calls->wr_complete(extended_);
   }
 }
 

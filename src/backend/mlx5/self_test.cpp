@@ -6,13 +6,13 @@
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/provider/library.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
 
 constexpr std::int64_t completion_timeout_ns = 2_s;
-constexpr std::int64_t silence_ns = 3_ms;
+constexpr std::int64_t silence_ns = 200_us;  // a hundred round trips
 // For a whole trial: libmlx5 frees no slot, as it never polls the CQ.
 constexpr std::uint32_t witness_depth = 64;
 
@@ -24,24 +24,12 @@ void post(Loopback& queue, const ControlWqe& wqe) {
   require(queue.post(wqe) == 0, "libmlx5 refused a raw WQE");
 }
 
-PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) {
-  std::optional<PrivateCq::Entry> entry;
-  wait_until([&] { return (entry = queue.cq().pop()).has_value(); }, completion_timeout_ns, 1_us);
-  if (!entry) throw std::runtime_error(step + " did not complete");
-  return *entry;
-}
-
-void require_success(Loopback& queue, const std::string& step) {
-  const PrivateCq::Entry entry = await_entry(queue, step);
-  require(!entry.failed, step + " failed with syndrome " + std::to_string(entry.syndrome) +
-                             ", vendor error " + std::to_string(entry.vendor_error));
-}
-
 class Trial {
  public:
-  Trial(ibv_pd* pd, std::uint32_t create_flags, std::vector<std::string>& passed_steps)
+  Trial(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause, std::vector<std::string>& passed_steps)
       : pd_(pd),
         create_flags_(create_flags),
+        pause_(pause),
         witness_(pd, create_flags, witness_depth),
         passed_(passed_steps) {}
 
@@ -182,12 +170,26 @@ class Trial {
     return static_cast<double>(monotonic_ns() - start_ns);
   }
 
+  PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) const {
+    for (const std::int64_t deadline_ns = monotonic_ns() + completion_timeout_ns;; pause_(1_us)) {
+      const bool is_late = monotonic_ns() >= deadline_ns;
+      if (const auto entry = queue.cq().pop()) return *entry;
+      require(!is_late, step + " did not complete");
+    }
+  }
+
+  void require_success(Loopback& queue, const std::string& step) const {
+    const PrivateCq::Entry entry = await_entry(queue, step);
+    require(!entry.failed, step + " failed with syndrome " + std::to_string(entry.syndrome) +
+                               ", vendor error " + std::to_string(entry.vendor_error));
+  }
+
   void expect_success(Loopback& queue, const std::string& step) {
     require_success(queue, step);
     passed_.push_back(step);
   }
 
-  static void run_nop(Loopback& queue) {
+  void run_nop(Loopback& queue) const {
     post(queue, nop_wqe(queue.number()));
     require_success(queue, "a raw NOP");
   }
@@ -195,20 +197,21 @@ class Trial {
   // Silence proves something only if the device has done other work meanwhile.
   void give_device_time() {
     run_nop(witness_);
-    sleep_for(silence_ns);
+    pause_(silence_ns);
     run_nop(witness_);
   }
 
   ibv_pd* pd_;
   std::uint32_t create_flags_;
+  const Pause& pause_;
   Loopback witness_;
   std::vector<std::string>& passed_;
 };
 
-Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
+Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause) {
   Capabilities result{.create_flags = create_flags};
   try {
-    Trial trial(pd, create_flags, result.passed_steps);
+    Trial trial(pd, create_flags, pause, result.passed_steps);
     trial.test_wait();
     result.times = {.plain_ns = trial.time_wqe_ns(false), .wait_ns = trial.time_wqe_ns(true)};
     result.wait = true;
@@ -224,12 +227,12 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags) {
 
 }  // namespace
 
-Capabilities self_test(ibv_device* device) try {
+Capabilities self_test(ibv_device* device, const Pause& pause) try {
   const auto context = own(real_verbs().open_device(device), "cannot open the device again");
   const auto pd = own(real_verbs().alloc_pd(context.get()), "cannot allocate a PD");
-  Capabilities plain = try_flags(pd.get(), 0);
+  Capabilities plain = try_flags(pd.get(), 0, pause);
   if (plain.enable) return plain;
-  Capabilities flagged = try_flags(pd.get(), cross_channel_flag);
+  Capabilities flagged = try_flags(pd.get(), cross_channel_flag, pause);
   return flagged.enable || (flagged.wait && !plain.wait) ? flagged : plain;
 } catch (const std::exception& error) {
   return {.failure = error.what()};

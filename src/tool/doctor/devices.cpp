@@ -7,7 +7,7 @@
 
 #include "doctor.hpp"
 #include "perf_shim/backend/selector.hpp"
-#include "perf_shim/provider/owned.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::cli {
 namespace {

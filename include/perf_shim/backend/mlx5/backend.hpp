@@ -1,13 +1,23 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "perf_shim/backend/backend.hpp"
 #include "perf_shim/backend/mlx5/self_test.hpp"
+#include "perf_shim/base/backstop.hpp"
 
 namespace perf_shim::mlx5 {
 
-// Yields with 0_WAITs and, if the device can, pauses with WAIT and resumes with ENABLE. Throws.
-std::unique_ptr<Backend> make_backend(ibv_context* context, const Capabilities& capabilities);
+// The self-test of one device, which waits until some QP would use its result.
+struct Examination {
+  std::atomic<bool> is_wanted{false};
+  std::atomic<const Capabilities*> result{nullptr};
+};
+
+// Yields with 0_WAITs and, if the device can, pauses with WAIT and resumes with ENABLE. Until the
+// examination allows that, it does as the software back end does.
+std::unique_ptr<Backend> make_backend(ibv_context* context, Examination& examination,
+                                      Backstop& backstop);
 
 }  // namespace perf_shim::mlx5

@@ -2,10 +2,15 @@
 
 #include <array>
 
-#include "perf_shim/backend/backend.hpp"
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 
 namespace perf_shim::mlx5 {
+
+// What a parked QP waits for.
+struct GateTicket {
+  std::uint32_t cq_number;
+  std::uint32_t cqe_index;
+};
 
 // What a paused QP waits on. Closing the gate queues NOPs on a managed helper QP without ringing
 // its doorbell. An ENABLE, or a doorbell from the CPU, runs them, and the CQE of the last one

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/base/lock.hpp"
-#include "perf_shim/provider/library.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 
@@ -15,10 +16,12 @@ namespace perf_shim::mlx5 {
 // helper's index backwards.
 class GatePool {
  public:
+  std::atomic<bool> is_wanted{false};
+
   // Does its work once, and may throw then.
-  void fill(ibv_context* context, std::uint32_t create_flags, std::uint32_t capacity_ticks) {
+  void fill_if_wanted(ibv_context* context, std::uint32_t create_flags, std::uint32_t capacity_ticks) {
     constexpr int gate_count = 4;
-    if (std::exchange(is_filled_, true)) return;
+    if (!is_wanted || std::exchange(is_filled_, true)) return;
     pd_ = own(real_verbs().alloc_pd(context), "cannot allocate a PD");
     for (int made = 0; made < gate_count; ++made) {
       auto gate = std::make_unique<Gate>(pd_.get(), create_flags, capacity_ticks);
@@ -38,6 +41,7 @@ class GatePool {
   }
 
   void give_back(std::unique_ptr<Gate> gate) {
+    gate->open();  // for ENABLEs that were flushed
     const std::lock_guard guard(lock_);
     free_.push_back(std::move(gate));
   }

@@ -6,10 +6,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "perf_shim/backend/mlx5/wqe.hpp"
-#include "perf_shim/provider/owned.hpp"
-#include "perf_shim/provider/qp_request.hpp"
+#include "perf_shim/backend/provider.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 
@@ -21,25 +22,14 @@ class RawPoster {
  public:
   explicit RawPoster(ibv_qp* qp);
 
-  // Where the provider's function pointers are kept, once the QP holds ours.
-  void call_through(const ibv_qp_ex& calls) { calls_ = &calls; }
-
-  // Posts copies of `wqe` with consecutive wr_ids. The caller must know that they fit: on a full
-  // queue libmlx5 overwrites a live WQE.
-  int post(const ControlWqe& wqe, std::uint64_t first_wr_id, std::uint32_t count = 1) const {
-    return post_each(&wqe, 0, first_wr_id, count);
-  }
-  int post(const std::array<ControlWqe, 2>& pair, std::uint64_t first_wr_id) const {
-    return post_each(pair.data(), 1, first_wr_id, 2);
-  }
+  // Posts `wqes` so many `times`. The caller must know that they fit: on a full queue libmlx5
+  // overwrites a live WQE. `calls` are the provider's function pointers, if the QP holds ours.
+  int post(std::span<const ControlWqe> wqes, std::uint64_t wr_id, std::uint32_t times = 1,
+           const ibv_qp_ex* calls = nullptr) const;
 
  private:
-  int post_each(const ControlWqe* first, std::size_t stride, std::uint64_t first_wr_id,
-                std::uint32_t count) const;
-
   ibv_qp_ex* extended_;
   mlx5dv_qp_ex* vendor_;
-  const ibv_qp_ex* calls_;
 };
 
 // libmlx5 calls the exported ibv_qp_to_qp_ex for each raw WQE.
@@ -81,7 +71,7 @@ class Loopback {
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
   PrivateCq& cq() { return cq_; }
   int post(const ControlWqe& wqe, std::uint32_t count = 1) const {
-    return RawPoster(qp()).post(wqe, 0, count);
+    return RawPoster(qp()).post({&wqe, 1}, 0, count);
   }
 
  private:

@@ -3,10 +3,11 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
-#include "perf_shim/schedule/yield_pacer.hpp"
+#include "perf_shim/backend/mlx5/yield_pacer.hpp"
 
 namespace perf_shim::mlx5 {
 
@@ -19,8 +20,10 @@ struct Capabilities {
   std::string failure;  // the first step that did not pass
 };
 
+using Pause = std::function<void(std::int64_t duration_ns)>;
+
 // Tries WAIT and ENABLE on a context of its own, where an error harms nobody. A pass proves their
 // meaning, not that they isolate.
-Capabilities self_test(ibv_device* device);
+Capabilities self_test(ibv_device* device, const Pause& pause);
 
 }  // namespace perf_shim::mlx5

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "perf_shim/queue/meter.hpp"
+#include "perf_shim/queue/passing_limits.hpp"
+#include "perf_shim/queue/request.hpp"
+#include "perf_shim/queue/slots.hpp"
+#include "perf_shim/queue/split_rule.hpp"
+#include "perf_shim/schedule/flow.hpp"
+
+namespace perf_shim {
+
+// Counts a QP's requests in, and knows which of them need no limit. This is all that a passing QP
+// does. Under the QP's biased lock. A chain ends with `last`, or else where its `next` is null.
+class Admission {
+ public:
+  Admission(const ibv_qp_cap& caps, bool signals_all, const SplitRule& rule, Meter& meter)
+      : slots(caps.max_send_wr),
+        meter_(meter),
+        max_sges_(caps.max_send_sge),
+        signals_all_(signals_all ? IBV_SEND_SIGNALED : 0),
+        rule_(rule) {}
+
+  // Accepts the whole chain if all of it may pass, and else none of it.
+  [[gnu::always_inline]] bool admit(const ibv_send_wr* first, const ibv_send_wr* last = nullptr) {
+    const bool is_single = (last != nullptr ? first == last : first->next == nullptr);
+    return is_single ? admit_small(*first) || admit_any(first, first) : admit_chain(first, last);
+  }
+  // For requests that were accepted, and that the provider then refused.
+  void take_back(const ibv_send_wr* first, const ibv_send_wr* last = nullptr);
+
+  // Bytes `ahead` of it in its chain are not accepted yet.
+  [[nodiscard]] bool needs_no_limit(Direction direction, std::uint64_t length,
+                                    std::uint64_t bytes_ahead = 0) const;
+  // Returns whether it may be split.
+  bool accept(const ibv_send_wr& wr, std::uint64_t length, bool is_passing);
+
+  // Zero for a list that the provider will refuse.
+  [[nodiscard]] std::uint64_t length_if_valid(const ibv_send_wr& wr) const {
+    return has_valid_list(wr) ? length_of(wr) : 0;
+  }
+  [[nodiscard]] bool has_valid_list(const ibv_send_wr& wr) const {
+    return static_cast<unsigned>(wr.num_sge) <= max_sges_;
+  }
+  [[nodiscard]] bool is_signalled(const ibv_send_wr& wr) const {
+    return ((wr.send_flags | signals_all_) & IBV_SEND_SIGNALED) != 0;
+  }
+
+  // The commonest case of admit(), which calls nothing. A refusal says nothing.
+  [[gnu::always_inline]] bool admit_small(const ibv_send_wr& wr) {
+    if (wr.num_sge != 1) [[unlikely]] return false;
+    const std::uint32_t length = wr.sg_list->length;
+    if (length >= limits->free_below_bytes.load(std::memory_order_relaxed)) [[unlikely]] return false;
+    const std::uint32_t outstanding = slots.posted() - slots.freed();
+    if (outstanding >= slots.depth()) [[unlikely]] return false;
+    meter_.count_small(wr.opcode == IBV_WR_RDMA_READ, length, outstanding);
+    slots.take(is_signalled(wr));
+    return true;
+  }
+
+  Slots slots;
+  PassingLimits* limits = &no_limits;
+  PerDirection<Flow> flows;
+
+ private:
+  [[gnu::noinline]] bool admit_chain(const ibv_send_wr* first, const ibv_send_wr* last);
+  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first, const ibv_send_wr* last);
+
+  Meter& meter_;
+  const std::uint32_t max_sges_;
+  const unsigned signals_all_;
+  SplitRule rule_;
+};
+
+}  // namespace perf_shim

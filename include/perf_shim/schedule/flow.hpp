@@ -1,0 +1,84 @@
+// What the scheduler knows of the things that it can hold back.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "perf_shim/base/indexed_set.hpp"
+#include "perf_shim/schedule/activation.hpp"
+#include "perf_shim/schedule/horizon.hpp"
+#include "perf_shim/schedule/window.hpp"
+
+namespace perf_shim {
+
+// A window that a passing QP reads without the port's lock.
+using Allowance = std::atomic<std::uint64_t>;
+
+// What belongs to the path to one destination, in one direction.
+struct Peer {
+  Baseline baseline;
+  // The best recent window of its flows, with which a new one begins.
+  Allowance allowance{light_window_bytes};
+  std::int64_t allowance_expiry_ns = 0;
+};
+
+// One QP's traffic in one direction.
+struct Flow {
+  // As its owner reports it.
+  struct Progress {
+    std::uint64_t in_flight_bytes = 0;  // whose end we will hear of
+    std::uint64_t completed_bytes = 0;
+    bool has_work = false;  // that a grant would move
+
+    bool operator==(const Progress&) const = default;
+  };
+
+  // Its own window, or its peer's until it has been measured. Null while it has no port.
+  std::atomic<const Allowance*> allowance{nullptr};
+  void* owner = nullptr;
+
+  // The rest is the scheduler's.
+  Progress progress;
+  std::int64_t progress_ns = 0;
+  Peer* peer = nullptr;
+  Allowance own_allowance{0};
+  Horizon horizon;
+  Activation<Flow>::Handle place;
+  std::uint64_t charged_bytes = 0;  // to the port's window
+  SetIndex charged_index;
+  bool is_ready = false;  // in line to use its own window
+  bool is_slow = false;   // what holds it up is not the port
+  bool is_paused = false;
+};
+
+// How a flow's NIC is to space its pieces.
+struct Pace {
+  double bytes_per_ns = 0;       // zero: not at all
+  std::uint16_t most_waits = 0;  // before one piece
+  bool is_cruising = false;      // the gaps set the rate, not the window
+};
+
+// Leave for one flow to post.
+struct Grant {
+  Direction direction;
+  std::uint64_t room_bytes;  // stop once this much is posted
+  std::uint64_t window_bytes;
+  std::uint64_t whole_bytes;  // split only a request above this size
+  std::uint64_t piece_bytes;
+  std::uint64_t signal_bytes;  // between two completions
+  Pace pace;
+  std::int64_t now_ns;            // zero: take no delay samples
+  std::uint32_t delivered_bytes;  // by the port so far; wraps
+};
+
+// What the completion of a granted piece tells.
+struct Timing {
+  std::int64_t posted_ns = 0;            // zero: nothing
+  std::uint32_t delivered_bytes = 0;     // the grant's
+  std::uint32_t held_ns = 0;             // by a gap in its own send queue
+  std::uint32_t flow_delivered_bytes = 0;  // while it was in flight
+  std::uint32_t retired_bytes = 0;       // by this completion
+  Direction direction = Direction::outbound;
+};
+
+}  // namespace perf_shim

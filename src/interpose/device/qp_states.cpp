@@ -1,0 +1,171 @@
+// A QP's changes of state, and its end.
+#include <algorithm>
+#include <cerrno>
+
+#include "perf_shim/base/hash.hpp"
+#include "perf_shim/interpose/device.hpp"
+
+namespace perf_shim {
+namespace {
+
+std::uint64_t peer_at(const ibv_ah_attr& address) {
+  if (address.is_global == 0) return address.dlid;
+  return stable_hash(std::as_bytes(std::span(address.grh.dgid.raw)));
+}
+
+}  // namespace
+
+void Device::Connection::follow(const ibv_qp_attr& attributes, int mask) {
+  if ((mask & IBV_QP_PORT) != 0) port_number = attributes.port_num;
+  if ((mask & IBV_QP_AV) != 0) peer = peer_at(attributes.ah_attr);
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) max_reads = attributes.max_rd_atomic;
+}
+
+int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  QueuePair* pair = pair_of(qp);
+  const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
+  const auto modify = [&] {
+    const auto call = [&] { return modify_with_priority(qp, attributes, mask); };
+    const bool swaps_calls = pair != nullptr && pair->builder && (next == IBV_QPS_RESET || next == IBV_QPS_RTS);
+    return swaps_calls ? pair->builder->change_state(std::cref(call)) : call();
+  };
+  if (is_inherited()) return modify();
+  if (pair != nullptr && next == IBV_QPS_RESET) pair->queue.freeze();
+  // The provider holds the work from here on, and finishes a message that it has begun.
+  if (pair != nullptr && next == IBV_QPS_SQD) pair->queue.stop();
+  const int error = modify();
+
+  const std::lock_guard guard(supervisor_.mutex());
+  const auto found = qps_.find(qp);
+  if (found == qps_.end()) return error;
+  QpRecord& record = found->second;
+  const auto entered = [&](ibv_qp_state state) { return error == 0 && next == state; };
+  const auto failed_to_enter = [&](ibv_qp_state state) { return error != 0 && next == state; };
+  if (error == 0) record.connection.follow(*attributes, mask);
+  if (entered(IBV_QPS_RESET)) {
+    detach(record.counted());
+    forget_work(record, false);
+  }
+  if (entered(IBV_QPS_RTS) || (failed_to_enter(IBV_QPS_SQD) && record.counted().port != nullptr)) {
+    join_port(qp, record);
+  }
+  if (pair != nullptr && (entered(IBV_QPS_ERR) || failed_to_enter(IBV_QPS_RESET))) pair->queue.stop();
+  if (pair != nullptr && next != IBV_QPS_RTS) attend(*pair);
+  return error == 0 ? 0 : errno = error;
+}
+
+// A QP is connected before it has any traffic, so only a declared class can choose its priority.
+int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  const Settings& settings = runtime_.settings();
+  const TenantClass declared = settings.declared_class.value_or(TenantClass::idle);
+  const auto traffic_class = settings.traffic_classes[static_cast<std::size_t>(declared)];
+  const auto service_level = settings.service_levels[static_cast<std::size_t>(declared)];
+  if ((mask & IBV_QP_AV) == 0 || settings.mode == Mode::observe ||
+      !(traffic_class || service_level)) {
+    return real_verbs().modify_qp(qp, attributes, mask);
+  }
+  ibv_qp_attr adjusted = *attributes;
+  for (ibv_ah_attr* path : {&adjusted.ah_attr, &adjusted.alt_ah_attr}) {
+    path->grh.traffic_class = traffic_class.value_or(path->grh.traffic_class);
+    path->sl = service_level.value_or(path->sl);
+  }
+  if (!has_logged_priority_.exchange(true) && !is_inherited()) {
+    runtime_.log().write("fabric_priority",
+                         {{"device", context_->device->name},
+                          {"class", name_of(declared)},
+                          {"traffic_class", traffic_class ? *traffic_class : -1},
+                          {"service_level", service_level ? *service_level : -1}});
+  }
+  return real_verbs().modify_qp(qp, &adjusted, mask);
+}
+
+void Device::join_port(ibv_qp* qp, QpRecord& record) try {
+  const Connection& connection = record.connection;
+  if (counted_of(qp) == nullptr) return;
+  Port& port = port_numbered(connection.port_number);
+  if (record.counted().port == nullptr) port.attach(record.counted(), connection.peer);
+  if (record.unmanaged) return;
+  record.pair->queue.start({.limits = &port.limits(),
+                            .max_message_bytes = query_port(context_, connection.port_number).max_msg_sz,
+                            .max_reads = connection.max_reads});
+} catch (const std::exception& error) {
+  if (record.unmanaged) return runtime_.tally().note_bypass(error.what(), Obstacle{}.fix);
+  give_up(qp, record, {error.what()});
+}
+
+// Its requests go straight through from now on.
+void Device::give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle) try {
+  if (record.unmanaged) return;
+  QueuePair& pair = *record.pair;
+  record.unmanaged = std::make_unique<UnmanagedQp>(pair.queue.shape().caps.max_send_sge);
+  Port* port = pair.port;
+  pair.queue.stop();
+  detach(pair);
+  if (pair.builder) pair.builder->unhook();
+  tag_of(qp).object = record.unmanaged.get();
+  if (pair.builder) hook_setters(real_verbs().qp_to_qp_ex(qp), *record.unmanaged);
+  count_unmanaged_qp(obstacle, true);
+  if (port != nullptr) port->attach(*record.unmanaged, 0);
+} catch (const std::bad_alloc&) {
+  return;
+}
+
+void Device::expose(ibv_qp* qp, ibv_cq* cq) {
+  if (is_inherited()) return;
+  const std::lock_guard guard(supervisor_.mutex());
+  if (qp != nullptr && pair_of(qp) != nullptr) give_up(qp, qps_.at(qp), direct_access);
+  CompletionQueue* filter = filter_of(cq);
+  if (filter == nullptr || filter->is_exposed()) return;
+  filter->expose();
+  for (auto& [each, record] : qps_) {
+    if (record.send_cq == filter) give_up(each, record, direct_access);
+  }
+}
+
+// Another thread's QP may get its address before our call returns, so we forget it first.
+int Device::destroy_qp(ibv_qp* qp) {
+  if (is_inherited()) return real_verbs().destroy_qp(qp);
+  std::unique_lock guard(supervisor_.mutex());
+  auto node = qps_.extract(qp);
+  if (!node) {
+    guard.unlock();
+    return real_verbs().destroy_qp(qp);
+  }
+  QpRecord& record = node.mapped();
+  if (record.pair) record.pair->queue.freeze();
+  detach(record.counted());
+  record.next_departure = std::exchange(departures_, &record);
+
+  // It can wait for another thread to acknowledge an event, so we hold no lock.
+  guard.unlock();
+  const int error = real_verbs().destroy_qp(qp);
+  guard.lock();
+
+  QpRecord** link = &departures_;
+  while (*link != &record) link = &(*link)->next_departure;
+  *link = record.next_departure;
+  if (error == 0) {
+    finish_departure(record);
+    node = {};
+    return 0;
+  }
+  if (record.pair) record.pair->queue.stop();
+  qps_.insert(std::move(node));
+  return errno = error;
+}
+
+void Device::finish_departure(QpRecord& record) {
+  if (std::exchange(record.is_gone, true)) return;
+  forget_work(record, true);
+  if (record.send_cq != nullptr) record.send_cq->note_queue(-record.send_entries);
+  if (record.receive_cq != nullptr) record.receive_cq->note_queue(-record.receive_entries);
+}
+
+void Device::forget_work(const QpRecord& record, bool destroyed) {
+  if (record.send_cq != nullptr) record.send_cq->forget_work_of(record.number, destroyed);
+  if (record.receive_cq != record.send_cq && record.receive_cq != nullptr) {
+    record.receive_cq->forget_work_of(record.number, destroyed);
+  }
+}
+
+}  // namespace perf_shim

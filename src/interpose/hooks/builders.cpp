@@ -1,0 +1,165 @@
+// The ibv_wr_* calls of a managed QP.
+#include <cstring>
+
+#include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/tags.hpp"
+
+namespace perf_shim {
+namespace {
+
+Builder& builder_of(ibv_qp_ex* qp) { return *behind<QueuePair>(&qp->qp_base).builder; }
+
+[[gnu::noinline]] void start_with_lock(ibv_qp_ex* qp) {
+  auto& pair = behind<QueuePair>(&qp->qp_base);
+  pair.queue.favour_caller_if_passing();
+  if (tag_of(&qp->qp_base).enter_if_vacant(qp, &Visitor::batch)) return pair.builder->provider().wr_start(qp);
+  pair.queue.lock_builder_fields();
+  pair.builder->start_recording();
+}
+
+void start_batch(ibv_qp_ex* qp) {
+  if (!tag_of(&qp->qp_base).enter_if_vacant(qp, &Visitor::batch)) [[unlikely]] return start_with_lock(qp);
+  builder_of(qp).provider().wr_start(qp);
+}
+
+void stop_forwarding(QueuePair& pair, ibv_qp_ex* qp) {
+  if (!pair.builder->is_forwarding()) return;
+  pair.builder->provider().wr_abort(qp);
+  pair.queue.sender().builder_fields().lock.lock();
+  Visitor::leave(this_visitor->batch);
+  pair.builder->start_recording();
+}
+
+void abort_batch(ibv_qp_ex* qp) {
+  stop_forwarding(behind<QueuePair>(&qp->qp_base), qp);
+  builder_of(qp).finish_recording();
+}
+
+[[gnu::noinline]] int complete_with_lock(ibv_qp_ex* qp) {
+  auto& pair = behind<QueuePair>(&qp->qp_base);
+  stop_forwarding(pair, qp);
+  SendQueue::Posted posted = pair.builder->post();
+  const ProviderTraits& traits = pair.queue.shape().traits;
+  if (posted.error == traits.overfull_batch_error() && traits.frees_slots_on_ack) [[unlikely]] {
+    // This provider would have freed slots without a poll.
+    pair.send_cq.reap();
+    posted = pair.builder->post();
+  }
+  pair.builder->finish_recording();
+  if (posted.needs_port) attend(pair);
+  return posted.error;
+}
+
+int complete_batch(ibv_qp_ex* qp) {
+  Builder& builder = builder_of(qp);
+  if (!builder.is_forwarding() || !builder.admit()) [[unlikely]] return complete_with_lock(qp);
+  const int error = builder.provider().wr_complete(qp);
+  if (error != 0) [[unlikely]] builder.take_back();
+  builder.forget();
+  Visitor::leave(this_visitor->batch);
+  return error;
+}
+
+// Each call is recorded, and then goes to the provider if its batch is being forwarded.
+template <auto Call, auto Record, class... Arguments>
+void set_data(ibv_qp_ex* qp, Arguments... arguments) {
+  Builder& builder = builder_of(qp);
+  Record(builder, arguments...);
+  if (builder.is_forwarding()) [[likely]] (builder.provider().*Call)(qp, arguments...);
+}
+
+template <auto Call, ibv_wr_opcode Opcode, auto Fill, bool HasGrown = false, class... Arguments>
+[[gnu::noinline]] void add_request(ibv_qp_ex* qp, Arguments... arguments) {
+  Builder& builder = builder_of(qp);
+  if constexpr (HasGrown) {
+    builder.grow();
+  } else if (!builder.has_room()) [[unlikely]] {
+    return add_request<Call, Opcode, Fill, true>(qp, arguments...);
+  }
+  Fill(builder.add(*qp, Opcode), arguments...);
+  if (builder.is_forwarding()) [[likely]] (builder.provider().*Call)(qp, arguments...);
+}
+
+template <auto Call, ibv_wr_opcode Opcode, auto Fill>
+void hook_request(ibv_qp_ex* qp) {
+  replace_if_present(qp->*Call, add_request<Call, Opcode, Fill>);
+}
+
+template <auto Call, auto Record>
+void hook_setter(ibv_qp_ex* qp) {
+  replace_if_present(qp->*Call, set_data<Call, Record>);
+}
+
+void fill_nothing(ibv_send_wr& /*wr*/) {}
+
+void fill_rdma(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address) { wr.wr.rdma = {address, rkey}; }
+
+// The immediate and the key to invalidate share a field.
+void fill_word(ibv_send_wr& wr, std::uint32_t word) { wr.invalidate_rkey = word; }
+
+void fill_rdma_and_word(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, __be32 word) {
+  fill_rdma(wr, rkey, address);
+  fill_word(wr, word);
+}
+
+void fill_swap(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, std::uint64_t compare,
+               std::uint64_t swap) {
+  wr.wr.atomic = {address, compare, swap, rkey};
+}
+
+void fill_addition(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, std::uint64_t addend) {
+  fill_swap(wr, rkey, address, addend, 0);
+}
+
+void fill_atomic_write(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, const void* data) {
+  fill_swap(wr, rkey, address, 0, 0);
+  std::memcpy(&wr.wr.atomic.swap, data, sizeof wr.wr.atomic.swap);
+}
+
+void fill_bind(ibv_send_wr& wr, ibv_mw* window, std::uint32_t rkey, const ibv_mw_bind_info* bind) {
+  wr.bind_mw = {window, rkey, *bind};
+  wr.invalidate_rkey = window->rkey;  // which the application may update before it completes
+}
+
+void record_sge(Builder& builder, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
+  builder.set_sge({address, length, lkey});
+}
+
+void record_sges(Builder& builder, std::size_t count, const ibv_sge* sges) { builder.set_sges({sges, count}); }
+
+void record_buffer(Builder& builder, void* data, std::size_t length) {
+  builder.set_inline_data(std::array{ibv_data_buf{data, length}});
+}
+
+void record_buffers(Builder& builder, std::size_t count, const ibv_data_buf* buffers) {
+  builder.set_inline_data({buffers, count});
+}
+
+}  // namespace
+
+void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
+  qp->wr_start = start_batch;
+  qp->wr_abort = abort_batch;
+  qp->wr_complete = complete_batch;
+
+  hook_request<&ibv_qp_ex::wr_rdma_write, IBV_WR_RDMA_WRITE, fill_rdma>(qp);
+  hook_request<&ibv_qp_ex::wr_rdma_read, IBV_WR_RDMA_READ, fill_rdma>(qp);
+  hook_request<&ibv_qp_ex::wr_rdma_write_imm, IBV_WR_RDMA_WRITE_WITH_IMM, fill_rdma_and_word>(qp);
+  hook_request<&ibv_qp_ex::wr_send, IBV_WR_SEND, fill_nothing>(qp);
+  hook_request<&ibv_qp_ex::wr_send_imm, IBV_WR_SEND_WITH_IMM, fill_word>(qp);
+  hook_request<&ibv_qp_ex::wr_send_inv, IBV_WR_SEND_WITH_INV, fill_word>(qp);
+  hook_request<&ibv_qp_ex::wr_local_inv, IBV_WR_LOCAL_INV, fill_word>(qp);
+  hook_request<&ibv_qp_ex::wr_atomic_cmp_swp, IBV_WR_ATOMIC_CMP_AND_SWP, fill_swap>(qp);
+  hook_request<&ibv_qp_ex::wr_atomic_fetch_add, IBV_WR_ATOMIC_FETCH_AND_ADD, fill_addition>(qp);
+  hook_request<&ibv_qp_ex::wr_bind_mw, IBV_WR_BIND_MW, fill_bind>(qp);
+  if ((operations & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
+    hook_request<&ibv_qp_ex::wr_atomic_write, IBV_WR_ATOMIC_WRITE, fill_atomic_write>(qp);
+  }
+
+  hook_setter<&ibv_qp_ex::wr_set_sge, record_sge>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_sge_list, record_sges>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_inline_data, record_buffer>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_inline_data_list, record_buffers>(qp);
+}
+
+}  // namespace perf_shim

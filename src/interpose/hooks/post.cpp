@@ -1,0 +1,87 @@
+// ibv_post_send and ibv_bind_mw. Each function here handles one case, and leaves the rest to the
+// one above it, so that the commonest saves no registers.
+#include <cerrno>
+
+#include "perf_shim/interpose/device.hpp"
+#include "perf_shim/interpose/hooks.hpp"
+
+namespace perf_shim {
+namespace {
+
+// It counts first: once a request is posted, another thread may see it complete and free it.
+int post_unmanaged(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
+  BiasedLock::introduce_caller();
+  if (auto* unmanaged = static_cast<UnmanagedQp*>(counted_of(qp))) {
+    for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
+      if (static_cast<unsigned>(wr->num_sge) > unmanaged->max_sges) break;
+      unmanaged->count(direction_of(*wr), length_of(*wr));
+    }
+  }
+  return device_of(qp->context)->provider().ops.post_send(qp, first, bad_wr);
+}
+
+int attended(QueuePair& qp, const SendQueue::Posted& posted) {
+  if (posted.needs_port) attend(qp);
+  return posted.error;
+}
+
+[[gnu::noinline]] int post_with_lock(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  Visitor::leave(this_visitor->call);
+  QueuePair* pair = pair_of(qp);
+  if (pair == nullptr) return post_unmanaged(qp, wr, bad_wr);
+  const int error = attended(*pair, pair->queue.post(wr, bad_wr));
+  if (error != ENOMEM || !pair->queue.shape().traits.frees_slots_on_ack || *bad_wr == nullptr) {
+    return error;
+  }
+  // This provider would have freed slots without a poll.
+  pair->send_cq.reap();
+  return attended(*pair, pair->queue.post(std::exchange(*bad_wr, nullptr), bad_wr));
+}
+
+[[gnu::noinline, gnu::cold]] int take_back_refused(int error) {
+  Visitor& visitor = *this_visitor;
+  behind<QueuePair>(visitor.called<ibv_qp>()).queue.admission().take_back(*static_cast<ibv_send_wr**>(visitor.argument));
+  Visitor::leave(visitor.call);
+  return error;
+}
+
+[[gnu::always_inline]] inline int pass_admitted(Visitor& visitor, const QueuePair& pair, ibv_qp* qp,
+                                                ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  visitor.argument = bad_wr;
+  const int error = pair.provider_post(qp, wr, bad_wr);
+  if (error != 0) [[unlikely]] return take_back_refused(error);
+  Visitor::leave(visitor.call);
+  return error;
+}
+
+[[gnu::noinline]] int post_as_favourite(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  auto& pair = behind<QueuePair>(qp);
+  if (!pair.queue.admission().admit(wr)) return post_with_lock(qp, wr, bad_wr);
+  return pass_admitted(*this_visitor, pair, qp, wr, bad_wr);
+}
+
+}  // namespace
+
+int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  Visitor& visitor = *this_visitor;
+  if (!tag_of(qp).enter(qp, visitor, visitor.call) || wr == nullptr) [[unlikely]] {
+    return post_with_lock(qp, wr, bad_wr);
+  }
+  auto& pair = behind<QueuePair>(qp);
+  if (wr->next != nullptr || !pair.queue.admission().admit_small(*wr)) [[unlikely]] {
+    return post_as_favourite(qp, wr, bad_wr);
+  }
+  return pass_admitted(visitor, pair, qp, wr, bad_wr);
+}
+
+int bind_mw_hook(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  auto bind_itself = [&] { return device_of(qp->context)->provider().ops.bind_mw(qp, window, bind); };
+  QueuePair* pair = pair_of(qp);
+  if (pair == nullptr) return bind_itself();
+  if (pair->queue.shape().traits.frees_slots_on_ack) pair->send_cq.reap();
+  ibv_send_wr wr{.opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  const int error = attended(*pair, pair->queue.post_together(&wr, 1, std::ref(bind_itself)));
+  return error == ENOSPC ? ENOMEM : error;
+}
+
+}  // namespace perf_shim

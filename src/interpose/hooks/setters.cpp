@@ -1,0 +1,49 @@
+// The ibv_wr_* calls of an unmanaged QP. Each request has one setter, so they count there.
+#include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/tags.hpp"
+
+namespace perf_shim {
+namespace {
+
+UnmanagedQp& counted(ibv_qp_ex* qp, std::uint64_t bytes) {
+  auto& unmanaged = behind<UnmanagedQp>(&qp->qp_base);
+  unmanaged.count(std::exchange(unmanaged.next_direction, Direction::outbound), bytes);
+  return unmanaged;
+}
+
+template <class Entry>
+std::uint64_t total_length(const Entry* entries, std::size_t count) {
+  std::uint64_t bytes = 0;
+  for (const Entry& entry : std::span(entries, count)) bytes += entry.length;
+  return bytes;
+}
+
+}  // namespace
+
+void hook_setters(ibv_qp_ex* qp, UnmanagedQp& unmanaged) {
+  unmanaged.rdma_read = qp->wr_rdma_read;
+  unmanaged.set_sge = qp->wr_set_sge;
+  unmanaged.set_sge_list = qp->wr_set_sge_list;
+  unmanaged.set_inline_data = qp->wr_set_inline_data;
+  unmanaged.set_inline_data_list = qp->wr_set_inline_data_list;
+
+  replace_if_present(qp->wr_rdma_read, [](ibv_qp_ex* self, auto... arguments) {
+    auto& own = behind<UnmanagedQp>(&self->qp_base);
+    own.next_direction = Direction::inbound;
+    own.rdma_read(self, arguments...);
+  });
+  replace_if_present(qp->wr_set_sge, [](ibv_qp_ex* self, auto lkey, auto address, auto length) {
+    counted(self, length).set_sge(self, lkey, address, length);
+  });
+  replace_if_present(qp->wr_set_sge_list, [](ibv_qp_ex* self, auto count, auto sges) {
+    counted(self, total_length(sges, count)).set_sge_list(self, count, sges);
+  });
+  replace_if_present(qp->wr_set_inline_data, [](ibv_qp_ex* self, auto data, auto length) {
+    counted(self, length).set_inline_data(self, data, length);
+  });
+  replace_if_present(qp->wr_set_inline_data_list, [](ibv_qp_ex* self, auto count, auto buffers) {
+    counted(self, total_length(buffers, count)).set_inline_data_list(self, count, buffers);
+  });
+}
+
+}  // namespace perf_shim

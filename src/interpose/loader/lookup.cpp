@@ -1,0 +1,116 @@
+#include "perf_shim/interpose/loader/lookup.hpp"
+
+#include "perf_shim/interpose/client.hpp"
+#include "perf_shim/interpose/loader/chain.hpp"
+#include "perf_shim/interpose/loader/rdma_core.hpp"
+
+namespace perf_shim::loader {
+namespace {
+
+PERF_SHIM_EARLY bool is_verbs_name(const char* name) { return has_prefix(name, "ibv_"); }
+
+// A handle is the address of its object's link map.
+PERF_SHIM_EARLY bool concerns_us(void* handle, const char* name, const char* version) {
+  // Whoever asks for the next definition wraps that function, and is in line with us already.
+  if (handle == RTLD_NEXT) return false;
+  if (handle == &own_object() && is_verbs_name(name)) return true;
+  if (!is_verbs_name(name) && !has_prefix(name, "mlx5dv_")) return false;
+  const Definition hook = find_definition(own_object(), name);
+  return hook.address != nullptr && (version == nullptr || is_same(version, hook.version));
+}
+
+// In the object that made the call and those that it needs, which may all be local.
+void* find_near(const void* caller, const char* name, const char* version) {
+  const char* path = "";
+  for_each_object([&](const LoadedObject& object) {
+    if (object.contains(caller)) path = object.map.l_name;
+  });
+  void* handle = *path != '\0' ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  if (handle == nullptr) return nullptr;
+  void* found = libc_lookups()(handle, name, version);
+  dlclose(handle);
+  return found;
+}
+
+// Our hook calls such a wrapper, which therefore must not be given the hook to call.
+bool is_later_wrapper(const void* caller, const char* name) {
+  bool is_after_us = false;
+  bool is_wrapper = false;
+  for_each_object([&](const LoadedObject& object) {
+    is_wrapper |= is_after_us && object.contains(caller) &&
+                  find_definition(object.map, name).address != nullptr;
+    is_after_us |= object.map.l_ld == own_object().l_ld;
+  });
+  return is_wrapper;
+}
+
+// The last call of the C library's leaves dlerror as the caller expects it.
+void* look_up(void* handle, const char* name, const char* version, const void* caller) {
+  if (handle == &own_object()) {
+    handle = dlopen("libibverbs.so.1", RTLD_NOW);
+    if (handle == nullptr) return nullptr;
+  }
+  const Definition hook = find_definition(own_object(), name);
+  const Lookups libc = libc_lookups();
+  void* found = next_lookups()(handle, name, version);
+  if (found == nullptr || hook.address == nullptr) return found;
+
+  if (found == hook.address) {
+    // Our own export must not make a probe succeed, nor hide a local library's function.
+    if (libc(RTLD_NEXT, name, version) != nullptr) return found;
+    found = handle == RTLD_DEFAULT ? find_near(caller, name, version) : nullptr;
+    if (found == nullptr) return libc(RTLD_NEXT, name, version);
+  } else if (libc(handle, name, hook.version) != found || is_later_wrapper(caller, name)) {
+    dlerror();
+    return found;
+  }
+  return is_in_rdma_core(found) ? hook.address : found;
+}
+
+void* answer_dlsym(void* handle, const char* name) {
+  return look_up(handle, name, nullptr, __builtin_return_address(0));
+}
+
+void* answer_dlvsym(void* handle, const char* name, const char* version) {
+  void* found = look_up(handle, name, version, __builtin_return_address(0));
+  const bool makes_qps = found == find_definition(own_object(), "ibv_create_qp").address;
+  return makes_qps ? create_qp_entry_for(version, found) : found;
+}
+
+// A wrapper of dlsym may look for the real one with dlvsym(RTLD_DEFAULT), which finds ours.
+void* answer_for_wrapper(void* handle, const char* name, const char* version) {
+  const bool is_later = is_later_wrapper(__builtin_return_address(0), name);
+  return libc_lookups()(is_later ? RTLD_NEXT : handle, name, version);
+}
+
+}  // namespace
+
+void attach() {
+  // These read the list of objects, which is safe only now.
+  next_lookups();
+  libc_lookups();
+  if (is_preloaded()) return;
+  void* ours = find_definition(own_object(), "dlvsym").address;
+  for_each_object([&](const LoadedObject& object) {
+    // Our stub leads to those that define it.
+    if (find_definition(object.map, "dlvsym").address != nullptr) return;
+    if (void** slot = object.slot_of("dlvsym")) object.rebind(slot, ours);
+  });
+}
+
+}  // namespace perf_shim::loader
+
+PERF_SHIM_EARLY void* perf_shim_route_dlsym(void* handle, const char* name) {
+  using namespace perf_shim::loader;
+  return reinterpret_cast<void*>(concerns_us(handle, name, nullptr) ? answer_dlsym
+                                                                    : next_lookups().unversioned);
+}
+
+PERF_SHIM_EARLY void* perf_shim_route_dlvsym(void* handle, const char* name, const char* version) {
+  using namespace perf_shim::loader;
+  if (handle == RTLD_DEFAULT && (is_same(name, "dlsym") || is_same(name, "dlvsym"))) {
+    return reinterpret_cast<void*>(answer_for_wrapper);
+  }
+  return reinterpret_cast<void*>(concerns_us(handle, name, version) ? answer_dlvsym
+                                                                    : next_lookups().versioned);
+}

@@ -1,0 +1,88 @@
+#include "perf_shim/queue/admission.hpp"
+
+namespace perf_shim {
+namespace {
+
+const ibv_send_wr* after(const ibv_send_wr* wr, const ibv_send_wr* last) {
+  return wr != last ? wr->next : nullptr;
+}
+
+std::uint32_t large_kib_of(std::uint64_t length) {
+  static_assert(small_request_bytes == 1_KiB, "small requests must round to nothing");
+  return static_cast<std::uint32_t>(length / 1_KiB);
+}
+
+}  // namespace
+
+// Small requests are counted in registers, so that a long chain costs little more than one.
+bool Admission::admit_chain(const ibv_send_wr* first, const ibv_send_wr* last) {
+  const ibv_send_wr* const end = last != nullptr ? last->next : nullptr;
+  const std::uint32_t free_below_bytes = limits->free_below_bytes.load(std::memory_order_relaxed);
+  const std::uint32_t freed = slots.freed();
+  Slots::Tail tail = slots.tail();
+  std::uint64_t bytes = 0;
+  std::uint64_t reads = 0;
+  for (const ibv_send_wr* wr = first; wr != end; wr = wr->next) {
+    if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes ||
+        ++tail.posted.position - freed > slots.depth()) [[unlikely]] {
+      return admit_any(first, last);
+    }
+    bytes += wr->sg_list->length;
+    if (wr->opcode == IBV_WR_RDMA_READ) reads += Meter::one_read + wr->sg_list->length;
+    if (is_signalled(*wr)) slots.mark(tail);
+  }
+  meter_.totals.counters.requests += tail.posted.position - slots.posted();
+  meter_.totals.small_bytes += bytes;
+  meter_.totals.small_reads += reads;
+  meter_.outstanding_bits |= tail.posted.position - freed - 1;
+  slots.commit(tail);
+  return true;
+}
+
+bool Admission::admit_any(const ibv_send_wr* first, const ibv_send_wr* last) {
+  limits->note_traffic();
+  std::uint32_t room = slots.room();
+  std::uint64_t bytes = 0;
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+    const std::uint64_t length = length_if_valid(*wr);
+    if (room-- == 0 || !needs_no_limit(direction_of(*wr), length, bytes)) return false;
+    if (length >= small_request_bytes) bytes += length;
+  }
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+    accept(*wr, first == last && bytes > 0 ? bytes : length_if_valid(*wr), true);
+  }
+  return true;
+}
+
+bool Admission::needs_no_limit(Direction direction, std::uint64_t length,
+                                      std::uint64_t bytes_ahead) const {
+  constexpr auto relaxed = std::memory_order_relaxed;
+  const PassingLimits::Limit& limit = limits->directions[direction];
+  if (length < small_request_bytes) return !limit.schedules_small.load(relaxed);
+  const std::uint64_t bytes = slots.outstanding_large_bytes() + bytes_ahead + length;
+  return bytes <= limit.least_bytes.load(relaxed) ||
+         (bytes <= limit.most_bytes.load(relaxed) &&
+          bytes <= flows[direction].allowance.load(std::memory_order_acquire)->load(relaxed));
+}
+
+bool Admission::accept(const ibv_send_wr& wr, std::uint64_t length, bool is_passing) {
+  Counters& counters = meter_.totals.counters;
+  const bool is_large = length >= small_request_bytes;
+  const bool may_split = is_large && rule_.admits(wr, length, counters.requests, counters);
+  meter_.count_request(direction_of(wr), length, slots.outstanding());
+  if (is_large && is_passing) meter_.totals.large_bytes[direction_of(wr)] += length;
+  slots.take(is_signalled(wr), large_kib_of(length));
+  return may_split;
+}
+
+void Admission::take_back(const ibv_send_wr* first, const ibv_send_wr* last) {
+  Slots::Tail tail = slots.tail();
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+    --tail.posted.position;
+    tail.posted.large_kib -= large_kib_of(length_if_valid(*wr));
+    tail.marks_end -= static_cast<std::uint32_t>(is_signalled(*wr));
+  }
+  slots.commit(tail);
+}
+
+}  // namespace perf_shim

@@ -1,0 +1,280 @@
+#include "perf_shim/queue/backlog.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "perf_shim/base/invariant.hpp"
+#include "perf_shim/log/warning.hpp"
+
+namespace perf_shim {
+namespace {
+
+constexpr std::uint64_t all_the_rest = std::numeric_limits<std::uint64_t>::max();
+
+}  // namespace
+
+// One grant, as it is being used.
+struct Backlog::Issue {
+  const Grant& grant;
+  Batch& batch;
+  std::uint64_t piece_bytes;
+  bool keeps_pace;
+  std::uint64_t bytes = 0;
+  double gap_fullness = -1;  // negative: there has been no gap
+};
+
+void Backlog::begin() { retired_position_ = slots_.freed(); }
+
+// The ledger keeps room for all that waits, so that releasing it cannot fail.
+bool Backlog::copy(const ibv_send_wr& wr) try {
+  if (!requests_.reserve(1) || !ledger_.reserve(requests_.size() + 1)) return false;
+  requests_.next().assign(wr);
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void Backlog::push(bool may_split, bool needs_grant) {
+  Request& request = requests_.push_back();
+  request.may_split = may_split && (request.wr().send_flags & IBV_SEND_INLINE) == 0;
+  request.needs_grant = needs_grant;
+}
+
+// The provider frees a slot when its completion is polled, whoever polls it.
+std::uint32_t Backlog::free_slots() {
+  const std::uint32_t freed = slots_.freed();
+  if (!slots_.has_failed()) retired_position_ += Slots::ahead(freed, retired_position_);
+  const std::uint32_t used = Slots::ahead(issued_position(), retired_position_) + extra_slots_;
+  PERF_SHIM_INVARIANT(used <= shape_.provider_slots || slots_.has_failed());
+  return Slots::ahead(shape_.provider_slots, used);
+}
+
+// Each is a slot and a CQ entry. Returns how many it got.
+std::uint32_t Backlog::take_extras(std::uint32_t most, std::uint32_t slots_to_leave) {
+  most = std::min({most, shape_.extra_slots - extra_slots_, Slots::ahead(free_slots(), slots_to_leave)});
+  const bool can_take = most > 0 && ledger_.reserve(requests_.size() + 1);
+  const std::uint32_t count = can_take ? headroom_.take(most) : 0;
+  extra_slots_ += count;
+  return count;
+}
+
+void Backlog::return_extras(std::uint32_t slots, std::uint32_t cq_entries) {
+  PERF_SHIM_INVARIANT(slots <= extra_slots_);
+  extra_slots_ -= slots;
+  headroom_.give_back(cq_entries);
+}
+
+std::uint64_t Backlog::issue(const Grant& grant, Batch& batch, std::uint32_t max_reads) {
+  // Each piece of a READ takes one of few slots; together they must still fill the window.
+  const std::uint64_t least_piece_bytes =
+      grant.direction == Direction::inbound ? grant.window_bytes / std::max(max_reads, 1U) : 0;
+  Issue issue{grant, batch, std::max(grant.piece_bytes, least_piece_bytes),
+              grant.pace.bytes_per_ns > 0 &&
+                  sender_.begin_pace(grant, ledger_.size() + extra_slots_, ledger_.expects_completion())};
+  // Without gaps, all of a cruise's room would land in the shared queue.
+  const bool lacks_gaps = grant.pace.is_cruising && !issue.keeps_pace;
+  const std::uint64_t room_bytes = std::min(grant.room_bytes, lacks_gaps ? grant.window_bytes : all_the_rest);
+  while (issue.bytes < room_bytes && !requests_.empty()) {
+    const Request& head = requests_.front();
+    if (batch.size == Batch::capacity || batch.sges_used + head.sge_count() > Batch::sge_capacity ||
+        (head.needs_grant && direction_of(head.wr()) != grant.direction) || !issue_piece(issue)) {
+      break;
+    }
+  }
+  // The port must hear when this batch ends, or its room would never come back.
+  if (batch.size > 0) signal_unseen(batch.wrs[batch.size - 1]);
+  sender_.post_accepted(batch);
+  issue_free();
+
+  cruise_capacity_bytes_ = 0;
+  if (grant.pace.is_cruising && issue.gap_fullness >= 0) {
+    const Ledger::Account& account = ledger_.account(grant.direction);
+    const double fullness = std::max(issue.gap_fullness, (extra_slots_ + 1.0) / (shape_.extra_slots + 1));
+    cruise_capacity_bytes_ =
+        static_cast<std::uint64_t>(static_cast<double>(account.posted - account.completed) / fullness);
+  }
+  return issue.bytes;
+}
+
+// Returns false if the head has to wait for a completion.
+inline bool Backlog::issue_piece(Issue& issue) {
+  const Grant& grant = issue.grant;
+  Batch& batch = issue.batch;
+  const Request& head = requests_.front();
+  bool cuts = head.needs_grant && head.can_be_cut(issue.piece_bytes) &&
+              (head.is_started() || head.length() > grant.whole_bytes);
+  const bool has_gap = issue.keeps_pace && head.needs_grant;
+  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? std::max<std::uint32_t>(grant.pace.most_waits, 2) : 0);
+  const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
+  const bool can_wait = batch.size > 0 || ledger_.expects_completion();
+  if (taken == 0 && (cuts || free_slots() == 0)) {
+    is_blocked_ = can_wait || free_slots() == 0;
+    if (is_blocked_) return false;
+    // Other QPs hold all of the CQ's headroom, and waiting for them could deadlock.
+    ++meter_.totals.counters.unscheduled_requests;
+    meter_.totals.counters.count_unsplit(Unsplit::no_headroom, head.remaining_bytes());
+    cuts = false;
+  }
+
+  Ledger::Entry entry{.posted_ns = head.needs_grant ? grant.now_ns : 0,
+                      .delivered_bytes = grant.delivered_bytes,
+                      .extra_slots = static_cast<std::uint16_t>(cuts)};
+  if (has_gap) {
+    const auto gap = sender_.post_gap(batch, grant.pace, cuts ? issue.piece_bytes : head.remaining_bytes(),
+                                      control_room(taken - entry.extra_slots, ledger_.gap_token()));
+    is_blocked_ = !gap && can_wait;
+    if (is_blocked_) entry.extra_slots = 0;
+    if (gap) {
+      entry.held_ns = gap->held_ns;
+      entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap->waits + gap->enables);
+      if (gap->waits > 0) issue.gap_fullness = gap->fullness;
+      meter_.totals.counters.waits += gap->waits;
+      meter_.totals.counters.enables += gap->enables;
+    }
+    return_extras(taken - entry.extra_slots, taken - entry.extra_slots);
+    if (is_blocked_) return false;
+  }
+
+  ibv_send_wr& wr = batch.wrs[batch.size++];
+  cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
+  if (cuts) batch.sges_used += static_cast<std::size_t>(wr.num_sge);
+  issue.bytes += entry.charged_bytes;
+  const Ledger::Account& account = ledger_.account(grant.direction);
+  if (account.posted - account.covered >= grant.signal_bytes) signal_unseen(wr);
+  return true;
+}
+
+// Makes `wr` the next piece of the head, and records it.
+inline void Backlog::cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry) {
+  Request& head = requests_.front();
+  const bool was_started = head.is_started();
+  const std::uint64_t bytes = head.cut(limit_bytes, wr, sges);
+  entry.wr_id = wr.wr_id;
+  entry.direction = direction_of(wr);
+  entry.completed_bytes = static_cast<std::uint32_t>(ledger_.account(entry.direction).completed);
+  entry.ends_request = head.remaining_bytes() == 0;
+  entry.is_visible = entry.ends_request && (shape_.signals_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0);
+  if (was_started || !entry.ends_request) {
+    entry.split_bytes = static_cast<std::uint32_t>(head.length());
+    ++meter_.totals.counters.sub_requests;
+    meter_.totals.counters.split_requests += static_cast<std::uint64_t>(!was_started);
+  }
+  const bool is_small = head.length() < small_request_bytes;
+  if (!is_small) meter_.totals.large_bytes[entry.direction] += bytes;
+  if (head.needs_grant) {
+    entry.charged_bytes = static_cast<std::uint32_t>(bytes + (is_small ? packet_overhead_bytes : 0));
+  }
+  // Its storage, which `wr` may point into, stays as it is until the next request is deferred.
+  if (entry.ends_request) requests_.pop_front();
+  entry.ended_position = issued_position();
+  wr.wr_id = ledger_.record(entry);
+  has_unsignalled_extras_ |= entry.extra_slots > 0;
+  if (entry.is_visible || shape_.signals_all) {
+    wr.send_flags |= IBV_SEND_SIGNALED;
+    has_unsignalled_extras_ = false;
+    ledger_.note_signal();
+  }
+}
+
+// For the newest WR. Its completion can use the CQ entry of a piece that will have none.
+inline void Backlog::signal_unseen(ibv_send_wr& wr) {
+  if ((wr.send_flags & IBV_SEND_SIGNALED) != 0) return;
+  const bool needs_entry = !std::exchange(has_unsignalled_extras_, false);
+  if (needs_entry && headroom_.take(1) == 0) return;
+  wr.send_flags |= IBV_SEND_SIGNALED;
+  ledger_.note_signal(needs_entry);
+}
+
+void Backlog::issue_free() {
+  const auto has_free_head = [&] { return !requests_.empty() && !requests_.front().needs_grant; };
+  while (has_free_head()) {
+    is_blocked_ = free_slots() == 0;
+    if (is_blocked_) return;
+    ibv_send_wr wr;
+    Ledger::Entry entry;
+    cut(all_the_rest, wr, nullptr, entry);
+    // Or the QP would not know when it has drained.
+    if (!has_free_head() || free_slots() == 0) signal_unseen(wr);
+    sender_.post_accepted(&wr);
+  }
+}
+
+void Backlog::release() {
+  for (auto position = requests_.begin_position(); requests_.holds(position); ++position) {
+    meter_.totals.counters.unscheduled_requests +=
+        static_cast<std::uint64_t>(std::exchange(requests_.at(position).needs_grant, false));
+  }
+  tend(Sender::end_of_time);
+  issue_free();
+}
+
+void Backlog::release_if_using(std::uint32_t lkey) {
+  bool is_used = false;
+  for (auto position = requests_.begin_position(); requests_.holds(position); ++position) {
+    is_used |= requests_.at(position).uses_key(lkey);
+  }
+  if (is_used) release();
+  for (auto position = requests_.begin_position(); requests_.holds(position); ++position) {
+    requests_.at(position).spoil_key(lkey);
+  }
+}
+
+std::optional<Sender::Ticket> Backlog::resume_successor(std::int64_t deadline_ns) {
+  if (take_extras(1, 0) == 0) return std::nullopt;
+  const auto ticket = sender_.post_resume(control_room(1, ledger_.next_token()), deadline_ns);
+  if (!ticket) {
+    return_extras(1, 1);
+    return std::nullopt;
+  }
+  ledger_.record({.ended_position = issued_position(), .extra_slots = 1, .is_control = true});
+  ledger_.note_signal();
+  ++meter_.totals.counters.enables;
+  return ticket;
+}
+
+// It leaves a slot for the piece whose completion will retire it.
+void Backlog::park(const Sender::Ticket& ticket) {
+  if (requests_.empty() || take_extras(1, 1) == 0) return;
+  if (!sender_.post_park(ticket, control_room(1, ledger_.next_token()))) return return_extras(1, 1);
+  ledger_.record({.ended_position = issued_position(), .extra_slots = 1, .is_control = true});
+  has_unsignalled_extras_ = true;
+  ++meter_.totals.counters.waits;
+}
+
+Ledger::Retirement Backlog::retire(ibv_wc& wc) {
+  const bool is_gap = wc.wr_id == ledger_.gap_token();
+  const Ledger::Retirement retired = ledger_.retire(wc);
+  if (!is_gap) retired_position_ += Slots::ahead(retired.ended_position, retired_position_);
+  return_extras(retired.extra_slots, retired.cq_entries);
+  is_blocked_ = false;
+  tend(0);
+  if (wc.status != IBV_WC_SUCCESS && wc.status != IBV_WC_WR_FLUSH_ERR && !retired.is_visible) {
+    warn({"a WAIT or ENABLE failed despite the self-test; set PERF_SHIM_BACKEND=software"});
+  }
+  return retired;
+}
+
+void Backlog::clear() {
+  const Ledger::Retirement retired = ledger_.retire_all();
+  return_extras(retired.extra_slots, retired.cq_entries);
+  PERF_SHIM_INVARIANT(extra_slots_ == 0);
+  requests_.clear();
+  has_unsignalled_extras_ = is_blocked_ = false;
+  tend(0);
+}
+
+
+void Backlog::trim() {
+  if (!is_drained()) return;
+  requests_.trim(0);
+  ledger_.trim(0);
+}
+
+Flow::Progress Backlog::progress(Direction direction, bool may_post) {
+  const Ledger::Account& account = ledger_.account(direction);
+  const bool has_work =
+      may_post && !requests_.empty() && !is_blocked_ && direction_of(requests_.front().wr()) == direction;
+  return {account.covered - account.completed, account.completed, has_work};
+}
+
+}  // namespace perf_shim

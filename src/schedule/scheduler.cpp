@@ -1,0 +1,289 @@
+#include "perf_shim/schedule/scheduler.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "perf_shim/base/invariant.hpp"
+
+namespace perf_shim {
+namespace {
+
+// A flow that takes this many times longer than the port explains is waiting somewhere else.
+constexpr std::int64_t slowness = 4;
+// Where one flow is stuck, many may be. At each stall, this many more are tried aside for each
+// that is slow, so that finding a thousand takes four timeouts and not a thousand.
+constexpr std::size_t suspects_per_slow_flow = 8;
+constexpr std::int64_t peer_allowance_memory_ns = 1_s;
+
+}  // namespace
+
+void Scheduler::add(Flow& flow, std::uint64_t peer) {
+  charged_flows_.reserve(flows_ + 1);
+  if (!ready_.reserve(static_cast<std::uint32_t>(flows_ + 1) - ready_.size())) throw std::bad_alloc();
+  flow.peer = &peers_[peer];
+  flow.place = activation_.add(flow);
+  flow.allowance = &flow.peer->allowance;
+  flow.horizon = {};
+  ++flows_;
+}
+
+void Scheduler::remove(Flow& flow) {
+  if (flow.allowance == nullptr) return;
+  flows_with_work_ -= static_cast<std::size_t>(flow.progress.has_work);
+  flow.progress = {.completed_bytes = flow.progress.completed_bytes};
+  set_slow(flow, false);
+  activation_.remove(flow.place);
+  if (std::exchange(flow.is_ready, false)) ready_.erase_if([&](Flow* each) { return each == &flow; });
+  if (last_served_ == &flow) last_served_ = nullptr;
+  flow.allowance = nullptr;
+  --flows_;
+}
+
+void Scheduler::update(Flow& flow, const Flow::Progress& progress, std::int64_t now_ns) {
+  const Flow::Progress before = flow.progress;
+  if (progress.completed_bytes != before.completed_bytes || before.in_flight_bytes == 0) {
+    last_progress_ns_ = flow.progress_ns = now_ns;
+  }
+  delivered_bytes_ += progress.completed_bytes - before.completed_bytes;
+  if (progress.has_work != before.has_work) {
+    count_waiting(now_ns);
+    progress.has_work ? ++flows_with_work_ : --flows_with_work_;
+  }
+  flow.progress = progress;
+  place(flow);
+}
+
+void Scheduler::place(Flow& flow) {
+  const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
+  const bool takes_turns = is_contended() && !flow.is_slow;
+  const std::uint64_t charged_bytes = takes_turns ? in_flight_bytes : 0;
+  charged_bytes_ += charged_bytes - std::exchange(flow.charged_bytes, charged_bytes);
+  charged_flows_.include(flow, charged_bytes > 0);
+  PERF_SHIM_INVARIANT((charged_bytes_ > 0) == (charged_flows_.size() > 0));
+  activation_.set_has_work(flow.place, takes_turns && has_work);
+  if (takes_turns || !has_work || flow.is_ready) return;
+  flow.is_ready = in_flight_bytes < own_window_bytes(flow);
+  if (flow.is_ready) ready_.push_back() = &flow;
+  report_.was_hungry |= !flow.is_ready && !is_contended();
+}
+
+void Scheduler::set_slow(Flow& flow, bool is_slow) {
+  if (std::exchange(flow.is_slow, is_slow) != is_slow) is_slow ? ++slow_flows_ : --slow_flows_;
+  place(flow);
+}
+
+void Scheduler::count_waiting(std::int64_t now_ns) {
+  if (has_work()) report_.waited_ns += now_ns - counted_until_ns_;
+  counted_until_ns_ = now_ns;
+}
+
+// Slow flows have a second window between them, which stuck ones cannot take away.
+std::uint64_t Scheduler::own_window_bytes(const Flow& flow) const {
+  if (is_contended()) return window_.window_bytes() / std::max<std::size_t>(slow_flows_, 1) + 1;
+  if (directive().regime == Regime::light) return light_window_bytes;
+  return flow.allowance.load(std::memory_order_relaxed)->load(std::memory_order_relaxed);
+}
+
+std::uint64_t Scheduler::own_piece_bytes(std::uint64_t window_bytes) const {
+  return directive().piece_bytes > 0 ? directive().piece_bytes : std::bit_floor(window_bytes / 4);
+}
+
+void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
+                        std::int64_t unwatched_ns) {
+  const std::int64_t delay_ns = now_ns - timing.posted_ns;
+  if (delay_ns <= 0) return;
+  if (const bool is_slow = is_held_up_elsewhere(flow, timing, now_ns); is_slow || flow.is_slow) {
+    set_slow(flow, is_slow);
+    if (is_slow) return flow.peer->baseline.observe(delay_ns);
+  }
+  last_prompt_flow_ = &flow;
+  last_prompt_ns_ = now_ns;
+  const auto delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_) - timing.delivered_bytes;
+  window_.observe({timing.posted_ns, now_ns, delivered_bytes, timing.retired_bytes, timing.held_ns,
+                   unwatched_ns, charged_bytes_ == 0},
+                  flow.peer->baseline);
+  if (is_contended()) return;
+
+  const std::uint64_t bytes =
+      flow.horizon.resize(*flow.allowance.load(), timing.flow_delivered_bytes, delay_ns, now_ns);
+  flow.own_allowance.store(bytes, std::memory_order_relaxed);
+  flow.allowance.store(&flow.own_allowance, std::memory_order_release);
+  if (Peer& peer = *flow.peer; bytes >= peer.allowance || now_ns >= peer.allowance_expiry_ns) {
+    peer.allowance.store(bytes, std::memory_order_relaxed);
+    peer.allowance_expiry_ns = now_ns + peer_allowance_memory_ns;
+  }
+  place(flow);
+}
+
+// Only another flow that is prompt can show that: else the port itself may have slowed down.
+bool Scheduler::is_held_up_elsewhere(const Flow& flow, const Timing& timing,
+                                     std::int64_t now_ns) const {
+  const std::int64_t delay_ns = now_ns - timing.posted_ns - timing.held_ns;
+  return last_prompt_flow_ != &flow && is_contended() && now_ns - last_prompt_ns_ < 2 * delay_ns &&
+         delay_ns > slowness * window_.expected_delay_ns(timing.retired_bytes);
+}
+
+std::int64_t Scheduler::stall_timeout_ns() const {
+  return std::clamp(slowness * window_.expected_delay_ns(charged_bytes_), 2_ms, 1_s);
+}
+
+void Scheduler::check_for_stalls(std::int64_t now_ns) {
+  if (!activation_.has_work()) return;
+  std::size_t suspects = 0;
+  charged_flows_.for_each([&](Flow& flow) {
+    if (now_ns - flow.progress_ns < stall_timeout_ns()) return;
+    ++report_.stalls;
+    set_slow(flow, true);
+    suspects = suspects_per_slow_flow * slow_flows_;
+  });
+  for (; suspects > 0 && activation_.waiting() > 1; --suspects) {
+    set_slow(activation_.last_waiting(), true);
+  }
+}
+
+bool Scheduler::steer(const Directive& directive) {
+  const bool has_new_regime = directive.regime != window_.directive().regime;
+  window_.steer(directive);
+  cap_.set(directive.cap_bytes_per_ns);
+  return has_new_regime;
+}
+
+Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
+  if (ready_.empty() && !activation_.has_work()) return {};
+  const double balance_bytes = cap_.is_set() ? cap_.balance_bytes(now_ns) : 0;
+  waits_for_cap_ = balance_bytes < 0;
+  report_.was_capped |= waits_for_cap_;
+  if (waits_for_cap_) return {};
+  Turn turn = ready_.empty() ? Turn{} : next_on_its_own(now_ns);
+  if (turn.flow == nullptr && activation_.has_work()) turn = next_in_port_window(now_ns);
+  if (cap_.is_set()) {
+    Grant& grant = turn.grant;
+    grant.room_bytes = std::min(grant.room_bytes, static_cast<std::uint64_t>(balance_bytes) + 1);
+    grant.whole_bytes = std::min(grant.whole_bytes, cap_.piece_bytes());
+    grant.piece_bytes = std::min(grant.piece_bytes, cap_.piece_bytes());
+  }
+  return turn;
+}
+
+Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
+  while (!ready_.empty()) {
+    Flow& flow = *ready_.front();
+    ready_.pop_front();
+    flow.is_ready = false;
+    const std::uint64_t window_bytes = own_window_bytes(flow);
+    const std::uint64_t in_flight_bytes = flow.progress.in_flight_bytes;
+    const bool takes_turns = is_contended() && !flow.is_slow;
+    if (takes_turns || !flow.progress.has_work || in_flight_bytes >= window_bytes) continue;
+    if (!is_contended()) latest_own_window_bytes_ = window_bytes;
+    const std::uint64_t piece_bytes = own_piece_bytes(window_bytes);
+    return {.flow = &flow,
+            .grant = {.direction = direction_,
+                      .room_bytes = window_bytes - in_flight_bytes,
+                      .window_bytes = window_bytes,
+                      .whole_bytes = is_contended() ? piece_bytes : window_bytes,
+                      .piece_bytes = piece_bytes,
+                      .signal_bytes = window_bytes / 4,
+                      .now_ns = now_ns,
+                      .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_)}};
+  }
+  return {};
+}
+
+Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
+  const Limits& limits = window_.limits(now_ns);
+  // Each batch ends in a completion, so a trickle of small ones would keep waking the host.
+  const std::uint64_t least_room_bytes = limits.cruising ? limits.window_bytes / 4 : 0;
+  if (charged_bytes_ + least_room_bytes >= limits.window_bytes) {
+    window_.note_full();
+    note_waiting();
+    return {};
+  }
+  const auto [flow, used_bytes] = activation_.next(limits.running_limit);
+  turn_bytes_ = limits.turn_bytes;
+  // A hand-over leaves the link idle for a moment, which is not worth it after a short turn.
+  const bool overlaps = last_served_ != flow && last_served_ != nullptr &&
+                        last_served_->charged_bytes > 0 && limits.running_limit == 1 &&
+                        (limits.cruising || last_run_bytes_ >= limits.turn_bytes / 2);
+  const std::uint64_t turn_left_bytes = turn_bytes_ - std::min(used_bytes, turn_bytes_ - 1);
+  const std::size_t running = activation_.running();
+  return {
+      .flow = flow,
+      .predecessor = overlaps ? last_served_ : nullptr,
+      .grant = {.direction = direction_,
+                // With several flows running, each posts one piece in its turn.
+                .room_bytes =
+                    running > 1 ? 1 : std::min(limits.window_bytes - charged_bytes_, turn_left_bytes),
+                .window_bytes = limits.cruising ? window_.window_bytes() : limits.window_bytes,
+                .whole_bytes = limits.piece_bytes,
+                .piece_bytes = limits.piece_bytes,
+                .signal_bytes = limits.signal_bytes,
+                .pace = {limits.pace_bytes_per_ns / static_cast<double>(running), limits.most_waits,
+                         limits.cruising},
+                .now_ns = now_ns,
+                .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_)}};
+}
+
+Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
+  const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
+  // Light QPs that kept the window full would shut the others out for ever.
+  if (!has_work || in_flight_bytes >= light_window_bytes || bytes_ahead_ >= 4 * light_window_bytes) {
+    return {};
+  }
+  // The bulk QPs may themselves be a piece beyond the window and the cap.
+  const std::uint64_t window_bytes =
+      is_contended() ? std::max(window_.limits(now_ns).window_bytes, window_.window_bytes()) : 0;
+  if (charged_bytes_ >= window_bytes + directive().piece_bytes + light_window_bytes) return {};
+  if (cap_.is_set() &&
+      -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes)) {
+    return {};
+  }
+  // Not timed: it does not keep to drains, so it would spoil the baseline.
+  return {.flow = &flow,
+          .grant = {.direction = direction_,
+                    .room_bytes = light_window_bytes - in_flight_bytes,
+                    .window_bytes = light_window_bytes,
+                    .whole_bytes = light_window_bytes,
+                    .piece_bytes = light_window_bytes,
+                    .signal_bytes = 1}};
+}
+
+void Scheduler::served(const Turn& turn, std::uint64_t bytes, std::uint64_t cruise_capacity_bytes) {
+  Flow& flow = *turn.flow;
+  cap_.charge(bytes);
+  const bool was_ahead = turn.grant.now_ns == 0;
+  bytes_ahead_ = was_ahead ? bytes_ahead_ + bytes : 0;
+  if (was_ahead || !is_contended() || flow.is_slow) return;
+
+  if (turn.grant.pace.is_cruising && bytes > 0) window_.fit_cruise(cruise_capacity_bytes);
+  if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
+  last_run_bytes_ += bytes;
+  report_.resumes += static_cast<std::uint64_t>(flow.is_paused);
+  flow.is_paused = activation_.served(flow.place, bytes, turn_bytes_);
+  report_.pauses += static_cast<std::uint64_t>(flow.is_paused);
+}
+
+// The longer nothing has moved, the less likely it is to move soon.
+std::int64_t Scheduler::sweep_interval_ns(std::int64_t now_ns) const {
+  if (waits_for_cap_) return RateCap::quantum_ns;
+  return std::max(window_.delay_ns(), now_ns - last_progress_ns_) / 4;
+}
+
+Scheduler::Sizes Scheduler::sizes() const {
+  if (is_contended()) return {window_.window_bytes(), window_.piece_bytes()};
+  const bool is_light = directive().regime == Regime::light;
+  const std::uint64_t window_bytes = is_light ? light_window_bytes : latest_own_window_bytes_;
+  return {window_bytes, own_piece_bytes(window_bytes)};
+}
+
+Scheduler::Report Scheduler::report(std::int64_t now_ns) {
+  count_waiting(now_ns);
+  Report report = std::exchange(report_, {});
+  report.delay_ns = window_.delay_ns();
+  report.base_delay_ns = window_.base_delay_ns();
+  report.sees_foreign_queue = window_.sees_foreign_queue();
+  report.paused_flows = activation_.waiting();
+  report.running_flows = flows_with_work_ - report.paused_flows;
+  return report;
+}
+
+}  // namespace perf_shim

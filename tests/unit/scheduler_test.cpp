@@ -1,0 +1,112 @@
+#include "link.hpp"
+#include "support/catch.hpp"
+
+using namespace perf_shim;
+
+namespace {
+
+struct Fabric {
+  double bytes_per_ns;
+  std::int64_t round_trip_ns;
+  std::int64_t round_ns;
+};
+
+// 20 Mbit/s, and 25, 100 and 400 Gb/s.
+Fabric each_fabric() {
+  return GENERATE(Fabric{0.0025, 200_us, 2_s}, Fabric{3.125, 2_us, 20_ms},
+                  Fabric{12.5, 2_us, 20_ms}, Fabric{50, 2_us, 20_ms});
+}
+
+}  // namespace
+
+TEST_CASE("alone, a tenant fills the link and commits it for about the horizon") {
+  const Fabric fabric = each_fabric();
+  Link link(fabric.bytes_per_ns);
+  link.add_tenant(fabric.round_trip_ns);
+  link.run(1, fabric.round_ns);
+  link.run(1, 50 * fabric.round_ns);
+  CHECK(link.utilisation() > 0.99);
+  CHECK(link.longest_queue_ns > commit_horizon_ns / 2.0);
+  // On the slowest link, the least window is already more than that.
+  CHECK(link.longest_queue_ns <
+        1.5 * std::max<double>(commit_horizon_ns, light_window_bytes / fabric.bytes_per_ns));
+}
+
+TEST_CASE("protection keeps the queue short and the link busy, with no constant for the link") {
+  const Fabric fabric = each_fabric();
+  Link link(fabric.bytes_per_ns);
+  link.add_tenant(fabric.round_trip_ns);
+  link.run(2, fabric.round_ns);
+  link.protects = true;
+  link.run(5, fabric.round_ns);
+  const double floor_ns = 5 * min_piece_bytes / fabric.bytes_per_ns;
+  CHECK(link.utilisation() > 0.95);
+  // After a drain, a whole window is posted at once.
+  CHECK(link.longest_queue_ns <
+        std::max<double>(2.0 * static_cast<double>(fabric.round_trip_ns), floor_ns));
+}
+
+TEST_CASE("a latecomer gets its share, whatever its distance and weight") {
+  const Fabric fabric = each_fabric();
+  const auto [distance, weight] = GENERATE(table<int, double>({{1, 1}, {3, 1}, {1, 3}}));
+  Link link(fabric.bytes_per_ns);
+  link.add_tenant(fabric.round_trip_ns);
+  link.run(2, fabric.round_ns);
+  link.add_tenant(distance * fabric.round_trip_ns, weight);
+  link.run(8, fabric.round_ns);
+  CAPTURE(fabric.bytes_per_ns, distance, weight);
+  CHECK(link.utilisation() > 0.95);
+  CHECK(link.tenants[1].bytes_per_ns / fabric.bytes_per_ns ==
+        Approx(weight / (1 + weight)).margin(0.05));
+}
+
+TEST_CASE("a tenant stops backing off from a queue that is not its own") {
+  Link link(12.5);
+  link.protects = true;
+  link.add_tenant(2_us);
+  link.run(3, 10_ms);
+  CHECK_FALSE(link.tenants[0].report.sees_foreign_queue);
+  link.foreign_queue_ns = 10_us;
+  link.run(5, 10_ms);
+  CHECK(link.tenants[0].report.sees_foreign_queue);
+  CHECK(link.utilisation() > 0.9);
+}
+
+TEST_CASE("slow and stuck flows leave the link to a healthy one, however many they are") {
+  Link link(12.5);
+  link.protects = GENERATE(false, true);
+  const auto [count, peer_ns_per_piece] = GENERATE(table<int, std::int64_t>({{1, 1_ms}, {8, 5_ms}, {1, 100_s}, {2000, 100_s}}));
+  CAPTURE(link.protects, count, peer_ns_per_piece);
+  Link::Tenant& tenant = link.add_tenant(2_us);
+  link.run(2, 10_ms);
+  for (int index = 0; index < count; ++index) link.add_stream(tenant, 2_us, peer_ns_per_piece);
+  link.run(4, 20_ms);
+  CHECK(tenant.streams.front().bytes_per_ns > 0.85 * 12.5);
+  CHECK((tenant.streams.back().bytes_per_ns > 0) == (peer_ns_per_piece < 1_s));
+}
+
+TEST_CASE("many flows that are alone on a link come to about one horizon together") {
+  Link link(12.5);
+  Link::Tenant& tenant = link.add_tenant(2_us);
+  for (int index = 1; index < 32; ++index) link.add_stream(tenant, 2_us);
+  link.run(10, 200_ms);
+  CHECK(link.utilisation() > 0.99);
+  CHECK(link.longest_queue_ns < 3 * commit_horizon_ns);
+}
+
+// The port's round trip is worked out from its recent rate, which says little after a quiet spell.
+TEST_CASE("a drain is short even if the port has been nearly idle") {
+  Presence self{.tenant_class = TenantClass::bulk};
+  self.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 1e-5, .base_delay_ns = 2_us};
+  Window window;
+  Baseline baseline;
+  window.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+  std::int64_t now_ns = 1_s;
+  while (!window.limits(now_ns).draining) now_ns += 1_ms;
+
+  const std::int64_t start_ns = now_ns;
+  for (; window.limits(now_ns).draining; now_ns += 2_us) {
+    window.observe({now_ns, now_ns + 2_us, 256, 256}, baseline);
+  }
+  CHECK(now_ns - start_ns < 100_us);
+}
