@@ -54,9 +54,7 @@ std::optional<Obstacle> obstacle_in_settings(const Configuration& configuration,
     return Obstacle{cause + ", which split_imm = yes makes wrong",
                     "set split_imm to auto in " + source, true};
   }
-  return Obstacle{
-      cause + ", so its messages stay whole",
-      "unset " + *name + (is_out_of_order ? "" : ", or set NCCL_IB_ADAPTIVE_ROUTING=1")};
+  return Obstacle{cause + ", so its messages stay whole", "unset " + *name};
 }
 
 std::optional<Obstacle> obstacle_in_plugins(const Variables& variables) {
