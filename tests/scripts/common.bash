@@ -33,7 +33,17 @@ expect_event() {
   has_event "$@" || fail "no $2 event with $3 in $1; the last are: $(grep "\"event\":\"$2\"" "$1" | tail --lines 5)"
 }
 
-expect_json() { jq --exit-status "$2" "$1" >/dev/null || fail "not $2: $(cat "$1")"; }
+# To jq 1.6, an empty file meets every condition.
+expect_json() {
+  [[ -s $1 ]] || fail "$1 is empty, so not $2"
+  jq --exit-status "$2" "$1" >/dev/null || fail "not $2: $(cat "$1")"
+}
+
+# run_cases COMMAND...: Catch2 2 succeeds even if its filter names no test, or nothing is asserted.
+run_cases() {
+  "$@" >cases || fail "$*: status $?: $(<cases)"
+  file_has cases 'All tests passed' || fail "$* checked nothing: $(<cases)"
+}
 
 # expect_warning FILE TEXT: the file is one warning, which names TEXT.
 expect_warning() {

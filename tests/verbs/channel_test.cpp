@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,6 +10,7 @@
 #include <csignal>
 #include <utility>
 
+#include "support/child.hpp"
 #include "support/fixture.hpp"
 
 namespace {
@@ -127,8 +127,9 @@ TEST_CASE_METHOD(ChannelFixture, "arming reports a completion that is still unpo
 TEST_CASE_METHOD(ChannelFixture, "that report wakes a sleeper, and uses the arming up",
                  "[emulated]") {
   const bool sleeps_already = GENERATE(false, true);
+  ibv_cq* woken_by = nullptr;
   std::jthread sleeper;
-  if (sleeps_already) sleeper = std::jthread([&] { std::ignore = take_event(); });
+  if (sleeps_already) sleeper = std::jthread([&] { woken_by = take_event(); });
   pause(20);
   release_send(connection);
   for (const std::uint64_t wr_id : {1U, 2U, 3U}) post_stuck_send(connection, wr_id);
@@ -137,8 +138,9 @@ TEST_CASE_METHOD(ChannelFixture, "that report wakes a sleeper, and uses the armi
   if (sleeps_already) {
     sleeper.join();
   } else {
-    REQUIRE(take_event() == watched.get());
+    woken_by = take_event();
   }
+  REQUIRE(woken_by == watched.get());
   release_send(connection);
   CHECK(succeeds(watched.get(), 1));
   CHECK(succeeds(watched.get(), 2));
@@ -166,7 +168,7 @@ TEST_CASE_METHOD(ChannelFixture, "a child that closes the device leaves its pare
     close(near.context->cmd_fd);  // or the provider would free the parent's doorbell pages
     _exit(ibv_close_device(near.context.get()));
   }
-  waitpid(child, nullptr, 0);
+  CHECK(await_child(child, std::chrono::seconds(30)) == "exit 0");
   arm();
   write(connection, 1, large_bytes);
   CHECK(is_readable(30'000));

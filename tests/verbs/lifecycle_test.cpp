@@ -1,11 +1,11 @@
 #include <malloc.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <map>
 
+#include "support/child.hpp"
 #include "support/fixture.hpp"
 
 namespace {
@@ -100,6 +100,31 @@ TEST_CASE_METHOD(Fixture, "work whose region was deregistered fails", "[emulated
   const ibv_wc wc = next(cq.get());
   CHECK(wc.wr_id == 2);
   CHECK(wc.status == IBV_WC_LOC_PROT_ERR);
+}
+
+// Under a rate cap, the shim holds the WRITE back for longer than a key takes to come round.
+TEST_CASE_METHOD(Fixture, "work never reads a later region that has its key",
+                 "[emulated][recycled-key]") {
+  constexpr std::uint8_t later_data = 0xee;
+  const auto connection = connect();
+  rig::Buffer reused(near, large_bytes);
+  release_send(connection);
+  REQUIRE(post(connection, IBV_WR_SEND, 1, large_bytes) == 0);
+  REQUIRE(succeeds(cq.get(), 1));
+  ibv_sge sge = reused.sge(0, large_bytes);
+  REQUIRE(post(connection, request(IBV_WR_RDMA_WRITE, 2, sge)) == 0);
+
+  reused.region.reset();
+  std::ranges::fill(reused.bytes, later_data);
+  for (int made = 0; made < 256; ++made) {
+    reused.region.reset();
+    reused.region = rig::own(ibv_reg_mr(near.pd.get(), reused.bytes.data(), large_bytes, 0));
+  }
+  REQUIRE(reused.region->lkey == sge.lkey);
+
+  const ibv_wc wc = next(cq.get());
+  CHECK((wc.wr_id == 2 && (wc.status == IBV_WC_SUCCESS || wc.status == IBV_WC_LOC_PROT_ERR)));
+  CHECK(std::ranges::count(target.part(0, large_bytes), later_data) == 0);
 }
 
 TEST_CASE_METHOD(Fixture, "a CQ that is in use cannot be destroyed, and keeps working") {
@@ -197,16 +222,13 @@ TEST_CASE_METHOD(Fixture, "a large request to a dead peer fails once") {
 TEST_CASE("a process exits with work that can never finish", "[fork]") {
   const pid_t child = fork();
   if (child == 0) {
-    alarm(60);
     const Fixture own;
     const auto connection = own.connect();
     own.post_stuck_send(connection, 1);
     own.write(connection, 2, Fixture::large_bytes);
     std::exit(7);
   }
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK((WIFEXITED(status) && WEXITSTATUS(status) == 7));
+  CHECK(await_child(child, std::chrono::seconds(60)) == "exit 7");
 }
 
 TEST_CASE_METHOD(Fixture, "a child that opens its own device leaves its parent alone",
@@ -220,8 +242,6 @@ TEST_CASE_METHOD(Fixture, "a child that opens its own device leaves its parent a
     own.write(own_connection, 1, large_bytes, 0);
     _exit(own.arrives(large_bytes) ? 0 : 1);
   }
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+  CHECK(await_child(child, std::chrono::seconds(60)) == "exit 0");
   CHECK(succeeds(cq.get(), 1));
 }

@@ -4,6 +4,21 @@
 
 #include "support/fixture.hpp"
 
+namespace {
+
+// The patience is for a busy machine, and for the Soft-RoCE guest, which has no KVM.
+void check_prompt_write(const Fixture& fixture, const rig::Connection& connection,
+                        std::size_t length_bytes) {
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+  const double patience_ms = fixture.near.is_soft_roce() ? 5000 : 500;
+  const auto start = std::chrono::steady_clock::now();
+  fixture.write(connection, 99, length_bytes);
+  CHECK(Fixture::succeeds(fixture.cq.get(), 99));
+  CHECK(Milliseconds(std::chrono::steady_clock::now() - start).count() < patience_ms);
+}
+
+}  // namespace
+
 TEST_CASE_METHOD(Fixture, "work completes although the application never calls verbs again") {
   const auto connection = connect();
   write(connection, 1, large_bytes, 0);
@@ -132,8 +147,7 @@ TEST_CASE_METHOD(Fixture, "a SEND that waits for its receive does not hold up it
   for (int round = 0; round < 2; ++round) {
     post_stuck_send(stuck, 1);
     write(stuck, 2, large_bytes);
-    write(sibling, 3, large_bytes);
-    CHECK(succeeds(cq.get(), 3));
+    check_prompt_write(*this, sibling, large_bytes);
     release_send(stuck);
     CHECK(succeeds(cq.get(), 1));
     CHECK(succeeds(cq.get(), 2));
@@ -147,8 +161,7 @@ TEST_CASE_METHOD(Fixture, "a QP that is parked behind a stuck SEND is released")
   for (int round = 0; round < 3; ++round) {
     // Less than a window, so that the sibling is let in while it is outstanding.
     REQUIRE(post(stuck, IBV_WR_SEND, 1, 1024) == 0);
-    write(sibling, 2, 2048);
-    CHECK(succeeds(cq.get(), 2));
+    check_prompt_write(*this, sibling, 2048);
     release_send(stuck);
     CHECK(succeeds(cq.get(), 1));
     pause(50);
