@@ -229,6 +229,17 @@ TEST_CASE_METHOD(Fixture, "large messages that cannot be split arrive", "[.unspl
   }
 }
 
+TEST_CASE_METHOD(ObjectFixture, "a WRITE arrives after its order was promised",
+                 "[.asks-for-order]") {
+  const auto connection = connect();
+  REQUIRE(ibv_query_qp_data_in_order(connection.near.get(), IBV_WR_RDMA_WRITE, 0) == 1);
+  check_large_write(connection);
+}
+
+TEST_CASE_METHOD(ObjectFixture, "a WRITE arrives without a promise", "[.asks-for-nothing]") {
+  check_large_write(connect());
+}
+
 TEST_CASE_METHOD(Fixture, "a stream of large SENDs arrives", "[.sends]") {
   const auto connection = connect();
   for (std::uint64_t wr_id = 0; wr_id < 32; ++wr_id) {
