@@ -111,6 +111,6 @@ foreach name, command : {
   )
 endforeach
 
-foreach folder : ['clients', 'config', 'host', 'loader', 'released', 'tool']
+foreach folder : ['clients', 'config', 'host', 'loader', 'process', 'released', 'tool']
   subdir(folder)
 endforeach
