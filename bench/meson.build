@@ -1,3 +1,7 @@
 executable('large-write', 'memory/large_write.cpp', dependencies: rig)
 executable('idle-qp', 'memory/idle_qp.cpp', dependencies: rig)
-executable('cpu-costs', ['cpu/main.cpp', ioctl_hook], dependencies: [rig, core])
+executable(
+  'cpu-costs',
+  ['cpu/calls.cpp', 'cpu/control_wqes.cpp', 'cpu/main.cpp', 'cpu/situations.cpp', ioctl_hook],
+  dependencies: [rig, core],
+)
