@@ -10,6 +10,7 @@ misses=0
 
 # Prefixes for a command. The shim's options and `--` follow `shim`.
 stock=("$build/perf-shim" emulate --)
+[[ ${test_bed:-} != soft-roce ]] || stock=()
 shim=("${stock[@]}" "$build/perf-shim" run --dir "$scratch/board")
 
 fail() {
@@ -65,6 +66,20 @@ require_attached() {
 require_shim_attaches() {
   "${shim[@]}" --log "$scratch/attached.jsonl" -- "$@" >/dev/null
   require_attached "$scratch/attached.jsonl"
+}
+
+# alternate PAIRS COMMAND...: runs a command that prints one number, without and with the shim in
+# turn, so that a drift in the machine's speed cancels. Sets `stock_median`, `shim_median` and `ratio`.
+alternate() {
+  local pair stock_figures=() shim_figures=()
+  for ((pair = 0; pair < $1; pair++)); do
+    stock_figures+=("$("${stock[@]}" "${@:2}")")
+    rm -rf "$scratch/board" # no run gains from the one before
+    shim_figures+=("$("${shim[@]}" -- "${@:2}")")
+  done
+  stock_median=$(printf '%s\n' "${stock_figures[@]}" | median)
+  shim_median=$(printf '%s\n' "${shim_figures[@]}" | median)
+  ratio=$(calculate "$shim_median / $stock_median" 3)
 }
 
 finish() {
