@@ -5,3 +5,5 @@ executable(
   ['cpu/calls.cpp', 'cpu/control_wqes.cpp', 'cpu/main.cpp', 'cpu/situations.cpp', ioctl_hook],
   dependencies: [rig, core],
 )
+executable('connections', 'memory/connections.cpp', dependencies: rig)
+executable('connect-once', 'startup/connect_once.cpp', dependencies: rig)
