@@ -2,6 +2,7 @@
 #include "control_wqes.hpp"
 
 #include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/backend/mlx5/yield_pacer.hpp"
 #include "perf_shim/base/clock.hpp"
 
 namespace bench {
@@ -31,7 +32,7 @@ void post_waits(const rig::Host& host, Meter& meter) {
 
 void post_timers(const rig::Host& host, Meter& meter, std::uint32_t ticks) {
   constexpr auto patience_ns = std::chrono::nanoseconds(std::chrono::minutes(1)).count();
-  mlx5::Gate timer(host.pd.get(), 0, perf_shim::Gap::ticks_per_timer);
+  mlx5::Gate timer(host.pd.get(), 0, perf_shim::mlx5::Yield::ticks_per_timer);
   const mlx5::Loopback queue(host.pd.get(), 0, loopback_depth);
   const mlx5::RawPoster poster(queue.qp());
   const auto post_timer = [&] {
