@@ -6,11 +6,11 @@
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/config/profiles.hpp"
+#include "perf_shim/interpose/entry_points.hpp"
 #include "perf_shim/interpose/loader/bypass.hpp"
 #include "perf_shim/interpose/loader/chain.hpp"
 #include "perf_shim/interpose/loader/lookup.hpp"
 #include "perf_shim/runtime/runtime.hpp"
-#include "perf_shim/interpose/entry_points.hpp"
 
 namespace entry = perf_shim::entry;
 

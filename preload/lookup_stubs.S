@@ -1,4 +1,4 @@
-// dlsym and dlvsym. Each asks src/loader/lookup.cpp who is to answer, and jumps there with the
+// dlsym and dlvsym. Each asks interpose/loader/lookup.cpp who is to answer, and jumps there with the
 // caller's arguments and return address. C++ cannot promise a tail call.
 
 #if defined(__x86_64__)

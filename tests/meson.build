@@ -21,6 +21,7 @@ nic_tests = executable(
   'nic-tests',
   files(
     'emulator/hand_over_test.cpp',
+    'emulator/headroom_test.cpp',
     'emulator/port_test.cpp',
     'emulator/scale_test.cpp',
     'emulator/strictness_test.cpp',

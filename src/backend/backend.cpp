@@ -3,6 +3,17 @@
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
+namespace {
+
+// It is too late to return an error. The QP fails, and flushes a stand-in for the request.
+[[gnu::noinline, gnu::cold]] void flush_instead(ibv_qp* qp, ibv_send_wr& refused) {
+  warn({"the provider refused a deferred request; its QP is now in the error state"});
+  ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
+  real_verbs().modify_qp(qp, &failed, IBV_QP_STATE);
+  refused = {.wr_id = refused.wr_id, .next = refused.next, .opcode = IBV_WR_RDMA_WRITE};
+}
+
+}  // namespace
 
 int Sender::post_now(ibv_send_wr* wrs, ibv_send_wr** bad_wr) {
   if (!is_cancellable_) return post_send_(qp_, wrs, bad_wr);
@@ -15,19 +26,16 @@ void Sender::post_accepted(Batch& batch) {
   batch.sges_used = 0;
   if (size == 0) return;
   for (std::size_t index = 1; index < size; ++index) batch.wrs[index - 1].next = &batch.wrs[index];
+  batch.wrs[size - 1].next = nullptr;
   post_accepted(batch.wrs.data());
 }
 
 void Sender::post_accepted(ibv_send_wr* wrs) {
-  // It is too late to return an error. The QP fails instead, and flushes the refused request.
   const ibv_send_wr* replaced = nullptr;
   for (ibv_send_wr* wr = wrs;;) {
     ibv_send_wr* refused = nullptr;
     if (post_now(wr, &refused) == 0 || refused == nullptr || refused == replaced) return;
-    warn({"the provider refused a deferred request; its QP is now in the error state"});
-    ibv_qp_attr failed{.qp_state = IBV_QPS_ERR};
-    real_verbs().modify_qp(qp_, &failed, IBV_QP_STATE);
-    *refused = {.wr_id = refused->wr_id, .next = refused->next, .opcode = IBV_WR_RDMA_WRITE};
+    flush_instead(qp_, *refused);
     replaced = wr = refused;
   }
 }

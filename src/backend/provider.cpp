@@ -23,7 +23,7 @@ ProviderTraits traits_of(const ibv_device_attr& device) {
           .supports_atomics = device.atomic_cap != IBV_ATOMIC_NONE,
           .cursor_shows_send_flags = device.vendor_id != mellanox_vendor,
           .queues_before_ready = soft_roce,
- .posts_by_system_call = soft_roce};
+          .posts_by_system_call = soft_roce};
 }
 
 const char* variable_disabling_locks() {

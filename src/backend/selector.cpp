@@ -28,7 +28,8 @@ const char* BackendSelector::reason_not_to_test(ibv_device* device) const {
   return real_mlx5dv().is_supported(device) ? nullptr : "the device is not an mlx5 device";
 }
 
-BackendSelector::Verdict BackendSelector::examine(ibv_device* device, const mlx5::Pause& pause) const {
+BackendSelector::Verdict BackendSelector::examine(ibv_device* device,
+                                                  const mlx5::Pause& pause) const {
   if (const char* reason = reason_not_to_test(device)) return {.reason = reason};
   const auto test = [&] { return mlx5::self_test(device, pause); };
   Verdict verdict{.capabilities = test()};
@@ -77,8 +78,9 @@ std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context, Backstop&
   Candidate& candidate = candidates_[device];
   const bool waits = candidate.result == nullptr && settings_.mode != Mode::always &&
                      !may_share_doorbell() && reason_not_to_test(device) == nullptr;
-  const Verdict verdict = waits ? Verdict{.reason = "the self-test waits until the port is contended"}
-                                : verdict_on(device);
+  const Verdict verdict = waits
+                              ? Verdict{.reason = "the self-test waits until the port is contended"}
+                              : verdict_on(device);
   const bool uses_mlx5 = waits || verdict.uses_mlx5();
   log_choice(device, verdict, uses_mlx5);
   if (settings_.backend == BackendChoice::mlx5 && !uses_mlx5) {
@@ -100,7 +102,8 @@ void BackendSelector::run_wanted_tests(const mlx5::Pause& pause) {
     candidate.result = &candidate.verdict.capabilities;
     log_choice(device, candidate.verdict, candidate.verdict.uses_mlx5());
     if (candidate.verdict.uses_mlx5() && candidate.verdict.capabilities.create_flags != 0) {
-      warn({"WAIT on ", device->name, " needs a flag that this job's earlier QPs lack, so the CPU "
+      warn({"WAIT on ", device->name,
+            " needs a flag that this job's earlier QPs lack, so the CPU "
             "paces them; to fix it: PERF_SHIM_BACKEND=mlx5"});
     }
   }

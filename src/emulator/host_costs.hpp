@@ -19,7 +19,7 @@ struct HostCosts {
 inline constexpr HostCosts stock_costs{
     .post = 154, .wqe = 169, .wait = 115, .poll = 98, .cqe = 100, .scheduling = 0};
 // With the shim in the process: for a small request, as if it came in a chain.
-inline constexpr HostCosts direct_lane_costs{
+inline constexpr HostCosts passing_costs{
     .post = 154, .wqe = 354, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 0};
 // And for any other, as if it were a piece.
 inline constexpr HostCosts scheduled_costs{

@@ -22,7 +22,7 @@ bool is_modelled(const Wqe& wqe) {
 
 const HostCosts& costs_of(bool has_shim, bool is_small) {
   if (!has_shim) return stock_costs;
-  return is_small ? direct_lane_costs : scheduled_costs;
+  return is_small ? passing_costs : scheduled_costs;
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ Board::OwnFile Board::create_file(const std::string& port) {
   // A new name each time, because anybody may have taken the old one.
   std::string name = port + '.' + id_text(random_id());
   GuardedDescriptor created(open((directory_ + '/' + name).c_str(),
-                          O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
+                                 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
   if (created) fchmod(created.get(), readable_by_all);
   return {std::move(name), std::move(created)};
 }

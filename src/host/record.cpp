@@ -150,16 +150,16 @@ Block encode(const Record& record) {
   };
   for (const Direction direction : directions) {
     const Load& load = presence.load[direction];
-    const Record::Lane& lane = record.lanes[direction];
+    const Record::Status& status = record.status[direction];
     stored.load[static_cast<std::size_t>(direction)] = {
         .bytes_per_second = store_rate(load.bytes_per_ns),
-        .unmanaged_bytes_per_second = store_rate(lane.unmanaged_bytes_per_ns),
+        .unmanaged_bytes_per_second = store_rate(status.unmanaged_bytes_per_ns),
         .base_delay_ns = bounded_ns(load.base_delay_ns),
-        .added_delay_ns = bounded_ns(lane.added_delay_ns),
+        .added_delay_ns = bounded_ns(status.added_delay_ns),
         .bulk = static_cast<std::uint8_t>(load.bulk),
         .hungry = static_cast<std::uint8_t>(load.hungry),
         .capped = static_cast<std::uint8_t>(load.capped),
-        .regime = static_cast<std::uint8_t>(lane.regime),
+        .regime = static_cast<std::uint8_t>(status.regime),
     };
   }
   record.device.copy(stored.device.data(), stored.device.size());
@@ -193,9 +193,10 @@ std::optional<Record> decode(std::span<const std::byte> bytes) {
                                        .bytes_per_ns = load_rate(load.bytes_per_second),
                                        .base_delay_ns = bounded_ns(load.base_delay_ns),
                                        .capped = load.capped != 0};
-    record.lanes[direction] = {.regime = load_up_to(Regime::bypass, load.regime),
-                               .unmanaged_bytes_per_ns = load_rate(load.unmanaged_bytes_per_second),
-                               .added_delay_ns = bounded_ns(load.added_delay_ns)};
+    record.status[direction] = {
+        .regime = load_up_to(Regime::bypass, load.regime),
+        .unmanaged_bytes_per_ns = load_rate(load.unmanaged_bytes_per_second),
+        .added_delay_ns = bounded_ns(load.added_delay_ns)};
   }
   return record;
 }

@@ -1,10 +1,10 @@
 #include "perf_shim/interpose/entry_points.hpp"
 
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
-#include "perf_shim/log/warning.hpp"
+#include "perf_shim/interpose/device.hpp"
 #include "perf_shim/interpose/hooks.hpp"
 #include "perf_shim/interpose/imports.hpp"
-#include "perf_shim/interpose/device.hpp"
+#include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::entry {
 namespace {

@@ -17,7 +17,8 @@ namespace {
 struct Imports : VerbsLibrary, Mlx5Library {
   explicit Imports(ibv_device* owned) : device(owned) {
     const loader::RdmaCore libraries(device);
-    const auto find = [&]<class Function>(Function& function, const char* name, const char* version) {
+    const auto find = [&]<class Function>(Function& function, const char* name,
+                                          const char* version) {
       function = reinterpret_cast<Function>(libraries.find(name, version));
     };
 #define PERF_SHIM_FIND(name, version) find(VerbsLibrary::name, "ibv_" #name, "IBVERBS_" version);

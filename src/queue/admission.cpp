@@ -7,39 +7,57 @@ const ibv_send_wr* after(const ibv_send_wr* wr, const ibv_send_wr* last) {
   return wr != last ? wr->next : nullptr;
 }
 
-std::uint32_t large_kib_of(std::uint64_t length) {
-  static_assert(small_request_bytes == 1_KiB, "small requests must round to nothing");
-  return static_cast<std::uint32_t>(length / 1_KiB);
-}
+static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests to nothing");
 
 }  // namespace
 
 // Small requests are counted in registers, so that a long chain costs little more than one.
-bool Admission::admit_chain(const ibv_send_wr* first, const ibv_send_wr* last) {
+[[gnu::always_inline]] inline bool Admission::admit_chain(const ibv_send_wr* first,
+                                                          const ibv_send_wr* last) {
   const ibv_send_wr* const end = last != nullptr ? last->next : nullptr;
-  const std::uint32_t free_below_bytes = limits->free_below_bytes.load(std::memory_order_relaxed);
-  const std::uint32_t freed = slots.freed();
+  const std::uint32_t free_below_bytes = glance(limits->free_below_bytes);
   Slots::Tail tail = slots.tail();
   std::uint64_t bytes = 0;
   std::uint64_t reads = 0;
-  for (const ibv_send_wr* wr = first; wr != end; wr = wr->next) {
-    if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes ||
-        ++tail.posted.position - freed > slots.depth()) [[unlikely]] {
+  const ibv_send_wr* wr = first;
+  do {
+    if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes) [[unlikely]]
       return admit_any(first, last);
-    }
+    ++tail.posted;
     bytes += wr->sg_list->length;
-    if (wr->opcode == IBV_WR_RDMA_READ) reads += Meter::one_read + wr->sg_list->length;
-    if (is_signalled(*wr)) slots.mark(tail);
-  }
-  meter_.totals.counters.requests += tail.posted.position - slots.posted();
+    if (wr->opcode == IBV_WR_RDMA_READ) [[unlikely]]
+      reads += Meter::one_read + wr->sg_list->length;
+    if (is_signalled(*wr)) [[unlikely]] {
+      if (slots.outstanding(tail) > slots.depth()) return false;
+      slots.mark(tail);
+    }
+  } while ((wr = wr->next) != end);
+  const std::uint32_t outstanding = slots.outstanding(tail);
+  if (outstanding > slots.depth()) return false;
+  meter_.totals.counters.requests += static_cast<std::uint32_t>(tail.posted) - slots.posted();
   meter_.totals.small_bytes += bytes;
   meter_.totals.small_reads += reads;
-  meter_.outstanding_bits |= tail.posted.position - freed - 1;
+  meter_.outstanding_bits |= outstanding - 1;
   slots.commit(tail);
   return true;
 }
 
+bool Admission::admit(const ibv_send_wr* first) { return admit_chain(first, nullptr); }
+
+bool Admission::admit(const ibv_send_wr* first, const ibv_send_wr& last) {
+  return admit_chain(first, &last);
+}
+
+[[gnu::flatten]] bool Admission::admit_one(const ibv_send_wr& wr) {
+  limits->note_traffic();
+  const std::uint64_t length = length_if_valid(wr);
+  if (slots.room() == 0 || !needs_no_limit(direction_of(wr), length)) return false;
+  accept(wr, length, true);
+  return true;
+}
+
 bool Admission::admit_any(const ibv_send_wr* first, const ibv_send_wr* last) {
+  if (after(first, last) == nullptr) return admit_one(*first);
   limits->note_traffic();
   std::uint32_t room = slots.room();
   std::uint64_t bytes = 0;
@@ -49,13 +67,13 @@ bool Admission::admit_any(const ibv_send_wr* first, const ibv_send_wr* last) {
     if (length >= small_request_bytes) bytes += length;
   }
   for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
-    accept(*wr, first == last && bytes > 0 ? bytes : length_if_valid(*wr), true);
+    accept(*wr, length_if_valid(*wr), true);
   }
   return true;
 }
 
 bool Admission::needs_no_limit(Direction direction, std::uint64_t length,
-                                      std::uint64_t bytes_ahead) const {
+                               std::uint64_t bytes_ahead) const {
   constexpr auto relaxed = std::memory_order_relaxed;
   const PassingLimits::Limit& limit = limits->directions[direction];
   if (length < small_request_bytes) return !limit.schedules_small.load(relaxed);
@@ -71,15 +89,14 @@ bool Admission::accept(const ibv_send_wr& wr, std::uint64_t length, bool is_pass
   const bool may_split = is_large && rule_.admits(wr, length, counters.requests, counters);
   meter_.count_request(direction_of(wr), length, slots.outstanding());
   if (is_large && is_passing) meter_.totals.large_bytes[direction_of(wr)] += length;
-  slots.take(is_signalled(wr), large_kib_of(length));
+  slots.take(slots.tail().posted + Slots::step_of(length), is_signalled(wr));
   return may_split;
 }
 
 void Admission::take_back(const ibv_send_wr* first, const ibv_send_wr* last) {
   Slots::Tail tail = slots.tail();
   for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
-    --tail.posted.position;
-    tail.posted.large_kib -= large_kib_of(length_if_valid(*wr));
+    tail.posted -= Slots::step_of(length_if_valid(*wr));
     tail.marks_end -= static_cast<std::uint32_t>(is_signalled(*wr));
   }
   slots.commit(tail);

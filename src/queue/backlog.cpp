@@ -18,12 +18,16 @@ struct Backlog::Issue {
   const Grant& grant;
   Batch& batch;
   std::uint64_t piece_bytes;
+  Pace pace;
   bool keeps_pace;
   std::uint64_t bytes = 0;
   double gap_fullness = -1;  // negative: there has been no gap
 };
 
-void Backlog::begin() { retired_position_ = slots_.freed(); }
+void Backlog::begin() {
+  retired_position_ = slots_.freed();
+  plan_slots({});
+}
 
 // The ledger keeps room for all that waits, so that releasing it cannot fail.
 bool Backlog::copy(const ibv_send_wr& wr) try {
@@ -51,8 +55,9 @@ std::uint32_t Backlog::free_slots() {
 
 // Each is a slot and a CQ entry. Returns how many it got.
 std::uint32_t Backlog::take_extras(std::uint32_t most, std::uint32_t slots_to_leave) {
-  most = std::min({most, shape_.extra_slots - extra_slots_, Slots::ahead(free_slots(), slots_to_leave)});
-  const bool can_take = most > 0 && ledger_.reserve(requests_.size() + 1);
+  most = std::min({most, Slots::ahead(most_extra_slots_, extra_slots_),
+                   Slots::ahead(free_slots(), slots_to_leave)});
+  const bool can_take = most > 0 && ledger_.reserve(requests_.size() + most);
   const std::uint32_t count = can_take ? headroom_.take(most) : 0;
   extra_slots_ += count;
   return count;
@@ -64,36 +69,117 @@ void Backlog::return_extras(std::uint32_t slots, std::uint32_t cq_entries) {
   headroom_.give_back(cq_entries);
 }
 
+// Pieces leave room for all of the application's requests, if the queue was enlarged. Gaps may take
+// nearly every slot, but they get shorter before they would keep a window from filling.
+Pace Backlog::plan_slots(const Grant& grant) {
+  constexpr std::uint32_t most_slots = 256;
+  const std::uint32_t slots = shape_.provider_slots;
+  Pace pace = grant.pace;
+  most_extra_slots_ = std::min(std::max(slots - slots_.depth(), slots / 2), most_slots);
+  if (pace.most_waits <= 1) return pace;
+  most_extra_slots_ = std::min({slots - slots / 16, most_slots, headroom_.capacity()});
+  const std::uint64_t slots_per_piece =
+      most_extra_slots_ / (grant.window_bytes / grant.piece_bytes + 1);
+  pace.most_waits = static_cast<std::uint16_t>(
+      std::clamp<std::uint64_t>(slots_per_piece, 2, pace.most_waits + 1) - 1);
+  return pace;
+}
+
 std::uint64_t Backlog::issue(const Grant& grant, Batch& batch, std::uint32_t max_reads) {
   // Each piece of a READ takes one of few slots; together they must still fill the window.
   const std::uint64_t least_piece_bytes =
       grant.direction == Direction::inbound ? grant.window_bytes / std::max(max_reads, 1U) : 0;
-  Issue issue{grant, batch, std::max(grant.piece_bytes, least_piece_bytes),
-              grant.pace.bytes_per_ns > 0 &&
-                  sender_.begin_pace(grant, ledger_.size() + extra_slots_, ledger_.expects_completion())};
+  Issue issue{
+      grant, batch, std::max(grant.piece_bytes, least_piece_bytes), plan_slots(grant),
+      grant.pace.bytes_per_ns > 0 &&
+          sender_.begin_pace(grant, ledger_.size() + extra_slots_, ledger_.expects_completion())};
   // Without gaps, all of a cruise's room would land in the shared queue.
   const bool lacks_gaps = grant.pace.is_cruising && !issue.keeps_pace;
-  const std::uint64_t room_bytes = std::min(grant.room_bytes, lacks_gaps ? grant.window_bytes : all_the_rest);
+  const std::uint64_t room_bytes =
+      std::min(grant.room_bytes, lacks_gaps ? grant.window_bytes : all_the_rest);
   while (issue.bytes < room_bytes && !requests_.empty()) {
     const Request& head = requests_.front();
     if (batch.size == Batch::capacity || batch.sges_used + head.sge_count() > Batch::sge_capacity ||
-        (head.needs_grant && direction_of(head.wr()) != grant.direction) || !issue_piece(issue)) {
+        (head.needs_grant && direction_of(head.wr()) != grant.direction)) {
       break;
     }
+    if (!issue_plain_pieces(issue, room_bytes) && !issue_piece(issue)) break;
   }
   // The port must hear when this batch ends, or its room would never come back.
   if (batch.size > 0) signal_unseen(batch.wrs[batch.size - 1]);
   sender_.post_accepted(batch);
+  is_blocked_ &= ledger_.expects_completion();
   issue_free();
 
+  refills_left_ = grant.refills;
   cruise_capacity_bytes_ = 0;
   if (grant.pace.is_cruising && issue.gap_fullness >= 0) {
     const Ledger::Account& account = ledger_.account(grant.direction);
-    const double fullness = std::max(issue.gap_fullness, (extra_slots_ + 1.0) / (shape_.extra_slots + 1));
-    cruise_capacity_bytes_ =
-        static_cast<std::uint64_t>(static_cast<double>(account.posted - account.completed) / fullness);
+    const double fullness =
+        std::max(issue.gap_fullness, (extra_slots_ + 1.0) / (most_extra_slots_ + 1));
+    cruise_capacity_bytes_ = static_cast<std::uint64_t>(
+        static_cast<double>(account.posted - account.completed) / fullness);
   }
-  return issue.bytes;
+  return issue.bytes + std::exchange(refilled_bytes_, 0);
+}
+
+// What issue_piece() would do, in a quarter of the time. Returns whether there were any.
+inline bool Backlog::issue_plain_pieces(Issue& issue, std::uint64_t room_bytes) {
+  Request& head = requests_.front();
+  Batch& batch = issue.batch;
+  if (issue.keeps_pace || !head.needs_grant) return false;
+  const std::uint64_t wanted = std::min(
+      {head.plain_pieces(issue.piece_bytes), (room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
+       Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used});
+  const std::uint32_t count = wanted > 0 ? take_extras(static_cast<std::uint32_t>(wanted), 0) : 0;
+  const Direction direction = issue.grant.direction;
+  const Ledger::Account& account = ledger_.account(direction);
+  const Ledger::Entry entry{.wr_id = head.wr().wr_id,
+                            .posted_ns = issue.grant.now_ns,
+                            .delivered_bytes = issue.grant.delivered_bytes,
+                            .completed_bytes = static_cast<std::uint32_t>(account.completed),
+                            .charged_bytes = static_cast<std::uint32_t>(issue.piece_bytes),
+                            .ended_position = issued_position(),
+                            .extra_slots = 1,
+                            .direction = direction};
+  const std::uint64_t signal_bytes = shape_.signals_all ? 0 : issue.grant.signal_bytes;
+  ibv_sge* sge = &batch.sges[batch.sges_used];
+  for (ibv_send_wr& wr : std::span(batch.wrs).subspan(batch.size, count)) {
+    head.cut_plain(entry.charged_bytes, wr, *sge++);
+    wr.wr_id = ledger_.record(entry);
+    has_unsignalled_extras_ = true;
+    if (account.posted - account.covered >= signal_bytes) signal_unseen(wr);
+  }
+  batch.size += count;
+  batch.sges_used += count;
+  issue.bytes += count * issue.piece_bytes;
+  meter_.totals.counters.sub_requests += count;
+  meter_.totals.large_bytes[direction] += count * issue.piece_bytes;
+  return count > 0;
+}
+
+// The new piece takes over the slot, the CQ entry and the room of the old.
+[[gnu::flatten]] bool Backlog::refill(const ibv_wc& wc) {
+  if (refills_left_ == 0 || requests_.empty()) return false;
+  Request& head = requests_.front();
+  const Ledger::Entry* done = ledger_.lone_piece_of(wc);
+  if (done == nullptr || done->ended_position != issued_position() || !head.needs_grant ||
+      head.plain_pieces(done->charged_bytes) == 0) {
+    return false;
+  }
+  --refills_left_;
+  refilled_bytes_ += done->charged_bytes;
+  ++meter_.totals.counters.sub_requests;
+  meter_.totals.large_bytes[done->direction] += done->charged_bytes;
+  ibv_send_wr wr;
+  ibv_sge sge;
+  head.cut_plain(done->charged_bytes, wr, sge);
+  wr.next = nullptr;
+  wr.send_flags = IBV_SEND_SIGNALED;
+  wr.wr_id = ledger_.repeat_oldest();
+  has_unsignalled_extras_ = false;
+  sender_.post_accepted(&wr);
+  return true;
 }
 
 // Returns false if the head has to wait for a completion.
@@ -104,7 +190,8 @@ inline bool Backlog::issue_piece(Issue& issue) {
   bool cuts = head.needs_grant && head.can_be_cut(issue.piece_bytes) &&
               (head.is_started() || head.length() > grant.whole_bytes);
   const bool has_gap = issue.keeps_pace && head.needs_grant;
-  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? std::max<std::uint32_t>(grant.pace.most_waits, 2) : 0);
+  const std::uint32_t wanted =
+      (cuts ? 1 : 0) + (has_gap ? std::max<std::uint32_t>(issue.pace.most_waits, 2) : 0);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
   const bool can_wait = batch.size > 0 || ledger_.expects_completion();
   if (taken == 0 && (cuts || free_slots() == 0)) {
@@ -120,8 +207,9 @@ inline bool Backlog::issue_piece(Issue& issue) {
                       .delivered_bytes = grant.delivered_bytes,
                       .extra_slots = static_cast<std::uint16_t>(cuts)};
   if (has_gap) {
-    const auto gap = sender_.post_gap(batch, grant.pace, cuts ? issue.piece_bytes : head.remaining_bytes(),
-                                      control_room(taken - entry.extra_slots, ledger_.gap_token()));
+    const auto gap =
+        sender_.post_gap(batch, issue.pace, cuts ? issue.piece_bytes : head.remaining_bytes(),
+                         control_room(taken - entry.extra_slots, ledger_.gap_token()));
     is_blocked_ = !gap && can_wait;
     if (is_blocked_) entry.extra_slots = 0;
     if (gap) {
@@ -145,7 +233,8 @@ inline bool Backlog::issue_piece(Issue& issue) {
 }
 
 // Makes `wr` the next piece of the head, and records it.
-inline void Backlog::cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry) {
+inline void Backlog::cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges,
+                         Ledger::Entry& entry) {
   Request& head = requests_.front();
   const bool was_started = head.is_started();
   const std::uint64_t bytes = head.cut(limit_bytes, wr, sges);
@@ -153,7 +242,8 @@ inline void Backlog::cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sg
   entry.direction = direction_of(wr);
   entry.completed_bytes = static_cast<std::uint32_t>(ledger_.account(entry.direction).completed);
   entry.ends_request = head.remaining_bytes() == 0;
-  entry.is_visible = entry.ends_request && (shape_.signals_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0);
+  entry.is_visible =
+      entry.ends_request && (shape_.signals_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0);
   if (was_started || !entry.ends_request) {
     entry.split_bytes = static_cast<std::uint32_t>(head.length());
     ++meter_.totals.counters.sub_requests;
@@ -162,7 +252,8 @@ inline void Backlog::cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sg
   const bool is_small = head.length() < small_request_bytes;
   if (!is_small) meter_.totals.large_bytes[entry.direction] += bytes;
   if (head.needs_grant) {
-    entry.charged_bytes = static_cast<std::uint32_t>(bytes + (is_small ? packet_overhead_bytes : 0));
+    entry.charged_bytes =
+        static_cast<std::uint32_t>(bytes + (is_small ? packet_overhead_bytes : 0));
   }
   // Its storage, which `wr` may point into, stays as it is until the next request is deferred.
   if (entry.ends_request) requests_.pop_front();
@@ -263,7 +354,6 @@ void Backlog::clear() {
   tend(0);
 }
 
-
 void Backlog::trim() {
   if (!is_drained()) return;
   requests_.trim(0);
@@ -272,8 +362,8 @@ void Backlog::trim() {
 
 Flow::Progress Backlog::progress(Direction direction, bool may_post) {
   const Ledger::Account& account = ledger_.account(direction);
-  const bool has_work =
-      may_post && !requests_.empty() && !is_blocked_ && direction_of(requests_.front().wr()) == direction;
+  const bool has_work = may_post && !requests_.empty() && !is_blocked_ &&
+                        direction_of(requests_.front().wr()) == direction;
   return {account.covered - account.completed, account.completed, has_work};
 }
 

@@ -15,7 +15,9 @@ bool has_inline_data(const ibv_send_wr& wr) {
 Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue) {
   std::memcpy(&provider_, qp, calls_end_bytes());
   queue.sender().builder_fields().provider_calls = &provider_;
-  head_.wr.next = &steps_.emplace_front().wr;
+  onward_ = provider_;
+  add_step();
+  only_step_ = &steps_.front();
 }
 
 // An older provider's structure ends before the last pointer.
@@ -30,11 +32,12 @@ void Builder::unhook() {
 }
 
 int Builder::change_state(const std::function<int()>& modify) {
-  std::unique_lock guard(queue_.sender().builder_fields().lock, std::defer_lock);
-  if (recording_thread_.load(std::memory_order_relaxed) != pthread_self()) guard.lock();
+  const bool holds_fields = recording_thread_.load(std::memory_order_relaxed) == pthread_self();
+  if (!holds_fields) queue_.lock_builder_fields();
   const auto ours = qp_->wr_complete;
   const int error = modify();
   if (qp_->wr_complete != ours) provider_.wr_complete = std::exchange(qp_->wr_complete, ours);
+  if (!holds_fields) queue_.sender().builder_fields().lock.unlock();
   return error;
 }
 
@@ -42,6 +45,12 @@ void Builder::start_recording() {
   BuilderFields& fields = queue_.sender().builder_fields();
   recording_thread_.store(pthread_self(), std::memory_order_relaxed);
   is_forwarding_ = false;
+  only_step_ = nullptr;
+  // None of those that are recorded returns anything, so one function can stand for all.
+  using Call = void (*)();
+  std::fill(
+      reinterpret_cast<Call*>(&onward_.wr_atomic_cmp_swp), reinterpret_cast<Call*>(&onward_ + 1),
+      +[] {});
   // What the last request was posted with is still in its step.
   bool is_untouched = qp_->wr_id == last_wr_id_;
   for (const Step& step : steps_) {
@@ -57,6 +66,8 @@ void Builder::finish_recording() {
   error_ = 0;
   last_wr_id_ = qp_->wr_id;
   is_forwarding_ = true;
+  only_step_ = reinterpret_cast<Step*>(head_.wr.next);
+  onward_ = provider_;
   recording_thread_.store({}, std::memory_order_relaxed);
   queue_.sender().builder_fields().lock.unlock();
 }
@@ -64,26 +75,31 @@ void Builder::finish_recording() {
 // After an error, the steps are used round and round.
 void Builder::grow() {
   const SendQueue::Shape& shape = queue_.shape();
-  if (step_count_ == shape.caps.max_send_wr) error_ = shape.traits.overfull_batch_error();
+  if (step_count_ == shape.caps.max_send_wr) fail(shape.traits.overfull_batch_error());
   try {
-    if (error_ != 0) return forget();
-    last_->wr.next = &steps_.emplace_front().wr;
-    ++step_count_;
+    if (error_ == 0) return add_step();
   } catch (const std::bad_alloc&) {
-    error_ = ENOMEM;
-    forget();
+    fail(ENOMEM);
   }
+  forget();
 }
 
-void Builder::set_sges(std::span<const ibv_sge> sges) try {
-  const SendQueue::Shape& shape = queue_.shape();
-  if (sges.size() > shape.caps.max_send_sge) error_ = shape.traits.overfull_batch_error();
-  if (error_ != 0) return;
-  last_->sges.assign(sges.begin(), sges.end());
-  last_->wr.sg_list = last_->sges.data();
+void Builder::add_step() {
+  Step step{.sges = std::vector<ibv_sge>(queue_.shape().caps.max_send_sge)};
+  step.wr.sg_list = step.sges.data();
+  last_->wr.next = &steps_.emplace_front(std::move(step)).wr;
+  ++step_count_;
+}
+
+void Builder::fail(int error) {
+  error_ = error;
+  only_step_ = nullptr;
+}
+
+void Builder::set_sges(std::span<const ibv_sge> sges) {
+  if (sges.size() > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
+  std::ranges::copy(sges, last_->wr.sg_list);
   last_->wr.num_sge = static_cast<int>(sges.size());
-} catch (const std::bad_alloc&) {
-  error_ = ENOMEM;
 }
 
 // The caller may reuse its buffers as soon as this returns.
@@ -93,15 +109,14 @@ void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) try {
   if (copy.empty()) copy.resize(shape.caps.max_inline_data);
   std::uint32_t length = 0;
   for (const ibv_data_buf& buffer : buffers) {
-    if (buffer.length > copy.size() - length) error_ = shape.traits.overfull_batch_error();
-    if (error_ != 0) return;
+    if (buffer.length > copy.size() - length) return fail(shape.traits.overfull_batch_error());
     std::copy_n(static_cast<const char*>(buffer.addr), buffer.length, copy.data() + length);
     length += static_cast<std::uint32_t>(buffer.length);
   }
   if (length > 0) set_sge({reinterpret_cast<std::uintptr_t>(copy.data()), length, 0});
   last_->wr.send_flags |= IBV_SEND_INLINE;
 } catch (const std::bad_alloc&) {
-  error_ = ENOMEM;
+  fail(ENOMEM);
 }
 
 SendQueue::Posted Builder::post() {
@@ -109,7 +124,8 @@ SendQueue::Posted Builder::post() {
   ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
   std::uint32_t count = 0;
   for (const ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next) ++count;
-  const SendQueue::Posted posted = queue_.post_together(head_.wr.next, count, [this] { return replay(); });
+  const SendQueue::Posted posted =
+      queue_.post_together(head_.wr.next, count, [this] { return replay(); });
   last_->wr.next = unused_steps;
   return posted;
 }

@@ -20,7 +20,8 @@ constexpr int facade_references = 1 << 30;
 Channel::Channel(ibv_comp_channel* provider_channel, const EventRoute::Commons& commons)
     : provider_channel_(provider_channel),
       route_(provider_channel->fd, commons, this),
-      facade_{{provider_channel->context, route_.application_descriptor(), facade_references}, this} {
+      facade_{{provider_channel->context, route_.application_descriptor(), facade_references},
+              this} {
   sem_init(&wake_ups_, 0, 0);
 }
 

@@ -26,13 +26,15 @@ CompletionQueue::CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries,
 int CompletionQueue::poll(int capacity, ibv_wc* completions) {
   const std::lock_guard guard(lock_);
   ++polls_;
-  if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]] reap_locked();
+  if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]]
+    reap_locked();
   int count = stash_.empty() ? 0 : take_from_stash(capacity, completions);
   // Returning nothing must mean that there is nothing, so look behind our own completions.
   for (bool may_have_more = stashed_error_ == 0; may_have_more && count < capacity;) {
     const int polled = provider_poll(cq_, capacity - count, completions + count);
     may_have_more = polled == capacity - count;
-    if (polled < 0) [[unlikely]] stashed_error_ = polled;
+    if (polled < 0) [[unlikely]]
+      stashed_error_ = polled;
     if (polled > 0) count += filter(completions + count, polled);
   }
   if (stashed_error_ != 0) [[unlikely]] {
@@ -69,7 +71,8 @@ inline int CompletionQueue::filter(ibv_wc* completions, int count) {
 // Returns whether the completion is the application's.
 inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
   QueuePair* qp = senders_.find(wc.qp_num);
-  if (const auto retired = qp != nullptr ? qp->queue.complete(wc) : std::nullopt) {
+  if (const auto retired = qp != nullptr ? qp->queue.complete(wc, is_late) : std::nullopt) {
+    if (retired->is_refilled) return false;
     if (untold_qp_ != qp) tell_port(is_late);
     untold_qp_ = qp;
     if (retired->timing.posted_ns != 0) untold_timing_ = retired->timing;
@@ -133,7 +136,11 @@ void CompletionQueue::reap_locked() {
 CompletionQueue::Armed CompletionQueue::arm(int solicited_only) {
   const std::lock_guard guard(lock_);
   if (route_ == nullptr || is_exposed_) return {.error = provider_arm_(cq_, solicited_only)};
-  if (armed_ || route_->is_mediated()) reap_locked();
+  if (armed_ || route_->is_mediated() ||
+      (reported_one_unseen_ && std::exchange(may_have_purged_, false))) {
+    reap_locked();
+    reported_one_unseen_ = false;
+  }
 
   const bool awaited_any = armed_ && !solicited_only_;
   const bool event_is_due = awaited_any && completed_since_armed_;
@@ -200,8 +207,10 @@ void CompletionQueue::note_queue(std::int64_t entries) {
 
 // The largest CQ cannot be enlarged, but its queues seldom need all of it.
 void CompletionQueue::work_out_headroom() {
-  const bool is_enlarged = cq_->cqe >= Headroom::entries_with_ours(static_cast<int>(asked_entries_));
-  const std::int64_t needed = is_enlarged ? asked_entries_ : std::min(asked_entries_, queued_entries_);
+  const bool is_enlarged =
+      cq_->cqe >= Headroom::entries_with_ours(static_cast<int>(asked_entries_));
+  const std::int64_t needed =
+      is_enlarged ? asked_entries_ : std::min(asked_entries_, queued_entries_);
   headroom_.set_spare_entries(static_cast<std::uint32_t>(std::max(cq_->cqe - needed, 0L)));
 }
 
@@ -234,6 +243,7 @@ void CompletionQueue::forget_work_of(std::uint32_t qp_number, bool destroyed) {
     return traits_.purges_completions;
   });
 
+  may_have_purged_ = true;
   if (sender == nullptr) return;
   sender->queue.clear();
   if (destroyed) senders_.remove(*sender);

@@ -60,7 +60,8 @@ void Port::detach(CountedQp& qp) {
   qp.port = nullptr;
   QueuePair* pair = managed(qp);
   if (pair == nullptr) return;
-  for (const Direction direction : directions) schedulers_[direction].remove(pair->flows()[direction]);
+  for (const Direction direction : directions)
+    schedulers_[direction].remove(pair->flows()[direction]);
   note_standing(*pair, {});
   if (--cqs_.at(&pair->send_cq).attached_qps == 0) cqs_.erase(&pair->send_cq);
   dispatch(now_ns);
@@ -78,7 +79,8 @@ void Port::attend(QueuePair& qp) {
   bool wants_review = false;
   for (const Direction direction : directions) {
     Scheduler& scheduler = schedulers_[direction];
-    const bool has_outgrown_light = scheduler.directive().regime == Regime::light && scheduler.has_work();
+    const bool has_outgrown_light =
+        scheduler.directive().regime == Regime::light && scheduler.has_work();
     wants_review |= has_outgrown_light && !std::exchange(has_asked_for_review_, true);
     // A QP that is not bulk does not wait for its process's bulk QPs.
     if (qp.classifier && qp.classifier->tenant_class() != TenantClass::bulk) {
@@ -108,7 +110,8 @@ inline void Port::update(QueuePair& qp, const SendQueue::Status& status, std::in
     Flow& flow = qp.flows()[direction];
     // Most QPs never use one of their two directions.
     const Flow::Progress& progress = status.flows[direction];
-    if (progress.has_work || flow.progress != progress) schedulers_[direction].update(flow, progress, now_ns);
+    if (progress.has_work || flow.progress != progress)
+      schedulers_[direction].update(flow, progress, now_ns);
   }
   note_standing(qp, status);
 }
@@ -147,7 +150,8 @@ inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
     const auto resume = [&](Backlog& backlog) {
       ticket = backlog.resume_successor(now_ns + scheduler.stall_timeout_ns());
     };
-    if (&predecessor.backend == &qp.backend) update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
+    if (&predecessor.backend == &qp.backend)
+      update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
     // In a cruise, they would each keep the whole pace.
     if (!ticket && turn.grant.pace.is_cruising) return scheduler.note_waiting(), false;
   }
@@ -169,7 +173,8 @@ void Port::for_each_scheduled(auto use) {
     QueuePair* qp = managed(each);
     if (qp == nullptr || !qp->is_scheduled) return;
     update(*qp, qp->queue.with_backlog(use), now_ns);
-    for (const Direction direction : directions) schedulers_[direction].place(qp->flows()[direction]);
+    for (const Direction direction : directions)
+      schedulers_[direction].place(qp->flows()[direction]);
   });
   dispatch(now_ns);
 }
@@ -190,7 +195,13 @@ std::int64_t Port::sweep() {
   tended_qps_.for_each([&](QueuePair& qp) {
     update(qp, qp.queue.with_backlog([&](Backlog& backlog) { backlog.tend(now_ns); }), now_ns);
   });
-  for (Scheduler& scheduler : schedulers_.values) scheduler.check_for_stalls(now_ns);
+  for (Scheduler& scheduler : schedulers_.values) {
+    // Refills are progress too.
+    scheduler.for_each_charged([&](Flow& flow) {
+      update(owner_of(flow), owner_of(flow).queue.with_backlog(look), now_ns);
+    });
+    scheduler.check_for_stalls(now_ns);
+  }
   dispatch(now_ns);
 
   std::int64_t interval_ns = max_sweep_interval_ns;
@@ -207,8 +218,9 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
     const Directive& directive = directives[direction];
     has_new_regime |= schedulers_[direction].steer(directive);
     const bool schedules_each = is_paced(directive.regime) || directive.cap_bytes_per_ns > 0;
-    const std::uint64_t most_bytes =
-        directive.regime == Regime::light ? light_window_bytes : PassingLimits::everything;
+    const std::uint64_t most_bytes = directive.regime == Regime::light
+                                         ? directive.first_window_bytes
+                                         : PassingLimits::everything;
     PassingLimits::Limit& limit = limits_.directions[direction];
     limit.schedules_small = directive.charge_small;
     limit.least_bytes = directive.regime == Regime::bypass ? PassingLimits::everything : 0;
@@ -267,7 +279,8 @@ Port::Report Port::report() {
 
   bool was_held_back = false;
   for (const Direction direction : directions) {
-    const Scheduler::Report& own = report.schedulers[direction] = schedulers_[direction].report(now_ns);
+    const Scheduler::Report& own = report.schedulers[direction] =
+        schedulers_[direction].report(now_ns);
     was_held_back |= own.was_hungry || own.was_capped;
     report.counters += {.pauses = own.pauses, .resumes = own.resumes, .stalls = own.stalls};
   }

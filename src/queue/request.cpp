@@ -39,7 +39,8 @@ std::uint64_t Request::cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sg
     return length_ - std::exchange(offset_, length_);
   }
 
-  const std::uint64_t bytes = limit_bytes - (piece.wr.rdma.remote_addr + limit_bytes) % cut_alignment_bytes;
+  const std::uint64_t bytes =
+      limit_bytes - (piece.wr.rdma.remote_addr + limit_bytes) % cut_alignment_bytes;
   piece.send_flags &= ~unsigned{IBV_SEND_SIGNALED | IBV_SEND_SOLICITED};
   if (piece.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) piece.opcode = IBV_WR_RDMA_WRITE;
   piece.sg_list = sges;

@@ -20,7 +20,8 @@ SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Guard guard(lock_);
   if (wr == nullptr) return {.error = sender_->post_now(wr, bad_wr)};
   favour_caller();
-  if (!is_scheduled_ && may_pass_whole(wr) && admission_.admit(wr)) return {.error = pass(wr, bad_wr)};
+  if (!is_scheduled_ && may_pass_whole(wr) && admission_.admit(wr))
+    return {.error = pass(wr, bad_wr)};
   if (admission_.slots.room() == 0) {
     *bad_wr = wr;
     return {.error = ENOMEM};
@@ -30,20 +31,24 @@ SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   while (wr != nullptr && (error = post_one(*wr)) == 0) wr = wr->next;
   if (error != 0) *bad_wr = wr;
   become_passing_if_drained();
-  return {error, true};
+  return {error, true, error == ENOMEM && admission_.slots.room() > 0 && !backlog_.is_drained()};
 }
 
 SendQueue::Posted SendQueue::post_together(ibv_send_wr* first, std::uint32_t count,
                                            const PostItself& post_itself) {
   Guard guard(lock_);
   bool is_for_provider = !is_ready_ && !shape_.traits.queues_before_ready;
-  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) is_for_provider |= !is_ordinary(*wr);
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next)
+    is_for_provider |= !is_ordinary(*wr);
   const bool passes = !is_scheduled_ && may_pass_whole(first) && admission_.admit(first);
   if (!passes) become_scheduled(guard);
   if (!passes && is_for_provider && !is_frozen_) backlog_.release();
 
+  const bool fits = passes || count <= admission_.slots.room();
+  const bool is_crowded_out =
+      !passes && fits && is_for_provider && !backlog_.can_be_passed_by(count);
   int error = 0;
-  if (!passes && (count > admission_.slots.room() || (is_for_provider && !backlog_.can_be_passed_by(count)))) {
+  if (!fits || is_crowded_out) {
     error = shape_.traits.overfull_batch_error();
   } else if (passes || is_for_provider) {
     for (const ibv_send_wr* wr = first; wr != nullptr && !passes; wr = wr->next) {
@@ -52,13 +57,15 @@ SendQueue::Posted SendQueue::post_together(ibv_send_wr* first, std::uint32_t cou
     std::optional<CancellationDeferred> cancellation_deferred;
     if (shape_.traits.posts_by_system_call) cancellation_deferred.emplace();
     error = post_itself();
-    const bool are_queued = error == 0 || (shape_.traits.queues_before_ready && sender_->qp()->state < IBV_QPS_RTS);
+    const bool are_queued =
+        error == 0 || (shape_.traits.queues_before_ready && sender_->qp()->state < IBV_QPS_RTS);
     if (!are_queued) admission_.take_back(first);
   } else {
-    for (const ibv_send_wr* wr = first; wr != nullptr && error == 0; wr = wr->next) error = post_one(*wr);
+    for (const ibv_send_wr* wr = first; wr != nullptr && error == 0; wr = wr->next)
+      error = post_one(*wr);
   }
   become_passing_if_drained();
-  return {error, !passes};
+  return {error, !passes, is_crowded_out};
 }
 
 // For requests that are accepted already.
@@ -185,9 +192,11 @@ void SendQueue::lock_builder_fields() {
   }
 }
 
-std::optional<Ledger::Retirement> SendQueue::complete(ibv_wc& wc) {
+std::optional<Ledger::Retirement> SendQueue::complete(ibv_wc& wc, bool is_late) {
   if (!backlog_.owns(wc)) return std::nullopt;
   const std::lock_guard guard(lock_.mutex());
+  if (!is_late && !is_frozen_ && backlog_.refill(wc))
+    return Ledger::Retirement{.is_refilled = true};
   const Ledger::Retirement retired = backlog_.retire(wc);
   if (wc.status != IBV_WC_SUCCESS && !is_frozen_) [[unlikely]] {
     backlog_.release();
@@ -199,8 +208,8 @@ std::optional<Ledger::Retirement> SendQueue::complete(ibv_wc& wc) {
 }
 
 void SendQueue::trim() {
-  const std::lock_guard guard(lock_.mutex());
-  backlog_.trim();
+  // Its holder may be waiting for a batch to end, and the port must not.
+  if (const std::unique_lock guard(lock_.mutex(), std::try_to_lock); guard) backlog_.trim();
 }
 
 void SendQueue::start(const Path& path) {

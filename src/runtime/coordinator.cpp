@@ -15,6 +15,9 @@ constexpr std::int64_t first_interval_ns = 500_us;
 // They keep their pace this many times, for as long as our rate is still moving.
 constexpr int settling_reviews = 8;
 
+// What a job that is alone may post before anything is measured: a few round trips of a NIC.
+constexpr double first_window_ns = 10_us;
+
 constexpr PerDirection<Directive> bypass{
     {{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
 
@@ -23,6 +26,7 @@ constexpr PerDirection<Directive> bypass{
 Coordinator::Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant,
                          DecisionLog& log, Backstop& backstop)
     : board_key_(name.board_key),
+      first_window_bytes_(static_cast<std::uint64_t>(name.link_gbps / 8 * first_window_ns)),
       settings_(settings),
       port_(backstop, settings.classes_each_qp),
       journal_(log, name.device, name.number, settings),
@@ -142,7 +146,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
     };
     sample.since_ns = now_ns;
     sample.small_bytes_per_ns = per_ns(traffic.small_wire_bytes() - unmanaged.small_wire_bytes());
-    record_.lanes[direction].unmanaged_bytes_per_ns =
+    record_.status[direction].unmanaged_bytes_per_ns =
         per_ns(unmanaged.small_wire_bytes() + unmanaged.large_bytes);
     load.bytes_per_ns = per_ns(traffic.small_wire_bytes() + traffic.large_bytes);
     const bool mostly_waited = 2 * std::exchange(sample.waited_ns, 0) > elapsed_ns;
@@ -152,9 +156,9 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
     const std::uint64_t requests = sample.flooding ? traffic.requests() : traffic.large_requests;
     const std::uint64_t bytes = traffic.large_bytes + (sample.flooding ? traffic.small_bytes : 0);
     sample.mean_request_bytes = requests > 0 ? bytes / requests : 0;
-    sample.flooding =
-        !is_declared_sensitive(settings_) && is_flooding(direction, record_.presence, neighbours_,
-                                                         sample.small_bytes_per_ns, sample.flooding);
+    sample.flooding = !is_declared_sensitive(settings_) &&
+                      is_flooding(direction, record_.presence, neighbours_,
+                                  sample.small_bytes_per_ns, sample.flooding);
   }
   load.bulk = classifier_.is_bulk(direction) || sample.flooding;
   load.base_delay_ns = scheduled.base_delay_ns;
@@ -187,9 +191,9 @@ void Coordinator::describe(const Port::Report& report) {
   std::size_t paused_qps = 0;
   for (const Direction direction : directions) {
     const Scheduler::Report& scheduled = report.schedulers[direction];
-    Record::Lane& shown = record_.lanes[direction];
-    const bool is_timed =
-        !is_passive(record_.mode) && scheduled.delay_ns > 0 && report.traffic[direction].large_bytes > 0;
+    Record::Status& shown = record_.status[direction];
+    const bool is_timed = !is_passive(record_.mode) && scheduled.delay_ns > 0 &&
+                          report.traffic[direction].large_bytes > 0;
     shown.added_delay_ns = is_timed ? scheduled.delay_ns - scheduled.base_delay_ns : 0;
     if (is_paced(shown.regime)) paused_qps += scheduled.paused_flows;
   }
@@ -212,7 +216,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .mean_request_bytes = sample.mean_request_bytes,
                 .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
                 .small_bytes_per_ns = sample.small_bytes_per_ns,
-                .unmanaged_bytes_per_ns = record_.lanes[direction].unmanaged_bytes_per_ns,
+                .unmanaged_bytes_per_ns = record_.status[direction].unmanaged_bytes_per_ns,
                 .was_charging_small = decisions_[direction].directive.charge_small,
                 .trim = sample.trim});
   }
@@ -223,7 +227,10 @@ void Coordinator::steer(bool is_idle) {
   PerDirection<Directive> directives = bypass;
   for (const Direction direction : directions) {
     if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
-    record_.lanes[direction].regime = directives[direction].regime;
+    if (neighbours_.empty()) {
+      directives[direction].first_window_bytes = std::max(first_window_bytes_, light_window_bytes);
+    }
+    record_.status[direction].regime = directives[direction].regime;
   }
   port_.steer(directives, is_idle);
 }

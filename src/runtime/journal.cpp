@@ -63,8 +63,9 @@ void Journal::note_class(const Classifier& classifier, const PerDirection<Traffi
                        {"peak_requests", total.peak_requests}});
 }
 
-void Journal::note_window(Direction direction, const Decision& decision, const Scheduler::Report& report, const Scheduler::Sizes& sizes,
-                        const Load& load, std::int64_t now_ns) {
+void Journal::note_window(Direction direction, const Decision& decision,
+                          const Scheduler::Report& report, const Scheduler::Sizes& sizes,
+                          const Load& load, std::int64_t now_ns) {
   if (mode_ == Mode::off) return;
   const bool applied = mode_ != Mode::observe;
   Logged& logged = logged_[direction];
@@ -105,7 +106,8 @@ void Journal::note_window(Direction direction, const Decision& decision, const S
                           {"applied", applied}});
   }
 
-  if (!std::exchange(logged.foreign_queue, report.sees_foreign_queue) && report.sees_foreign_queue) {
+  if (!std::exchange(logged.foreign_queue, report.sees_foreign_queue) &&
+      report.sees_foreign_queue) {
     log_.write("foreign_queue",
                {{"device", device_},
                 {"port", port_},

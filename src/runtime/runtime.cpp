@@ -40,7 +40,8 @@ Runtime& Runtime::instance() {
   if (owner == self) return *current;
   const CancellationDeferred cancellation_deferred;
   Configuration configuration = read_configuration();
-  if (!configuration.problems.empty()) warn({configuration.problems.in_one_line(), "; ignoring it"});
+  if (!configuration.problems.empty())
+    warn({configuration.problems.in_one_line(), "; ignoring it"});
   std::unique_ptr<Runtime> made(new Runtime(std::move(configuration.settings)));
   if (owner != -self && owner_of_current.compare_exchange_strong(owner, -self)) {
     if (made->settings_.mode != Mode::off) BiasedLock::prepare_process();
@@ -53,7 +54,8 @@ Runtime& Runtime::instance() {
 
 Supervisor& Runtime::acquire_supervisor() {
   const std::lock_guard guard(lifecycle_mutex_);
-  if (!supervisor_) supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_, backends_);
+  if (!supervisor_)
+    supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_, backends_);
   if (settings_.log != "none") {
     // It is the progress thread that ends the log's, if the application's all end.
     const std::lock_guard supervisor_guard(supervisor_->mutex());

@@ -66,7 +66,8 @@ void Supervisor::start() {
   started_ = true;
   // It must not inherit a real-time policy.
   const sched_param ordinary{};
-  if (!backstop_.can_relieve_caller()) pthread_setschedparam(thread_.native_handle(), SCHED_OTHER, &ordinary);
+  if (!backstop_.can_relieve_caller())
+    pthread_setschedparam(thread_.native_handle(), SCHED_OTHER, &ordinary);
 }
 
 Port& Supervisor::port(const PortName& name) {
@@ -97,7 +98,8 @@ void Supervisor::add(Backend* backend) {
 void Supervisor::name_backends() {
   if (backends_.empty()) return;
   const std::string_view name = (*backends_.begin())->name();
-  const bool are_alike = std::ranges::all_of(backends_, [&](auto* each) { return each->name() == name; });
+  const bool are_alike =
+      std::ranges::all_of(backends_, [&](auto* each) { return each->name() == name; });
   tally_.note_backend(are_alike ? name : "mixed");
 }
 
@@ -132,7 +134,8 @@ std::int64_t Supervisor::work() {
   const bool review_is_wanted = backstop_.review_wanted.exchange(false);
   may_have_wishes_ |= review_is_wanted;
   const std::int64_t sweep_ns = move_data(std::exchange(channels_.revents, 0) != 0);
-  const std::int64_t review_ns = review(review_is_wanted, std::exchange(board_changes_.revents, 0) != 0);
+  const std::int64_t review_ns =
+      review(review_is_wanted, std::exchange(board_changes_.revents, 0) != 0);
   if (phase_ == Phase::retiring) {
     retire_ports_now();
     Phase expected = Phase::retiring;
@@ -148,7 +151,8 @@ bool Supervisor::wait(std::int64_t until_ns) {
   backstop_.has_ended = bell_.fd < 0;
   if (backstop_.has_ended || phase_ == Phase::stopping) return true;
   const bool listens = board_ && std::ranges::any_of(coordinators_, &Coordinator::is_listening);
-  if (!listens || board_changes_.fd < 0) board_changes_.fd = listens ? board_->change_descriptor() : -1;
+  if (!listens || board_changes_.fd < 0)
+    board_changes_.fd = listens ? board_->change_descriptor() : -1;
 
   std::array sources{bell_, channels_, board_changes_};
   wait_for(sources, std::min(until_ns - monotonic_ns(), longest_sleep_ns));
@@ -162,12 +166,15 @@ std::int64_t Supervisor::move_data(bool has_events) {
   const std::lock_guard guard(mutex_);
   if (coordinators_.size() < coordinators_by_key_.size()) {
     coordinators_.clear();
-    for (auto& [key, coordinator] : coordinators_by_key_) coordinators_.push_back(coordinator.get());
+    for (auto& [key, coordinator] : coordinators_by_key_)
+      coordinators_.push_back(coordinator.get());
   }
-  if (channel_commons_ && (has_events || channels_.fd < 0)) channels_.fd = channel_commons_->thread_epoll.get();
+  if (channel_commons_ && (has_events || channels_.fd < 0))
+    channels_.fd = channel_commons_->thread_epoll.get();
   std::array<epoll_event, 16> ready;
   const int count = has_events ? epoll_wait(channels_.fd, ready.data(), ready.size(), 0) : 0;
-  for (const epoll_event& event : std::span(ready).first(static_cast<std::size_t>(std::max(count, 0)))) {
+  for (const epoll_event& event :
+       std::span(ready).first(static_cast<std::size_t>(std::max(count, 0)))) {
     static_cast<Channel*>(event.data.ptr)->absorb_events();
   }
   return sweep(has_events);
@@ -196,9 +203,12 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
 
 std::int64_t Supervisor::review(bool is_wanted, bool board_changed) {
   const std::int64_t now_ns = monotonic_ns();
-  const auto is_due = [&](const Coordinator* each) { return is_wanted || now_ns >= each->next_review_ns(); };
+  const auto is_due = [&](const Coordinator* each) {
+    return is_wanted || now_ns >= each->next_review_ns();
+  };
   // Even if we were not listening: the changes say which records to read.
-  if (board_changed || std::ranges::any_of(coordinators_, is_due)) board_changed = board().acknowledge_changes();
+  if (board_changed || std::ranges::any_of(coordinators_, is_due))
+    board_changed = board().acknowledge_changes();
   std::int64_t wake_ns = Coordinator::never;
   for (Coordinator* coordinator : coordinators_) {
     if (board_changed) coordinator->note_board_change();

@@ -25,7 +25,7 @@ constexpr std::array<Obstacle, unsplit_reasons> obstacles_to_splitting{{
      "wait for completions in place of a last byte, and do not ask"},
     {"other QPs held all the entries that the shim added to the CQ", "put fewer busy QPs on a CQ"},
     {"the progress thread could not have moved it, as beside a real-time thread",
- "post from a thread without a real-time policy"},
+     "post from a thread without a real-time policy"},
     {"its QP is passed through", "use RC QPs; the log's passthrough events name any other cause"},
 }};
 

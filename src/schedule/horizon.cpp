@@ -34,7 +34,8 @@ std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivere
   const bool is_foreign = window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);
 
-  const double wanted = rate_.bytes_per_ns() * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  const double wanted =
+      rate_.bytes_per_ns() * static_cast<double>(commit_horizon_ns + base_delay_ns_);
   const std::uint64_t proven = std::max(window_bytes, growth_per_round_trip * delivered_bytes);
   return std::clamp(std::min(static_cast<std::uint64_t>(wanted), proven), light_window_bytes,
                     max_window_bytes);

@@ -14,13 +14,16 @@ constexpr std::int64_t slowness = 4;
 // that is slow, so that finding a thousand takes four timeouts and not a thousand.
 constexpr std::size_t suspects_per_slow_flow = 8;
 constexpr std::int64_t peer_allowance_memory_ns = 1_s;
+// Measuring a round costs as much as twenty pieces that are only refilled.
+constexpr std::uint64_t pieces_between_calm_rounds = 128;
 
 }  // namespace
 
 void Scheduler::add(Flow& flow, std::uint64_t peer) {
   charged_flows_.reserve(flows_ + 1);
-  if (!ready_.reserve(static_cast<std::uint32_t>(flows_ + 1) - ready_.size())) throw std::bad_alloc();
-  flow.peer = &peers_[peer];
+  if (!ready_.reserve(static_cast<std::uint32_t>(flows_ + 1) - ready_.size()))
+    throw std::bad_alloc();
+  flow.peer = &peers_.try_emplace(peer, directive().first_window_bytes).first->second;
   flow.place = activation_.add(flow);
   flow.allowance = &flow.peer->allowance;
   flow.horizon = {};
@@ -33,7 +36,8 @@ void Scheduler::remove(Flow& flow) {
   flow.progress = {.completed_bytes = flow.progress.completed_bytes};
   set_slow(flow, false);
   activation_.remove(flow.place);
-  if (std::exchange(flow.is_ready, false)) ready_.erase_if([&](Flow* each) { return each == &flow; });
+  if (std::exchange(flow.is_ready, false))
+    ready_.erase_if([&](Flow* each) { return each == &flow; });
   if (last_served_ == &flow) last_served_ = nullptr;
   flow.allowance = nullptr;
   --flows_;
@@ -80,7 +84,7 @@ void Scheduler::count_waiting(std::int64_t now_ns) {
 // Slow flows have a second window between them, which stuck ones cannot take away.
 std::uint64_t Scheduler::own_window_bytes(const Flow& flow) const {
   if (is_contended()) return window_.window_bytes() / std::max<std::size_t>(slow_flows_, 1) + 1;
-  if (directive().regime == Regime::light) return light_window_bytes;
+  if (directive().regime == Regime::light) return directive().first_window_bytes;
   return flow.allowance.load(std::memory_order_relaxed)->load(std::memory_order_relaxed);
 }
 
@@ -98,10 +102,13 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   }
   last_prompt_flow_ = &flow;
   last_prompt_ns_ = now_ns;
-  const auto delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_) - timing.delivered_bytes;
+  const auto delivered_bytes =
+      static_cast<std::uint32_t>(delivered_bytes_) - timing.delivered_bytes;
   window_.observe({timing.posted_ns, now_ns, delivered_bytes, timing.retired_bytes, timing.held_ns,
                    unwatched_ns, charged_bytes_ == 0},
                   flow.peer->baseline);
+  if (window_.take_calm())
+    calm_until_bytes_ = delivered_bytes_ + pieces_between_calm_rounds * window_.piece_bytes();
   if (is_contended()) return;
 
   const std::uint64_t bytes =
@@ -145,6 +152,7 @@ bool Scheduler::steer(const Directive& directive) {
   const bool has_new_regime = directive.regime != window_.directive().regime;
   window_.steer(directive);
   cap_.set(directive.cap_bytes_per_ns);
+  if (has_new_regime || directive.share < 1) calm_until_bytes_ = 0;
   return has_new_regime;
 }
 
@@ -158,6 +166,7 @@ Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
   if (turn.flow == nullptr && activation_.has_work()) turn = next_in_port_window(now_ns);
   if (cap_.is_set()) {
     Grant& grant = turn.grant;
+    grant.refills = 0;
     grant.room_bytes = std::min(grant.room_bytes, static_cast<std::uint64_t>(balance_bytes) + 1);
     grant.whole_bytes = std::min(grant.whole_bytes, cap_.piece_bytes());
     grant.piece_bytes = std::min(grant.piece_bytes, cap_.piece_bytes());
@@ -206,27 +215,33 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
                         (limits.cruising || last_run_bytes_ >= limits.turn_bytes / 2);
   const std::uint64_t turn_left_bytes = turn_bytes_ - std::min(used_bytes, turn_bytes_ - 1);
   const std::size_t running = activation_.running();
-  return {
-      .flow = flow,
-      .predecessor = overlaps ? last_served_ : nullptr,
-      .grant = {.direction = direction_,
-                // With several flows running, each posts one piece in its turn.
-                .room_bytes =
-                    running > 1 ? 1 : std::min(limits.window_bytes - charged_bytes_, turn_left_bytes),
-                .window_bytes = limits.cruising ? window_.window_bytes() : limits.window_bytes,
-                .whole_bytes = limits.piece_bytes,
-                .piece_bytes = limits.piece_bytes,
-                .signal_bytes = limits.signal_bytes,
-                .pace = {limits.pace_bytes_per_ns / static_cast<double>(running), limits.most_waits,
-                         limits.cruising},
-                .now_ns = now_ns,
-                .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_)}};
+  std::uint64_t refill_bytes =
+      limits.draining ? 0 : calm_until_bytes_ - std::min(calm_until_bytes_, delivered_bytes_);
+  if (activation_.waiting() + running > 1)
+    refill_bytes = std::min(refill_bytes, turn_left_bytes / running);
+  return {.flow = flow,
+          .predecessor = overlaps ? last_served_ : nullptr,
+          .grant = {
+              .direction = direction_,
+              // With several flows running, each posts one piece in its turn.
+              .room_bytes =
+                  running > 1 ? 1 : std::min(limits.window_bytes - charged_bytes_, turn_left_bytes),
+              .window_bytes = limits.cruising ? window_.window_bytes() : limits.window_bytes,
+              .whole_bytes = limits.piece_bytes,
+              .piece_bytes = limits.piece_bytes,
+              .signal_bytes = limits.signal_bytes,
+              .pace = {limits.pace_bytes_per_ns / static_cast<double>(running), limits.most_waits,
+                       limits.cruising},
+              .now_ns = now_ns,
+              .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
+              .refills = static_cast<std::uint32_t>(refill_bytes / limits.piece_bytes)}};
 }
 
 Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
   const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
   // Light QPs that kept the window full would shut the others out for ever.
-  if (!has_work || in_flight_bytes >= light_window_bytes || bytes_ahead_ >= 4 * light_window_bytes) {
+  if (!has_work || in_flight_bytes >= light_window_bytes ||
+      bytes_ahead_ >= 4 * light_window_bytes) {
     return {};
   }
   // The bulk QPs may themselves be a piece beyond the window and the cap.
@@ -271,7 +286,8 @@ std::int64_t Scheduler::sweep_interval_ns(std::int64_t now_ns) const {
 Scheduler::Sizes Scheduler::sizes() const {
   if (is_contended()) return {window_.window_bytes(), window_.piece_bytes()};
   const bool is_light = directive().regime == Regime::light;
-  const std::uint64_t window_bytes = is_light ? light_window_bytes : latest_own_window_bytes_;
+  const std::uint64_t window_bytes =
+      is_light ? directive().first_window_bytes : latest_own_window_bytes_;
   return {window_bytes, own_piece_bytes(window_bytes)};
 }
 

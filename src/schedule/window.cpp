@@ -1,6 +1,7 @@
 #include "perf_shim/schedule/window.hpp"
 
 #include <bit>
+#include <cmath>
 
 namespace perf_shim {
 namespace {
@@ -113,7 +114,10 @@ void Window::follow_queue(const DelaySample& sample) {
   bytes_per_ns_ = round_.bytes / round_.delay_ns;
   const bool has_cruised = is_cruising();
   cruise_.observe({bytes_per_ns_, round_.held_while_late, empty_rounds_ >= 4}, sample.completed_ns);
+  const double previous_bytes = bytes_;
   if (!has_cruised) resize_for_queue();
+  is_calm_ = directive_.share >= 1 && !is_late_ && !is_cruising() &&
+             std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes()) / 2;
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};
 }
@@ -153,7 +157,8 @@ void Window::schedule_drain(std::int64_t now_ns) {
     round_ = {.start_ns = now_ns + smoothed_delay_ns_};
   }
   if (directive_.round_trip_ns == 0) return;
-  const std::int64_t period_ns = power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
+  const std::int64_t period_ns =
+      power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
 
   const std::int64_t end_ns = drain_.next_ns + 2 * directive_.round_trip_ns;
   // Whoever was idle at the appointed time has missed the others.

@@ -30,13 +30,13 @@ struct Worker {
   // Moves all that belongs to the two QPs. With `fails`, they are broken while it is under way.
   void transfer(ibv_wr_opcode opcode, bool fails) const {
     std::array<Slice, 2 * slices_per_qp> slices{};
-    for (const std::size_t lane : {0U, 1U}) {
-      ibv_qp* qp = local.qps[first_qp + lane];
+    for (const std::size_t qp_offset : {0U, 1U}) {
+      ibv_qp* qp = local.qps[first_qp + qp_offset];
       std::array<ibv_sge, slices_per_qp> lists{};
       std::array<ibv_send_wr, slices_per_qp> chain{};
       for (std::size_t index = 0; index < slices_per_qp; ++index) {
-        const std::size_t offset = (first_qp + lane) * qp_bytes + index * slice_bytes;
-        Slice& slice = slices[lane * slices_per_qp + index];
+        const std::size_t offset = (first_qp + qp_offset) * qp_bytes + index * slice_bytes;
+        Slice& slice = slices[qp_offset * slices_per_qp + index];
         slice.qp_number = qp->qp_num;
         slice.may_be_flushed = fails;
         lists[index] = local.sge(offset, slice_bytes);

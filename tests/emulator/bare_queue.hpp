@@ -24,9 +24,9 @@ struct BareQueue {
         connection(hosts.connect({}, own_cq.get())),
         limits{.backstop = &bare.backstop},
         queue(make_sender(hosts.near, *bare.backend),
-              {.caps = {.max_send_wr = 16, .max_send_sge = 1},
-               .provider = {.provider_slots = 512, .extra_slots = 256}},
-              {perf_shim::SplitImmediate::automatic, perf_shim::Client::unknown, false}, headroom, meter) {
+              {.caps = {.max_send_wr = 16, .max_send_sge = 1}, .provider = {.provider_slots = 512}},
+              {perf_shim::SplitImmediate::automatic, perf_shim::Client::unknown, false}, headroom,
+              meter) {
     headroom.set_spare_entries(1000);
     for (auto& limit : limits.directions.values) {
       limit.schedules_small = true;

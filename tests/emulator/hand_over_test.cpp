@@ -15,7 +15,8 @@ struct HandOverFixture : Fixture {
   std::optional<Sender::Ticket> end_turn() {
     if (!running.status().is_scheduled) defer(running, IBV_WR_RDMA_WRITE, 0);
     std::optional<Sender::Ticket> ticket;
-    running.queue.with_backlog([&](Backlog& backlog) { ticket = backlog.resume_successor(Sender::end_of_time); });
+    running.queue.with_backlog(
+        [&](Backlog& backlog) { ticket = backlog.resume_successor(Sender::end_of_time); });
     std::vector<ibv_wc> visible;
     const auto has_run = [&] {
       running.poll(visible);

@@ -16,7 +16,8 @@ struct CruiseFixture : Fixture {
   // A first request tells the back end what to prepare.
   CruiseFixture() {
     defer(0, target.region->rkey);
-    run(500);
+    run();
+    now_ns = 1_s;  // so no gap is owed to it
     harvest();
     nic.backend->prepare();
   }
@@ -38,7 +39,7 @@ struct CruiseFixture : Fixture {
                              .piece_bytes = piece_bytes,
                              .signal_bytes = 16 * piece_bytes,
                              .pace = {piece_bytes / gap_ns, 64, true},
-                             .now_ns = 1},
+                             .now_ns = now_ns},
                             *batch, 1);
       cruise_capacity_bytes = backlog.cruise_capacity_bytes();
     });
@@ -51,8 +52,7 @@ struct CruiseFixture : Fixture {
     const auto is_done = [&] {
       grant(gap_ns);
       bare.poll(visible);
-      return !bare.status().is_pending && bare.headroom.is_unused() &&
-             visible.size() >= owed;
+      return !bare.status().is_pending && bare.headroom.is_unused() && visible.size() >= owed;
     };
     rig::require(wait_until(is_done, 60_s), "the queue hangs");
     return visible;
@@ -70,6 +70,7 @@ struct CruiseFixture : Fixture {
   std::unique_ptr<Batch> batch = std::make_unique<Batch>();
   std::uint64_t cruise_capacity_bytes = 0;
   SendQueue& queue = bare.queue;
+  std::int64_t now_ns = 1;
   std::size_t owed = 1;
   // It ends on a cut: the gap after a stub of a piece would be too short for a timer.
   std::size_t request_bytes = large_bytes - target.address() % 128;

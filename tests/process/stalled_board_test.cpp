@@ -66,7 +66,7 @@ std::string run_during_stall(const auto& action) {
         const Fixture fixture;
         const WatchedConnection watched(fixture);
         const WatchedConnection busy(fixture);
-        expect(watched.write_and_sleep(Fixture::large_bytes), "no event");
+        expect(watched.write_and_sleep(8), "no event");
         board_is_stalled = true;
         await_caught_call(busy);
         action(fixture, watched);
@@ -95,10 +95,10 @@ TEST_CASE("the first QP does not wait for the board", "[board-and-first-qp]") {
         }) == "exit 0");
 }
 
-TEST_CASE("events come while the board stalls", "[board-and-events]") {
+// Those of a scheduled QP do wait, since the thread that moves its work is the one that stalls.
+TEST_CASE("a passing QP's events come while the board stalls", "[board-and-events]") {
   CHECK(run_during_stall([](const Fixture& fixture, const WatchedConnection& watched) {
           expect(watched.write_and_sleep(8), "no event for a small WRITE");
-          expect(watched.write_and_sleep(Fixture::large_bytes), "no event for a large WRITE");
           expect(WatchedConnection(fixture).write_and_sleep(8), "no event on a new channel");
         }) == "exit 0");
 }

@@ -30,8 +30,8 @@ TEST_CASE("a record of release 0.1.0 is read, and written the same") {
   CHECK(record.presence.tenant_class == TenantClass::bulk);
   CHECK(record.presence.weight == Approx(6));
   CHECK(record.presence.load[Direction::outbound].bytes_per_ns == Approx(0.726856776 / 8));
-  CHECK(record.lanes[Direction::outbound].regime == Regime::protect);
-  CHECK(record.lanes[Direction::outbound].added_delay_ns == 45'289);
+  CHECK(record.status[Direction::outbound].regime == Regime::protect);
+  CHECK(record.status[Direction::outbound].added_delay_ns == 45'289);
   CHECK(record.rate_cap_bytes_per_ns == Approx(1.25));
   CHECK(record.running_qps == 1);
   CHECK(record.paused_qps == 3);

@@ -52,9 +52,7 @@ TEST_CASE("the favourite and the holder of a biased lock exclude each other") {
     const auto work = [&] {
       for (int left = increments; left > 0; --left) counter.increment();
     };
-    {
-      const std::array threads{std::jthread(work), std::jthread(work), std::jthread(work)};
-    }
+    { const std::array threads{std::jthread(work), std::jthread(work), std::jthread(work)}; }
     REQUIRE(counter.value == 3 * increments);
   }
 }

@@ -75,30 +75,37 @@ class Link {
     std::vector<Presence> all;
     for (const Tenant& tenant : tenants) {
       Presence& presence = all.emplace_back(Presence{all.size(), tenant.weight, TenantClass::bulk});
-      presence.load[Direction::outbound] = {true, true, tenant.bytes_per_ns, tenant.report.base_delay_ns};
+      presence.load[Direction::outbound] = {true, true, tenant.bytes_per_ns,
+                                            tenant.report.base_delay_ns};
     }
     for (std::size_t index = 0; index < tenants.size(); ++index) {
       std::swap(all[0], all[index]);
       Tenant& tenant = tenants[index];
-      tenant.scheduler.steer(
-          decide(Direction::outbound, all[0], std::span(all).subspan(1), {.always_protect = protects}).directive);
+      tenant.scheduler.steer(decide(Direction::outbound, all[0], std::span(all).subspan(1),
+                                    {.always_protect = protects})
+                                 .directive);
       for (Stream& stream : tenant.streams) tenant.scheduler.place(stream.flow);
       post(tenant);
     }
   }
 
   void post(Tenant& tenant) {
-    for (auto turn = tenant.scheduler.next(now_ns_); turn.flow != nullptr; turn = tenant.scheduler.next(now_ns_)) {
+    for (auto turn = tenant.scheduler.next(now_ns_); turn.flow != nullptr;
+         turn = tenant.scheduler.next(now_ns_)) {
       auto& stream = *static_cast<Stream*>(turn.flow->owner);
       const std::uint64_t bytes = turn.grant.piece_bytes;
-      busy_until_ns_ = std::max(busy_until_ns_, static_cast<double>(now_ns_)) + static_cast<double>(bytes) / bytes_per_ns_;
+      busy_until_ns_ = std::max(busy_until_ns_, static_cast<double>(now_ns_)) +
+                       static_cast<double>(bytes) / bytes_per_ns_;
       const auto sent_ns = static_cast<std::int64_t>(busy_until_ns_);
       longest_queue_ns = std::max(longest_queue_ns, static_cast<double>(sent_ns - now_ns_));
-      stream.peer_busy_until_ns = std::max(stream.peer_busy_until_ns, sent_ns) + stream.peer_ns_per_piece;
+      stream.peer_busy_until_ns =
+          std::max(stream.peer_busy_until_ns, sent_ns) + stream.peer_ns_per_piece;
       perf_shim::Flow::Progress progress = stream.flow.progress;
       pieces_.emplace(stream.peer_busy_until_ns + stream.round_trip_ns + foreign_queue_ns,
-                      Piece{&tenant, &stream,
-                            {.posted_ns = now_ns_, .delivered_bytes = turn.grant.delivered_bytes,
+                      Piece{&tenant,
+                            &stream,
+                            {.posted_ns = now_ns_,
+                             .delivered_bytes = turn.grant.delivered_bytes,
                              .retired_bytes = static_cast<std::uint32_t>(bytes)},
                             progress.completed_bytes});
       progress.in_flight_bytes += bytes;
@@ -114,8 +121,11 @@ class Link {
       *rate += bytes / static_cast<double>(round_ns);
     }
     perf_shim::Scheduler& scheduler = piece.tenant->scheduler;
-    scheduler.update(flow, {flow.progress.in_flight_bytes - bytes, flow.progress.completed_bytes + bytes, true}, now_ns_);
-    piece.timing.flow_delivered_bytes = static_cast<std::uint32_t>(flow.progress.completed_bytes - piece.flow_completed_bytes);
+    scheduler.update(
+        flow, {flow.progress.in_flight_bytes - bytes, flow.progress.completed_bytes + bytes, true},
+        now_ns_);
+    piece.timing.flow_delivered_bytes =
+        static_cast<std::uint32_t>(flow.progress.completed_bytes - piece.flow_completed_bytes);
     scheduler.observe(flow, piece.timing, now_ns_, 0);
     post(*piece.tenant);
   }

@@ -152,8 +152,10 @@ TEST_CASE("a bulk process's latency QPs are protected from itself and from other
 TEST_CASE("the traffic of an unmanaged QP still has a class") {
   const auto class_of = [](int requests, std::uint64_t bytes) {
     Meter meter;
-    for (int index = 0; index < requests; ++index) meter.count_request(Direction::outbound, bytes, 0);
-    if (bytes >= small_request_bytes) meter.totals.large_bytes[Direction::outbound] = bytes * meter.totals.counters.requests;
+    for (int index = 0; index < requests; ++index)
+      meter.count_request(Direction::outbound, bytes, 0);
+    if (bytes >= small_request_bytes)
+      meter.totals.large_bytes[Direction::outbound] = bytes * meter.totals.counters.requests;
     PerDirection<Traffic> traffic;
     Counters counters;
     meter.harvest(traffic, counters);

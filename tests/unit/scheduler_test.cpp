@@ -75,7 +75,8 @@ TEST_CASE("a tenant stops backing off from a queue that is not its own") {
 TEST_CASE("slow and stuck flows leave the link to a healthy one, however many they are") {
   Link link(12.5);
   link.protects = GENERATE(false, true);
-  const auto [count, peer_ns_per_piece] = GENERATE(table<int, std::int64_t>({{1, 1_ms}, {8, 5_ms}, {1, 100_s}, {2000, 100_s}}));
+  const auto [count, peer_ns_per_piece] =
+      GENERATE(table<int, std::int64_t>({{1, 1_ms}, {8, 5_ms}, {1, 100_s}, {2000, 100_s}}));
   CAPTURE(link.protects, count, peer_ns_per_piece);
   Link::Tenant& tenant = link.add_tenant(2_us);
   link.run(2, 10_ms);

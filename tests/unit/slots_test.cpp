@@ -7,6 +7,14 @@
 
 using namespace perf_shim;
 
+namespace {
+
+void take(Slots& slots, bool is_signalled, std::uint64_t length_kib = 0) {
+  slots.take(slots.tail().posted + Slots::step_of(length_kib * 1024), is_signalled);
+}
+
+}  // namespace
+
 TEST_CASE("a completion frees the slots up to its request, and no more") {
   std::mt19937 random(GENERATE(range(0U, 20U)));
   const auto depth = static_cast<std::uint32_t>(1 + random() % 40);
@@ -16,8 +24,9 @@ TEST_CASE("a completion frees the slots up to its request, and no more") {
   for (int step = 0; step < 2000; ++step) {
     if (requests.size() < depth && random() % 3 != 0) {
       requests.emplace_back(requests.size() + 1 == depth || random() % 4 == 0, random() % 100);
-      slots.take(requests.back().first, requests.back().second);
-    } else if (const auto oldest = std::ranges::find_if(requests, is_signalled); oldest != requests.end()) {
+      take(slots, requests.back().first, requests.back().second);
+    } else if (const auto oldest = std::ranges::find_if(requests, is_signalled);
+               oldest != requests.end()) {
       requests.erase(requests.begin(), oldest + 1);
       slots.free_to_next_mark();
     }
@@ -30,9 +39,9 @@ TEST_CASE("a completion frees the slots up to its request, and no more") {
 
 TEST_CASE("an error frees every slot, and a late completion frees none twice") {
   Slots slots(4);
-  for (int request = 0; request < 4; ++request) slots.take(true);
+  for (int request = 0; request < 4; ++request) take(slots, true);
   slots.fail();
-  slots.take(false);
+  take(slots, false);
   slots.free_to_next_mark();
   CHECK(slots.room() == 3);
   CHECK(slots.has_failed());

@@ -101,6 +101,21 @@ TEST_CASE_METHOD(ChannelFixture, "unsignalled work raises no event and keeps the
   CHECK(succeeds(watched.get(), 2));
 }
 
+TEST_CASE_METHOD(ChannelFixture, "an event for a completion that was purged costs no later one") {
+  const bool is_read_first = GENERATE(false, true);
+  rig::Connection other = connect({}, watched.get());
+  arm();
+  write(other, 1, 8);
+  REQUIRE(is_readable(30'000));
+  if (is_read_first) REQUIRE(take_event() == watched.get());
+  other.near.reset();
+  if (!is_read_first) REQUIRE(take_event() == watched.get());
+  arm();
+  for (ibv_wc left{}; ibv_poll_cq(watched.get(), 1, &left) > 0;) CHECK(left.wr_id == 1);
+  write(connection, 2, large_bytes);
+  CHECK(is_readable(10'000));
+}
+
 TEST_CASE_METHOD(ChannelFixture, "a CQ that is not armed raises no event") {
   carry_hidden_completions();
   CHECK_FALSE(is_readable(50));

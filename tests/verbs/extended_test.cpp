@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "support/fixture.hpp"
 
@@ -118,6 +119,26 @@ TEST_CASE_METHOD(ExtendedFixture, "earlier work completes while a batch is open"
   CHECK(qp->wr_id == 2);
   REQUIRE(ibv_wr_complete(qp) == 0);
   CHECK(succeeds(cq.get(), 2));
+}
+
+// As when a goroutine moves.
+TEST_CASE_METHOD(Fixture, "a batch and a poll may end on another thread") {
+  const auto extended = near.make_extended_cq(16);
+  auto* cursor = reinterpret_cast<ibv_cq_ex*>(extended.get());
+  const auto connection = connect({.has_builders = true}, extended.get());
+  ibv_sge sge = source.sge(0, 8);
+  const ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, 1, sge);
+  for (int round = 0; round < 2; ++round) {
+    ibv_qp_ex* batch = rig::build(connection.near.get(), &wr);
+    std::thread([&] { CHECK(ibv_wr_complete(batch) == 0); }).join();
+    ibv_poll_cq_attr attributes{};
+    while (ibv_start_poll(cursor, &attributes) == ENOENT) pause(1);
+    std::thread([&] { ibv_end_poll(cursor); }).join();
+  }
+  std::thread([&] {
+    write(connection, 2, 8);
+    CHECK(rig::collect(extended.get(), 1, rig::poll_extended)[0].wr_id == 2);
+  }).join();
 }
 
 TEST_CASE_METHOD(ExtendedFixture, "the wr_id field stays the application's between batches") {

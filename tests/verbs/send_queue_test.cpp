@@ -225,3 +225,13 @@ TEST_CASE_METHOD(Fixture, "light QPs that never pause do not starve a bulk one",
   }
   CHECK(bulk_left == 0);
 }
+
+TEST_CASE_METHOD(Fixture, "a deep queue takes a request of any kind into its last slot",
+                 "[emulated]") {
+  const auto deep_cq = near.make_cq(1024);
+  const auto connection = connect({.depth = 512, .sges = 1}, deep_cq.get());
+  for (std::uint32_t count = 1; count < connection.caps.max_send_wr; ++count) {
+    write(connection, count, large_bytes);
+  }
+  CHECK(post(connection, {.opcode = IBV_WR_LOCAL_INV}) == 0);
+}

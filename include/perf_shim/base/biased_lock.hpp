@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "perf_shim/base/glance.hpp"
 #include "perf_shim/base/lock.hpp"
 #include "perf_shim/base/posix.hpp"
 
@@ -16,9 +17,9 @@ namespace perf_shim {
 struct alignas(64) Visitor {
   using Place = std::atomic<void*>;
 
-  Place call{};    // a post or a poll
-  Place batch{};   // from ibv_wr_start to its end
-  Place cursor{};  // from ibv_start_poll to its end
+  Place batch{};             // from ibv_wr_start to its end
+  Place call{};              // a post or a poll
+  Place cursor{};            // from ibv_start_poll to its end
   void* argument = nullptr;  // of the call; it spares the saving of a register
   std::atomic<pid_t> thread{0};
 
@@ -36,21 +37,24 @@ inline constinit thread_local Visitor* this_visitor = &stranger;
 // Leads from one of the provider's objects to ours in one load, however many there are.
 struct [[gnu::may_alias]] Tag {
   // For `identity`, as given to its lock. Even if this fails, the caller must leave the place.
-  [[gnu::always_inline]] bool enter(void* identity, Visitor& visitor,
-                                    Visitor::Place& place) const {
+  [[gnu::always_inline]] bool enter(void* identity, Visitor& visitor, Visitor::Place& place) const {
     place.store(identity, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    return favourite.load(std::memory_order_relaxed) == &visitor;
+    return glance(favourite) == &visitor;
   }
 
-  // For a place that the thread may be in already, for another object. Leaves it if it fails.
-  [[gnu::always_inline]] bool enter_if_vacant(void* identity, Visitor::Place Visitor::*which) const {
+  // For a place that the thread may be in already, for another object. Null if it fails.
+  // Another thread may be the one to leave it.
+  [[gnu::always_inline]] Visitor::Place* enter_if_vacant(void* identity,
+                                                         Visitor::Place Visitor::*which) const {
     Visitor& visitor = *this_visitor;
     Visitor::Place& place = visitor.*which;
-    if (place.load(std::memory_order_relaxed) != nullptr) [[unlikely]] return false;
-    if (enter(identity, visitor, place)) [[likely]] return true;
+    if (glance(place) != nullptr) [[unlikely]]
+      return nullptr;
+    if (enter(identity, visitor, place)) [[likely]]
+      return &place;
     Visitor::leave(place);
-    return false;
+    return nullptr;
   }
 
   std::atomic<Visitor*> favourite{};

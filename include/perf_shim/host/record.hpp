@@ -15,7 +15,7 @@ namespace perf_shim {
 
 // What one process does on one port.
 struct Record {
-  struct Lane {
+  struct Status {
     Regime regime = Regime::light;
     double unmanaged_bytes_per_ns = 0;  // part of the load
     std::int64_t added_delay_ns = 0;
@@ -34,7 +34,7 @@ struct Record {
   bool mode_is_locked = false;
   std::uint32_t running_qps = 0;
   std::uint32_t paused_qps = 0;
-  PerDirection<Lane> lanes;
+  PerDirection<Status> status;
 };
 
 // In these modes a process holds nothing back, and only others like it take notice of it.

@@ -11,9 +11,9 @@
 #include <unordered_map>
 
 #include "perf_shim/interpose/tags.hpp"
+#include "perf_shim/interpose/unmanaged_qp.hpp"
 #include "perf_shim/queue/channel.hpp"
 #include "perf_shim/runtime/runtime.hpp"
-#include "perf_shim/interpose/unmanaged_qp.hpp"
 
 namespace perf_shim {
 
@@ -120,7 +120,8 @@ class Device : Pinned {
   ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const CreateQp& create_unmanaged);
   ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
   Owned<ibv_qp> create_with_extra_slots(const QpRequest& request, Backlog::Shape& shape);
-  ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_cap& caps, const Obstacle& obstacle);
+  ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_cap& caps,
+                       const Obstacle& obstacle);
   QpRecord& add_record(ibv_qp* qp, const ibv_qp_cap& caps);
   SplitRule split_rule_for(const QpRequest& request);
   NativeCaps native_caps(QpRequest request);

@@ -9,7 +9,9 @@ namespace perf_shim {
 
 class Device;
 
-inline Device* device_of(ibv_context* context) { return static_cast<Device*>(tag_of(context).object); }
+inline Device* device_of(ibv_context* context) {
+  return static_cast<Device*>(tag_of(context).object);
+}
 
 inline CompletionQueue* filter_of(ibv_cq* cq) {
   return cq != nullptr ? static_cast<CompletionQueue*>(tag_of(cq).object) : nullptr;

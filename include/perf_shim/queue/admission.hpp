@@ -19,14 +19,13 @@ class Admission {
       : slots(caps.max_send_wr),
         meter_(meter),
         max_sges_(caps.max_send_sge),
-        signals_all_(signals_all ? IBV_SEND_SIGNALED : 0),
+        signals_all_(signals_all ? 1 : 0),
         rule_(rule) {}
 
   // Accepts the whole chain if all of it may pass, and else none of it.
-  [[gnu::always_inline]] bool admit(const ibv_send_wr* first, const ibv_send_wr* last = nullptr) {
-    const bool is_single = (last != nullptr ? first == last : first->next == nullptr);
-    return is_single ? admit_small(*first) || admit_any(first, first) : admit_chain(first, last);
-  }
+  bool admit(const ibv_send_wr* first);
+  bool admit(const ibv_send_wr* first, const ibv_send_wr& last);
+  bool admit_one(const ibv_send_wr& wr);
   // For requests that were accepted, and that the provider then refused.
   void take_back(const ibv_send_wr* first, const ibv_send_wr* last = nullptr);
 
@@ -44,18 +43,23 @@ class Admission {
     return static_cast<unsigned>(wr.num_sge) <= max_sges_;
   }
   [[nodiscard]] bool is_signalled(const ibv_send_wr& wr) const {
-    return ((wr.send_flags | signals_all_) & IBV_SEND_SIGNALED) != 0;
+    return (wr.send_flags & IBV_SEND_SIGNALED) != 0 || signals_all_ != 0;
   }
 
-  // The commonest case of admit(), which calls nothing. A refusal says nothing.
-  [[gnu::always_inline]] bool admit_small(const ibv_send_wr& wr) {
-    if (wr.num_sge != 1) [[unlikely]] return false;
+  // The commonest case of admit(), which calls nothing. A refusal says nothing. `meter` is ours,
+  // which the caller can reach sooner.
+  [[gnu::always_inline]] bool admit_small(const ibv_send_wr& wr, Meter& meter) {
+    if (wr.num_sge != 1) [[unlikely]]
+      return false;
     const std::uint32_t length = wr.sg_list->length;
-    if (length >= limits->free_below_bytes.load(std::memory_order_relaxed)) [[unlikely]] return false;
-    const std::uint32_t outstanding = slots.posted() - slots.freed();
-    if (outstanding >= slots.depth()) [[unlikely]] return false;
-    meter_.count_small(wr.opcode == IBV_WR_RDMA_READ, length, outstanding);
-    slots.take(is_signalled(wr));
+    if (length >= glance(limits->free_below_bytes)) [[unlikely]]
+      return false;
+    const Slots::Tail tail = slots.tail();
+    const std::uint32_t outstanding = slots.outstanding(tail);
+    if (outstanding >= slots.depth()) [[unlikely]]
+      return false;
+    meter.count_small(wr.opcode == IBV_WR_RDMA_READ, length, outstanding);
+    slots.take(tail.posted + 1, is_signalled(wr));
     return true;
   }
 
@@ -64,12 +68,12 @@ class Admission {
   PerDirection<Flow> flows;
 
  private:
-  [[gnu::noinline]] bool admit_chain(const ibv_send_wr* first, const ibv_send_wr* last);
+  bool admit_chain(const ibv_send_wr* first, const ibv_send_wr* last);
   [[gnu::noinline]] bool admit_any(const ibv_send_wr* first, const ibv_send_wr* last);
 
   Meter& meter_;
   const std::uint32_t max_sges_;
-  const unsigned signals_all_;
+  const int signals_all_;
   SplitRule rule_;
 };
 

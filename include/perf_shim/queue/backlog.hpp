@@ -21,7 +21,6 @@ class Backlog {
  public:
   struct Shape {
     std::uint32_t provider_slots;
-    std::uint32_t extra_slots;  // the most of them that our own WRs may take
     bool signals_all;
   };
 
@@ -34,7 +33,7 @@ class Backlog {
   [[nodiscard]] bool copy(const ibv_send_wr& wr);
   void push(bool may_split, bool needs_grant);
 
-  // Posts what a grant allows, and returns the bytes that it is charged.
+  // Posts what a grant allows, and returns the bytes that it is charged, earlier refills included.
   std::uint64_t issue(const Grant& grant, Batch& batch, std::uint32_t max_reads);
   // Posts the requests at the head that need no grant.
   void issue_free();
@@ -52,6 +51,8 @@ class Backlog {
 
   [[nodiscard]] bool owns(const ibv_wc& wc) const { return ledger_.owns(wc); }
   Ledger::Retirement retire(ibv_wc& wc);
+  // In place of that, where the last grant allows it: follows a piece with one like it.
+  bool refill(const ibv_wc& wc);
   void clear();  // the provider has dropped all work
   void trim();
 
@@ -68,6 +69,8 @@ class Backlog {
  private:
   struct Issue;
 
+  Pace plan_slots(const Grant& grant);
+  bool issue_plain_pieces(Issue& issue, std::uint64_t room_bytes);
   bool issue_piece(Issue& issue);
   void cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry);
   void signal_unseen(ibv_send_wr& wr);
@@ -87,7 +90,10 @@ class Backlog {
   Ring<Request> requests_;
   Ledger ledger_;
   std::uint32_t retired_position_ = 0;  // in the Slots
-  std::uint32_t extra_slots_ = 0;
+  std::uint32_t extra_slots_ = 0;       // that our own WRs take
+  std::uint32_t most_extra_slots_ = 0;
+  std::uint32_t refills_left_ = 0;
+  std::uint64_t refilled_bytes_ = 0;
   bool has_unsignalled_extras_ = false;
   bool is_blocked_ = false;  // until the next completion
   std::uint64_t cruise_capacity_bytes_ = 0;

@@ -31,6 +31,9 @@ class Builder : Pinned {
   void start_recording();
   [[nodiscard]] bool is_forwarding() const { return is_forwarding_; }
   [[nodiscard]] const ibv_qp_ex& provider() const { return provider_; }
+  // Where a call goes once it is recorded: to the provider, or nowhere.
+  [[nodiscard]] const ibv_qp_ex& onward() const { return onward_; }
+  Visitor::Place* place = nullptr;  // that a forwarded batch has entered
 
   // A new request with the QP's current wr_id and flags. Needs has_room().
   [[nodiscard]] bool has_room() const { return last_->wr.next != nullptr; }
@@ -44,16 +47,18 @@ class Builder : Pinned {
     return last_->wr;
   }
   void set_sge(const ibv_sge& sge) {
-    last_->sge = sge;
-    last_->wr.num_sge = 1;
-    last_->wr.sg_list = &last_->sge;
+    ibv_send_wr& wr = last_->wr;
+    *wr.sg_list = sge;
+    wr.num_sge = 1;
   }
   void set_sges(std::span<const ibv_sge> sges);
   void set_inline_data(std::span<const ibv_data_buf> buffers);
 
+  [[nodiscard]] bool forwards_one_request() const { return last_ == only_step_; }
+  [[nodiscard]] const ibv_send_wr& newest() const { return last_->wr; }
   // Accepts a forwarded batch if it may pass as it is.
-  [[gnu::always_inline]] bool admit() {
-    return error_ == 0 && last_ != &head_ && queue_.admission().admit(head_.wr.next, &last_->wr);
+  bool admit() {
+    return error_ == 0 && last_ != &head_ && queue_.admission().admit(head_.wr.next, last_->wr);
   }
   void take_back() { queue_.admission().take_back(head_.wr.next, &last_->wr); }
 
@@ -65,25 +70,29 @@ class Builder : Pinned {
  private:
   struct Step {
     ibv_send_wr wr{};  // leads to the next step, used or not
-    ibv_sge sge{};
     std::vector<ibv_sge> sges;
     std::vector<char> inline_data;
   };
 
   [[nodiscard]] std::size_t calls_end_bytes() const;
+  void add_step();
+  void fail(int error);
   int replay();
   void replay_operation(const ibv_send_wr& wr);
 
   Step* last_ = &head_;
+  Step* only_step_ = nullptr;  // the first, while a batch is forwarded and sound
   bool is_forwarding_ = true;
   bool uses_fields_unlocked_ = false;
   int error_ = 0;
   ibv_qp_ex* const qp_;
   SendQueue& queue_;
   ibv_qp_ex provider_{};
-  Step head_;  // is no request
+  ibv_qp_ex onward_{};
+  ibv_sge unused_sge_{};
+  Step head_{{.sg_list = &unused_sge_}};  // is no request
   std::forward_list<Step> steps_;
-  std::uint32_t step_count_ = 1;
+  std::uint32_t step_count_ = 0;
   std::uint64_t last_wr_id_ = qp_->wr_id;  // after a recorded batch
   std::atomic<pthread_t> recording_thread_{};
 };

@@ -29,13 +29,15 @@ class CompletionQueue : Pinned {
   const decltype(ibv_context_ops::poll_cq) provider_poll;
   [[gnu::always_inline]] void note_passed(const ibv_wc& wc) {
     free_slots(wc);
-    if (route_ != nullptr) [[unlikely]] note_arrival();
+    if (route_ != nullptr) [[unlikely]]
+      note_arrival();
   }
 
   // For ibv_start_poll and its kin, which show one completion at a time.
   struct Cursor {
     Tag tag;
     BiasedLock lock{tag, this};
+    Visitor::Place* place = nullptr;  // null if its user holds the lock
     ibv_wc wc{};
   };
   Cursor& cursor() { return cursor_; }
@@ -80,8 +82,10 @@ class CompletionQueue : Pinned {
   [[gnu::always_inline]] void free_slots(const ibv_wc& wc) {
     if (is_good_receive(wc)) return;
     QueuePair* qp = senders_.find(wc.qp_num);
-    if (qp == nullptr) [[unlikely]] return;
-    if (wc.status != IBV_WC_SUCCESS) [[unlikely]] return qp->slots().fail();
+    if (qp == nullptr) [[unlikely]]
+      return;
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
+      return qp->slots().fail();
     qp->slots().free_to_next_mark();
   }
 
@@ -116,6 +120,7 @@ class CompletionQueue : Pinned {
   bool solicited_only_ = false;
   bool completed_since_armed_ = true;
   bool reported_one_unseen_ = false;  // an event was passed on before we polled its completion
+  bool may_have_purged_ = false;      // and that completion may never come
   bool newest_is_unreported_ = false;
   std::uint32_t events_owed_ = 0;  // for earlier armings
 

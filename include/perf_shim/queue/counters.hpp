@@ -47,12 +47,15 @@ struct Counters {
 
   // Calls `combine` with each field of all of them.
   static void zip(auto combine, auto&... all) {
-    for (const auto field : {&Counters::requests, &Counters::split_requests, &Counters::sub_requests,
-        &Counters::unscheduled_requests, &Counters::waits, &Counters::enables, &Counters::pauses, &Counters::resumes,
-        &Counters::stalls, &Counters::unmanaged_requests, &Counters::unmanaged_bytes, &Counters::large_bytes, &Counters::misreported_requests}) {
+    for (const auto field :
+         {&Counters::requests, &Counters::split_requests, &Counters::sub_requests,
+          &Counters::unscheduled_requests, &Counters::waits, &Counters::enables, &Counters::pauses,
+          &Counters::resumes, &Counters::stalls, &Counters::unmanaged_requests,
+          &Counters::unmanaged_bytes, &Counters::large_bytes, &Counters::misreported_requests}) {
       combine(all.*field...);
     }
-    for (std::size_t reason = 0; reason < unsplit_reasons; ++reason) combine(all.unsplit_bytes[reason]...);
+    for (std::size_t reason = 0; reason < unsplit_reasons; ++reason)
+      combine(all.unsplit_bytes[reason]...);
   }
 
   Counters& operator+=(const Counters& other) {

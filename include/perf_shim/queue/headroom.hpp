@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <mutex>
 
@@ -18,7 +19,9 @@ class Headroom {
   // Providers round up to a power of two, and this takes the CQ no further than the next.
   // A size that no provider takes stays as it is.
   static int entries_with_ours(int entries) {
-    return entries <= 0 || entries > 1 << 30 ? entries : entries + std::clamp(entries - 1, 96, 1023);
+    if (entries <= 0 || entries >= 1 << 29) return entries;
+    const auto rounded = static_cast<int>(std::bit_ceil(static_cast<unsigned>(entries) + 1));
+    return entries + std::clamp(2 * rounded - 1 - entries, 96, 1023);
   }
 
   Headroom(BiasedLock& cq_lock, EventRoute* route) : cq_lock_(cq_lock), route_(route) {}
@@ -46,6 +49,7 @@ class Headroom {
   void give_back(std::uint32_t count) {
     if (count > 0) taken_ -= count;
   }
+  [[nodiscard]] std::uint32_t capacity() const { return capacity_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool is_unused() const { return taken_ == 0; }
 
   // The rest covers the last piece of a failed request, which flushes after its slot was freed.

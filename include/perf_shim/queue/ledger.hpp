@@ -42,6 +42,7 @@ class Ledger {
 
   struct Retirement {
     bool is_visible = false;
+    bool is_refilled = false;  // so nothing has changed for the port
     std::uint32_t extra_slots = 0;
     std::uint32_t cq_entries = 0;
     std::uint32_t ended_position = 0;
@@ -87,6 +88,24 @@ class Ledger {
   // Retires the WR of a completion that we own and all before it, and rewrites the completion.
   Retirement retire(ibv_wc& wc);
   Retirement retire_all();
+  // The entry, if the completion ends one piece from the middle of a request and nothing else.
+  const Entry* lone_piece_of(const ibv_wc& wc) {
+    if (wc.status != IBV_WC_SUCCESS || wc.wr_id != (tag_ | oldest_position()) || entries_.empty())
+      return nullptr;
+    const Entry& entry = entries_.front();
+    const bool is_lone = entry.extra_slots == 1 && !entry.takes_cq_entry;
+    return is_lone && !entry.ends_request && !entry.is_control ? &entry : nullptr;
+  }
+  // Retires that piece, and records a signalled one like it that is not timed. Returns its token.
+  std::uint64_t repeat_oldest() {
+    Entry entry = entries_.front();
+    entries_.pop_front();
+    accounts_[entry.direction].completed += entry.charged_bytes;
+    entry.posted_ns = 0;
+    const std::uint64_t token = record(entry);
+    note_signal();
+    return token;
+  }
 
   [[nodiscard]] const Account& account(Direction direction) const { return accounts_[direction]; }
   [[nodiscard]] bool expects_completion() const { return entries_.holds(signalled_end_ - 1); }

@@ -23,15 +23,18 @@ class Meter {
     Counters counters;
   };
 
-  [[gnu::always_inline]] void count_small(bool is_read, std::uint64_t length, std::uint32_t earlier_outstanding) {
+  [[gnu::always_inline]] void count_small(bool is_read, std::uint64_t length,
+                                          std::uint32_t earlier_outstanding) {
+    if (is_read) [[unlikely]]
+      totals.small_reads += one_read + length;
     ++totals.counters.requests;
     outstanding_bits |= earlier_outstanding;
     totals.small_bytes += length;
-    if (is_read) [[unlikely]] totals.small_reads += one_read + length;
   }
 
   void count_request(Direction direction, std::uint64_t length, std::uint32_t earlier_outstanding) {
-    if (length < small_request_bytes) return count_small(direction == Direction::inbound, length, earlier_outstanding);
+    if (length < small_request_bytes)
+      return count_small(direction == Direction::inbound, length, earlier_outstanding);
     count_small(false, 0, earlier_outstanding);
     ++totals.large_requests[direction];
     std::uint64_t& peak_bytes = peak_large_bytes_[direction];
@@ -53,7 +56,8 @@ class Meter {
 // For a QP whose completions we do not see: one request is outstanding, or a millisecond's worth.
 inline void estimate_outstanding(Traffic& traffic, std::int64_t interval_ns) {
   const auto milliseconds = static_cast<std::uint64_t>(interval_ns / 1_ms);
-  traffic.peak_large_bytes = traffic.large_bytes / std::max(std::min(traffic.large_requests, milliseconds), 1UL);
+  traffic.peak_large_bytes =
+      traffic.large_bytes / std::max(std::min(traffic.large_requests, milliseconds), 1UL);
 }
 
 }  // namespace perf_shim

@@ -29,8 +29,8 @@ struct alignas(64) PassingLimits {
 
   void open_for_small() {
     const bool needs_a_look = is_dormant || std::ranges::any_of(directions.values, [](auto& limit) {
-      return limit.schedules_small.load();
-    });
+                                return limit.schedules_small.load();
+                              });
     free_below_bytes = needs_a_look ? 0 : small_request_bytes;
   }
 

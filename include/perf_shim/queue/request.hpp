@@ -36,11 +36,33 @@ class Request {
 
   // No piece is short enough to come back inside a CQE, from where the CPU would copy it to a GPU.
   [[nodiscard]] bool can_be_cut(std::uint64_t limit_bytes) const {
-    return may_split && remaining_bytes() - std::min(remaining_bytes(), limit_bytes) >= cut_alignment_bytes;
+    return may_split &&
+           remaining_bytes() - std::min(remaining_bytes(), limit_bytes) >= cut_alignment_bytes;
   }
   // Takes the next piece of at most `limit_bytes`, or else all the rest. For the former, `sges`
   // must have room for sge_count() entries. Returns the piece's length.
   std::uint64_t cut(std::uint64_t limit_bytes, ibv_send_wr& piece, ibv_sge* sges);
+
+  // Most pieces are plain: neither first nor last, of full size, and from one entry. So many
+  // follow.
+  [[nodiscard]] std::uint64_t plain_pieces(std::uint64_t piece_bytes) const {
+    const bool is_aligned =
+        ((wr_.wr.rdma.remote_addr + offset_) | piece_bytes) % cut_alignment_bytes == 0;
+    if (!is_started() || !is_aligned || sges_[next_sge_].length < cut_alignment_bytes) return 0;
+    return (sges_[next_sge_].length - cut_alignment_bytes) / piece_bytes;
+  }
+  void cut_plain(std::uint32_t piece_bytes, ibv_send_wr& piece, ibv_sge& sge) {
+    ibv_sge& source = sges_[next_sge_];
+    sge = {source.addr, piece_bytes, source.lkey};
+    piece.sg_list = &sge;
+    piece.num_sge = 1;
+    piece.opcode = wr_.opcode == IBV_WR_RDMA_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+    piece.send_flags = 0;
+    piece.wr.rdma = {wr_.wr.rdma.remote_addr + offset_, wr_.wr.rdma.rkey};
+    source.addr += piece_bytes;
+    source.length -= piece_bytes;
+    offset_ += piece_bytes;
+  }
 
   [[nodiscard]] const ibv_send_wr& wr() const { return wr_; }  // without its lists
   [[nodiscard]] std::uint64_t length() const { return length_; }

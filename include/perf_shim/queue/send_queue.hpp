@@ -43,7 +43,8 @@ class SendQueue {
   // For the application.
   struct Posted {
     int error = 0;
-    bool needs_port = false;  // the backlog has changed
+    bool needs_port = false;      // the backlog has changed
+    bool is_crowded_out = false;  // by pieces of ours, which will end by themselves
   };
   Posted post(ibv_send_wr* wr, ibv_send_wr** bad_wr);
   // All of a chain of `count` or none. If only the provider can judge it, `post_itself` hands it
@@ -55,7 +56,7 @@ class SendQueue {
   void lock_builder_fields();
 
   // For the CQ. Nothing if the completion is that of a request that passed.
-  std::optional<Ledger::Retirement> complete(ibv_wc& wc);
+  std::optional<Ledger::Retirement> complete(ibv_wc& wc, bool is_late = false);
 
   // For the port: calls `use(backlog)` if the QP may post, and says what state that leaves it in.
   struct Status {
@@ -67,7 +68,9 @@ class SendQueue {
   Status with_backlog(auto use) {
     const std::lock_guard guard(lock_.mutex());
     if (is_scheduled_ && !is_frozen_) use(backlog_);
-    const auto progress = [&](Direction direction) { return backlog_.progress(direction, !is_frozen_); };
+    const auto progress = [&](Direction direction) {
+      return backlog_.progress(direction, !is_frozen_);
+    };
     return {{{progress(Direction::outbound), progress(Direction::inbound)}},
             is_scheduled_,
             backlog_.has_requests() || sender_->needs_tending(),

@@ -22,6 +22,7 @@ struct PortName {
   std::string board_key;
   std::string device;
   int number;
+  double link_gbps;
 };
 
 // Runs the policy for one port, off the data path: classes the traffic, exchanges records with
@@ -30,7 +31,8 @@ class Coordinator : Pinned {
  public:
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
-  Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant, DecisionLog& log, Backstop& backstop);
+  Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant,
+              DecisionLog& log, Backstop& backstop);
 
   Port& port() { return port_; }
 
@@ -76,6 +78,7 @@ class Coordinator : Pinned {
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
+  const std::uint64_t first_window_bytes_;  // while it has no neighbour
   const Settings& settings_;
   Port port_;
   Journal journal_;

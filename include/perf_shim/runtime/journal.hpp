@@ -24,8 +24,8 @@ class Journal {
 
   void note_rulings(const Rulings& rulings);
   void note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic);
-  void note_window(Direction direction, const Decision& decision, const Scheduler::Report& report, const Scheduler::Sizes& sizes,
-                 const Load& load, std::int64_t now_ns);
+  void note_window(Direction direction, const Decision& decision, const Scheduler::Report& report,
+                   const Scheduler::Sizes& sizes, const Load& load, std::int64_t now_ns);
   void note_turns(const Counters& counters, std::int64_t now_ns, bool is_last);
 
  private:

@@ -16,9 +16,11 @@ using Allowance = std::atomic<std::uint64_t>;
 
 // What belongs to the path to one destination, in one direction.
 struct Peer {
+  explicit Peer(std::uint64_t first_window_bytes) : allowance(first_window_bytes) {}
+
   Baseline baseline;
   // The best recent window of its flows, with which a new one begins.
-  Allowance allowance{light_window_bytes};
+  Allowance allowance;
   std::int64_t allowance_expiry_ns = 0;
 };
 
@@ -69,15 +71,16 @@ struct Grant {
   Pace pace;
   std::int64_t now_ns;            // zero: take no delay samples
   std::uint32_t delivered_bytes;  // by the port so far; wraps
+  std::uint32_t refills;          // pieces that it may replace as they complete, without asking
 };
 
 // What the completion of a granted piece tells.
 struct Timing {
-  std::int64_t posted_ns = 0;            // zero: nothing
-  std::uint32_t delivered_bytes = 0;     // the grant's
-  std::uint32_t held_ns = 0;             // by a gap in its own send queue
+  std::int64_t posted_ns = 0;              // zero: nothing
+  std::uint32_t delivered_bytes = 0;       // the grant's
+  std::uint32_t held_ns = 0;               // by a gap in its own send queue
   std::uint32_t flow_delivered_bytes = 0;  // while it was in flight
-  std::uint32_t retired_bytes = 0;       // by this completion
+  std::uint32_t retired_bytes = 0;         // by this completion
   Direction direction = Direction::outbound;
 };
 

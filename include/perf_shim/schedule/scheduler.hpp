@@ -48,6 +48,7 @@ class Scheduler : Pinned {
   void update(Flow& flow, const Flow::Progress& progress, std::int64_t now_ns);
   // After the update for the same completion. `unwatched_ns`: since its CQ was last looked at.
   void observe(Flow& flow, const Timing& timing, std::int64_t now_ns, std::int64_t unwatched_ns);
+  void for_each_charged(auto use) { charged_flows_.for_each(use); }
   void check_for_stalls(std::int64_t now_ns);
 
   // Returns whether every flow must now be placed again, in the line that it belongs in.
@@ -107,6 +108,7 @@ class Scheduler : Pinned {
   std::int64_t last_prompt_ns_ = 0;
 
   std::uint64_t delivered_bytes_ = 0;
+  std::uint64_t calm_until_bytes_ = 0;  // of those
   std::int64_t last_progress_ns_ = 0;
   std::int64_t counted_until_ns_ = 0;
   bool waits_for_cap_ = false;

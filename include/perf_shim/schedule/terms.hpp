@@ -76,9 +76,10 @@ struct Contest {
 // What the policy tells one direction of one port.
 struct Directive {
   Regime regime = Regime::light;
-  std::uint64_t piece_bytes = 0;  // zero: derive it from the window
-  double cap_bytes_per_ns = 0;    // for what is scheduled; zero: none
-  bool charge_small = false;      // schedule small requests too
+  std::uint64_t piece_bytes = 0;                          // zero: derive it from the window
+  double cap_bytes_per_ns = 0;                            // for what is scheduled; zero: none
+  bool charge_small = false;                              // schedule small requests too
+  std::uint64_t first_window_bytes = light_window_bytes;  // of a flow that has not been measured
 
   // For the paced regimes only.
   double share = 1;                    // of the port, for this process

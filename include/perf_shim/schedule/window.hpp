@@ -60,14 +60,16 @@ class Window {
   void steer(const Directive& directive);
   void observe(const DelaySample& sample, Baseline& baseline);
 
+  // Whether a round has just ended in which nobody competed, and the window needed no change.
+  bool take_calm() { return std::exchange(is_calm_, false); }
   // Work had to wait for the window. Only a window that is in full use grows.
   void note_full() { was_full_ = true; }
 
   // The running QP can hold this much with its gaps.
   void fit_cruise(std::uint64_t bytes) {
- cruise_capacity_bytes_ = bytes;
- limits_ns_ = 0;
-}
+    cruise_capacity_bytes_ = bytes;
+    limits_ns_ = 0;
+  }
 
   // For the paced regimes. Starts and ends drains, too.
   const Limits& limits(std::int64_t now_ns) {
@@ -116,6 +118,7 @@ class Window {
   Directive directive_;
   double bytes_ = light_window_bytes;
   bool was_full_ = false;
+  bool is_calm_ = false;
 
   double bytes_per_ns_ = 0;
   double best_bytes_per_ns_ = 0;  // while paced

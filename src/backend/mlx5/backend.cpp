@@ -68,10 +68,11 @@ class Mlx5Sender final : public Sender {
     pacer_ = planned;
     const std::uint32_t timers = yield.timer_ticks > 0 ? 1 : 0;
     const double free_ticks = has_timer ? room_ticks - yield.timer_ticks : Yield::ticks_per_timer;
-    return Gap{.waits = yield.waits + timers,
-               .enables = timers,
-               .held_ns = static_cast<std::uint32_t>(std::min<double>(pacer_.held_ns(able.times), 1_s)),
-               .fullness = 1 - free_ticks / Yield::ticks_per_timer};
+    return Gap{
+        .waits = yield.waits + timers,
+        .enables = timers,
+        .held_ns = static_cast<std::uint32_t>(std::min<double>(pacer_.held_ns(able.times), 1_s)),
+        .fullness = 1 - free_ticks / Yield::ticks_per_timer};
   }
 
   std::optional<Ticket> post_resume(const ControlRoom& room, std::int64_t deadline_ns) override {
@@ -134,7 +135,8 @@ class Mlx5Sender final : public Sender {
   std::unique_lock<Lock> borrow_fields() {
     BuilderFields& fields = builder_fields();
     std::unique_lock borrowed(fields.lock, std::try_to_lock);
-    if (borrowed && fields.borrower != BuilderFields::any_thread && fields.borrower != pthread_self()) {
+    if (borrowed && fields.borrower != BuilderFields::any_thread &&
+        fields.borrower != pthread_self()) {
       borrowed.unlock();
     }
     return borrowed;

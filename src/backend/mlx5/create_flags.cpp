@@ -50,7 +50,8 @@ ib_uverbs_attr pointing_at(std::uint16_t id, T& object) {
 
 // Only for the QPs that we create: RC, on a PD, with no flags of their own. Refusing the method
 // instead would make libibverbs use the older command for all of the context's QPs.
-int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hdr& method, std::uint32_t flags) {
+int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hdr& method,
+                            std::uint32_t flags) {
   const auto handle = [&](std::uint16_t id) {
     return static_cast<std::uint32_t>(value_of(method, id));
   };

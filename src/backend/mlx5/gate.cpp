@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
-#include "perf_shim/base/units.hpp"
 #include "perf_shim/backend/provider.hpp"
+#include "perf_shim/base/units.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {

@@ -19,7 +19,7 @@ ibv_ah_attr own_address(ibv_context* context) {
     if (attributes.state != IBV_PORT_ACTIVE) continue;
     ibv_ah_attr address{.dlid = attributes.lid, .port_num = port};
     const bool needs_grh = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ||
- (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+                           (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
     if (!needs_grh && attributes.lid != 0) return address;
     for (int index = 0; index < std::min(attributes.gid_tbl_len, 256); ++index) {
       ibv_gid& gid = address.grh.dgid;

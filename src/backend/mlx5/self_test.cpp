@@ -5,8 +5,8 @@
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
-#include "perf_shim/base/clock.hpp"
 #include "perf_shim/backend/provider.hpp"
+#include "perf_shim/base/clock.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -26,7 +26,8 @@ void post(Loopback& queue, const ControlWqe& wqe) {
 
 class Trial {
  public:
-  Trial(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause, std::vector<std::string>& passed_steps)
+  Trial(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause,
+        std::vector<std::string>& passed_steps)
       : pd_(pd),
         create_flags_(create_flags),
         pause_(pause),

@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "perf_shim/base/scope_exit.hpp"
-#include "perf_shim/interpose/hooks.hpp"
 #include "perf_shim/interpose/device.hpp"
+#include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
@@ -14,7 +14,8 @@ namespace {
 // Our second descriptor for each channel must not be what leaves the job without any.
 void check_descriptors_left(int newest) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest) > limit.rlim_cur / 4 * 3) {
+  if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+      static_cast<rlim_t>(newest) > limit.rlim_cur / 4 * 3) {
     throw std::system_error(EMFILE, std::generic_category());
   }
 }
@@ -95,7 +96,8 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
   const auto create = [&](int size, ibv_comp_channel* provider_channel, bool /*is_managed*/) {
     return real_verbs().create_cq(context, size, cq_context, provider_channel, vector);
   };
-  return create_any_cq({.cqe = static_cast<std::uint32_t>(entries), .channel = channel}, nullptr, std::cref(create));
+  return create_any_cq({.cqe = static_cast<std::uint32_t>(entries), .channel = channel}, nullptr,
+                       std::cref(create));
 }
 
 ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
@@ -104,7 +106,8 @@ ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
   const auto create_adjusted = [&](int size, ibv_comp_channel* provider_channel, bool is_managed) {
     if (!is_managed) {
       // In place, because the caller's structure may be of a later version than ours.
-      const ScopeExit restore([&, channel = attributes->channel] { attributes->channel = channel; });
+      const ScopeExit restore(
+          [&, channel = attributes->channel] { attributes->channel = channel; });
       attributes->channel = provider_channel;
       return ibv_cq_ex_to_cq(create(attributes));
     }
@@ -129,10 +132,12 @@ ibv_cq* Device::create_any_cq(const ibv_cq_init_attr_ex& attributes,
                               const mlx5dv_cq_init_attr* vendor, const CreateCq& create) {
   const auto entries = static_cast<int>(attributes.cqe);
   Channel* channel = Channel::behind(attributes.channel);
-  ibv_comp_channel* provider_channel = channel != nullptr ? channel->provider_channel() : attributes.channel;
+  ibv_comp_channel* provider_channel =
+      channel != nullptr ? channel->provider_channel() : attributes.channel;
   if (is_inherited()) return create(entries, provider_channel, false);
   const std::optional<Obstacle> obstacle = obstacle_to_filtering(attributes, vendor);
-  Owned<ibv_cq> cq(obstacle ? nullptr : create(Headroom::entries_with_ours(entries), provider_channel, true));
+  Owned<ibv_cq> cq(obstacle ? nullptr
+                            : create(Headroom::entries_with_ours(entries), provider_channel, true));
   if (!cq) cq.reset(create(entries, provider_channel, !obstacle));
   if (!cq) return nullptr;
 
@@ -142,8 +147,9 @@ ibv_cq* Device::create_any_cq(const ibv_cq_init_attr_ex& attributes,
     if (obstacle) {
       obstacles_[cq.get()] = *obstacle;
     } else {
-      auto owned = std::make_unique<CompletionQueue>(cq.get(), attributes.cqe, provider_.ops, traits_,
-                                                     channel != nullptr ? &channel->route() : nullptr);
+      auto owned =
+          std::make_unique<CompletionQueue>(cq.get(), attributes.cqe, provider_.ops, traits_,
+                                            channel != nullptr ? &channel->route() : nullptr);
       filter = owned.get();
       cqs_.emplace(filter, std::move(owned));
     }

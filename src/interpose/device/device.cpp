@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "perf_shim/backend/link_speed.hpp"
 #include "perf_shim/host/physical_port.hpp"
 #include "perf_shim/log/warning.hpp"
 
@@ -92,13 +93,15 @@ bool Device::is_thread_domain(ibv_pd* pd) {
 void Device::release_work_using(const ibv_mr* mr) {
   for (unsigned number = 1; number <= attributes_.phys_port_cnt; ++number) {
     Port* port = ports_[number];
-    if (port != nullptr && port->has_pending_work() && !is_inherited()) port->release_backlogs_using(mr->lkey);
+    if (port != nullptr && port->has_pending_work() && !is_inherited())
+      port->release_backlogs_using(mr->lkey);
   }
 }
 
 void Device::count_unmanaged_qp(const Obstacle& obstacle, bool was_managed) {
   if (is_inherited()) {
-    return warn({"a QP on ", context_->device->name, " is not isolated: its device was opened "
+    return warn({"a QP on ", context_->device->name,
+                 " is not isolated: its device was opened "
                  "before a fork; to fix it: open the device in the child"});
   }
   runtime_.tally().count_unmanaged_qp(context_->device->name, obstacle, was_managed);
@@ -111,7 +114,8 @@ Port& Device::port_numbered(std::uint8_t number) {
         &supervisor_.port({.board_key = physical_port_key(context_->device->ibdev_path,
                                                           be64toh(attributes_.node_guid), number),
                            .device = context_->device->name,
-                           .number = number});
+                           .number = number,
+                           .link_gbps = link_gbps(query_port(context_, number))});
   }
   return *ports_[number];
 }

@@ -1,10 +1,10 @@
 // Which QPs we manage, and how they are made.
 #include <algorithm>
 
-#include "perf_shim/interpose/client.hpp"
 #include "perf_shim/backend/provider.hpp"
-#include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/client.hpp"
 #include "perf_shim/interpose/device.hpp"
+#include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
@@ -143,7 +143,8 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
 // Needs the supervisor's mutex. Throws std::bad_alloc.
 Device::QpRecord& Device::add_record(ibv_qp* qp, const ibv_qp_cap& caps) {
   // The kernel can reuse a number while another thread is still clearing up after its last owner.
-  for (QpRecord* departure = departures_; departure != nullptr; departure = departure->next_departure) {
+  for (QpRecord* departure = departures_; departure != nullptr;
+       departure = departure->next_departure) {
     if (departure->number == qp->qp_num) finish_departure(*departure);
   }
   // An XRC QP lacks one or both, and their fields may hold anything.
@@ -153,7 +154,8 @@ Device::QpRecord& Device::add_record(ibv_qp* qp, const ibv_qp_cap& caps) {
       .send_cq = qp->qp_type != IBV_QPT_XRC_RECV ? filter_of(qp->send_cq) : nullptr,
       .receive_cq = receives ? filter_of(qp->recv_cq) : nullptr,
       .send_entries = caps.max_send_wr + 1,
-      .receive_entries = 1 + (qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr})};
+      .receive_entries =
+          1 + (qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr})};
   if (record.send_cq != nullptr) record.send_cq->note_queue(record.send_entries);
   if (record.receive_cq != nullptr) record.receive_cq->note_queue(record.receive_entries);
   return record;
@@ -179,7 +181,6 @@ ibv_qp* Device::pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_
 
 // `shape` comes with the application's depth, and leaves with what the provider gave.
 Owned<ibv_qp> Device::create_with_extra_slots(const QpRequest& request, Backlog::Shape& shape) {
-  constexpr std::uint32_t most_extra_slots = 256;
   const std::uint32_t depth = shape.provider_slots;
   Owned<ibv_qp> qp;
   for (const std::uint32_t slots : {slots_for(depth), depth}) {
@@ -189,7 +190,6 @@ Owned<ibv_qp> Device::create_with_extra_slots(const QpRequest& request, Backlog:
     shape.provider_slots = std::max(enlarged.attributes.cap.max_send_wr, slots);
     if (qp) break;
   }
-  shape.extra_slots = std::min(std::max(shape.provider_slots - depth, depth / 2), most_extra_slots);
   return own(qp.release(), "cannot create it for the back end");
 }
 
@@ -199,16 +199,17 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
     supervisor_.start();
   }
   const NativeCaps native = native_caps(request);
-  SendQueue::Shape shape{
-      .caps = native.at_creation,
-      .provider = {.provider_slots = native.depth, .signals_all = request.attributes.sq_sig_all != 0},
-      .operations = request.attributes.send_ops_flags,
-      .traits = traits_};
+  SendQueue::Shape shape{.caps = native.at_creation,
+                         .provider = {.provider_slots = native.depth,
+                                      .signals_all = request.attributes.sq_sig_all != 0},
+                         .operations = request.attributes.send_ops_flags,
+                         .traits = traits_};
   shape.caps.max_send_wr = native.depth;
   Owned<ibv_qp> qp = create_with_extra_slots(request, shape.provider);
   CompletionQueue& send_cq = *filter_of(request.attributes.send_cq);
-  auto pair = std::make_unique<QueuePair>(backend().make_sender(qp.get(), provider_.ops.post_send, traits_),
-                                          shape, split_rule_for(request), send_cq.headroom(), send_cq, backend());
+  auto pair = std::make_unique<QueuePair>(
+      backend().make_sender(qp.get(), provider_.ops.post_send, traits_), shape,
+      split_rule_for(request), send_cq.headroom(), send_cq, backend());
   ibv_qp_ex* extended = builders_of(qp.get(), request);
   if (extended != nullptr) pair->builder.emplace(extended, pair->queue);
 

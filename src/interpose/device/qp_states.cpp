@@ -26,8 +26,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
   const auto modify = [&] {
     const auto call = [&] { return modify_with_priority(qp, attributes, mask); };
-    const bool swaps_calls = pair != nullptr && pair->builder && (next == IBV_QPS_RESET || next == IBV_QPS_RTS);
-    return swaps_calls ? pair->builder->change_state(std::cref(call)) : call();
+    return pair != nullptr && pair->builder ? pair->builder->change_state(std::cref(call)) : call();
   };
   if (is_inherited()) return modify();
   if (pair != nullptr && next == IBV_QPS_RESET) pair->queue.freeze();
@@ -49,7 +48,8 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if (entered(IBV_QPS_RTS) || (failed_to_enter(IBV_QPS_SQD) && record.counted().port != nullptr)) {
     join_port(qp, record);
   }
-  if (pair != nullptr && (entered(IBV_QPS_ERR) || failed_to_enter(IBV_QPS_RESET))) pair->queue.stop();
+  if (pair != nullptr && (entered(IBV_QPS_ERR) || failed_to_enter(IBV_QPS_RESET)))
+    pair->queue.stop();
   if (pair != nullptr && next != IBV_QPS_RTS) attend(*pair);
   return error == 0 ? 0 : errno = error;
 }
@@ -85,9 +85,10 @@ void Device::join_port(ibv_qp* qp, QpRecord& record) try {
   Port& port = port_numbered(connection.port_number);
   if (record.counted().port == nullptr) port.attach(record.counted(), connection.peer);
   if (record.unmanaged) return;
-  record.pair->queue.start({.limits = &port.limits(),
-                            .max_message_bytes = query_port(context_, connection.port_number).max_msg_sz,
-                            .max_reads = connection.max_reads});
+  record.pair->queue.start(
+      {.limits = &port.limits(),
+       .max_message_bytes = query_port(context_, connection.port_number).max_msg_sz,
+       .max_reads = connection.max_reads});
 } catch (const std::exception& error) {
   if (record.unmanaged) return runtime_.tally().note_bypass(error.what(), Obstacle{}.fix);
   give_up(qp, record, {error.what()});

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/retry.hpp"
 #include "perf_shim/interpose/tags.hpp"
 
 namespace perf_shim {
@@ -9,24 +10,34 @@ namespace {
 
 Builder& builder_of(ibv_qp_ex* qp) { return *behind<QueuePair>(&qp->qp_base).builder; }
 
+[[gnu::always_inline]] inline bool start_forwarding(ibv_qp_ex* qp) {
+  Visitor::Place* place = tag_of(&qp->qp_base).enter_if_vacant(qp, &Visitor::batch);
+  if (place == nullptr) [[unlikely]]
+    return false;
+  Builder& builder = builder_of(qp);
+  builder.place = place;
+  builder.provider().wr_start(qp);
+  return true;
+}
+
 [[gnu::noinline]] void start_with_lock(ibv_qp_ex* qp) {
   auto& pair = behind<QueuePair>(&qp->qp_base);
   pair.queue.favour_caller_if_passing();
-  if (tag_of(&qp->qp_base).enter_if_vacant(qp, &Visitor::batch)) return pair.builder->provider().wr_start(qp);
+  if (start_forwarding(qp)) return;
   pair.queue.lock_builder_fields();
   pair.builder->start_recording();
 }
 
 void start_batch(ibv_qp_ex* qp) {
-  if (!tag_of(&qp->qp_base).enter_if_vacant(qp, &Visitor::batch)) [[unlikely]] return start_with_lock(qp);
-  builder_of(qp).provider().wr_start(qp);
+  if (!start_forwarding(qp)) [[unlikely]]
+    start_with_lock(qp);
 }
 
 void stop_forwarding(QueuePair& pair, ibv_qp_ex* qp) {
   if (!pair.builder->is_forwarding()) return;
   pair.builder->provider().wr_abort(qp);
   pair.queue.sender().builder_fields().lock.lock();
-  Visitor::leave(this_visitor->batch);
+  Visitor::leave(*pair.builder->place);
   pair.builder->start_recording();
 }
 
@@ -38,26 +49,34 @@ void abort_batch(ibv_qp_ex* qp) {
 [[gnu::noinline]] int complete_with_lock(ibv_qp_ex* qp) {
   auto& pair = behind<QueuePair>(&qp->qp_base);
   stop_forwarding(pair, qp);
-  SendQueue::Posted posted = pair.builder->post();
-  const ProviderTraits& traits = pair.queue.shape().traits;
-  if (posted.error == traits.overfull_batch_error() && traits.frees_slots_on_ack) [[unlikely]] {
-    // This provider would have freed slots without a poll.
-    pair.send_cq.reap();
-    posted = pair.builder->post();
-  }
+  const SendQueue::Posted posted = post_with_retries(pair, [&] { return pair.builder->post(); });
   pair.builder->finish_recording();
   if (posted.needs_port) attend(pair);
   return posted.error;
 }
 
-int complete_batch(ibv_qp_ex* qp) {
+[[gnu::noinline]] int complete_any(ibv_qp_ex* qp) {
   Builder& builder = builder_of(qp);
-  if (!builder.is_forwarding() || !builder.admit()) [[unlikely]] return complete_with_lock(qp);
+  if (!builder.is_forwarding() || !builder.admit()) return complete_with_lock(qp);
   const int error = builder.provider().wr_complete(qp);
-  if (error != 0) [[unlikely]] builder.take_back();
+  if (error != 0) builder.take_back();
   builder.forget();
-  Visitor::leave(this_visitor->batch);
+  Visitor::leave(*builder.place);
   return error;
+}
+
+// The provider has no reason to refuse one small request that fits, and its own lock keeps other
+// threads behind it.
+int complete_batch(ibv_qp_ex* qp) {
+  auto& pair = behind<QueuePair>(&qp->qp_base);
+  Builder& builder = *pair.builder;
+  if (!builder.forwards_one_request() ||
+      !pair.queue.admission().admit_small(builder.newest(), pair.meter)) [[unlikely]] {
+    return complete_any(qp);
+  }
+  builder.forget();
+  Visitor::leave(*builder.place);
+  return builder.provider().wr_complete(qp);
 }
 
 // Each call is recorded, and then goes to the provider if its batch is being forwarded.
@@ -65,7 +84,7 @@ template <auto Call, auto Record, class... Arguments>
 void set_data(ibv_qp_ex* qp, Arguments... arguments) {
   Builder& builder = builder_of(qp);
   Record(builder, arguments...);
-  if (builder.is_forwarding()) [[likely]] (builder.provider().*Call)(qp, arguments...);
+  (builder.onward().*Call)(qp, arguments...);
 }
 
 template <auto Call, ibv_wr_opcode Opcode, auto Fill, bool HasGrown = false, class... Arguments>
@@ -77,7 +96,7 @@ template <auto Call, ibv_wr_opcode Opcode, auto Fill, bool HasGrown = false, cla
     return add_request<Call, Opcode, Fill, true>(qp, arguments...);
   }
   Fill(builder.add(*qp, Opcode), arguments...);
-  if (builder.is_forwarding()) [[likely]] (builder.provider().*Call)(qp, arguments...);
+  (builder.onward().*Call)(qp, arguments...);
 }
 
 template <auto Call, ibv_wr_opcode Opcode, auto Fill>
@@ -92,7 +111,9 @@ void hook_setter(ibv_qp_ex* qp) {
 
 void fill_nothing(ibv_send_wr& /*wr*/) {}
 
-void fill_rdma(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address) { wr.wr.rdma = {address, rkey}; }
+void fill_rdma(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address) {
+  wr.wr.rdma = {address, rkey};
+}
 
 // The immediate and the key to invalidate share a field.
 void fill_word(ibv_send_wr& wr, std::uint32_t word) { wr.invalidate_rkey = word; }
@@ -107,11 +128,13 @@ void fill_swap(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, std::
   wr.wr.atomic = {address, compare, swap, rkey};
 }
 
-void fill_addition(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, std::uint64_t addend) {
+void fill_addition(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address,
+                   std::uint64_t addend) {
   fill_swap(wr, rkey, address, addend, 0);
 }
 
-void fill_atomic_write(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address, const void* data) {
+void fill_atomic_write(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address,
+                       const void* data) {
   fill_swap(wr, rkey, address, 0, 0);
   std::memcpy(&wr.wr.atomic.swap, data, sizeof wr.wr.atomic.swap);
 }
@@ -125,7 +148,9 @@ void record_sge(Builder& builder, std::uint32_t lkey, std::uint64_t address, std
   builder.set_sge({address, length, lkey});
 }
 
-void record_sges(Builder& builder, std::size_t count, const ibv_sge* sges) { builder.set_sges({sges, count}); }
+void record_sges(Builder& builder, std::size_t count, const ibv_sge* sges) {
+  builder.set_sges({sges, count});
+}
 
 void record_buffer(Builder& builder, void* data, std::size_t length) {
   builder.set_inline_data(std::array{ibv_data_buf{data, length}});

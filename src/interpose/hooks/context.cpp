@@ -7,7 +7,8 @@ namespace {
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   CompletionQueue* filter = filter_of(cq);
-  if (filter == nullptr) return device_of(cq->context)->provider().ops.req_notify_cq(cq, solicited_only);
+  if (filter == nullptr)
+    return device_of(cq->context)->provider().ops.req_notify_cq(cq, solicited_only);
   const CompletionQueue::Armed armed = filter->arm(solicited_only);
   if (armed.raises_event) Channel::behind(cq->channel)->raise_event(cq);
   return armed.error;

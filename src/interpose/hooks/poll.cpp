@@ -14,6 +14,15 @@ namespace {
   return device_of(cq->context)->provider().ops.poll_cq(cq, capacity, completions);
 }
 
+[[gnu::noinline]] int note_passed(int count, Visitor& visitor) {
+  auto& filter = behind<CompletionQueue>(visitor.called<ibv_cq>());
+  const auto* completions = static_cast<const ibv_wc*>(visitor.argument);
+  filter.note_passed(completions[0]);
+  for (int index = 1; index < count; ++index) filter.note_passed(completions[index]);
+  Visitor::leave(visitor.call);
+  return count;
+}
+
 CompletionQueue::Cursor& cursor_of(ibv_cq_ex* cq) { return behind<CompletionQueue>(cq).cursor(); }
 
 int next_poll(ibv_cq_ex* cq) {
@@ -29,19 +38,19 @@ int next_poll(ibv_cq_ex* cq) {
 
 void end_poll(ibv_cq_ex* cq) {
   CompletionQueue::Cursor& cursor = cursor_of(cq);
-  Visitor::Place& place = this_visitor->cursor;
-  const bool is_favourite = this_visitor != &stranger && place.load(std::memory_order_relaxed) == &cursor;
-  is_favourite ? Visitor::leave(place) : cursor.lock.unlock();
+  cursor.place != nullptr ? Visitor::leave(*cursor.place) : cursor.lock.unlock();
 }
 
 // After a failure, the application does not call ibv_end_poll.
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
   CompletionQueue::Cursor& cursor = cursor_of(cq);
-  if (!cursor.tag.enter_if_vacant(&cursor, &Visitor::cursor)) {
+  Visitor::Place* place = cursor.tag.enter_if_vacant(&cursor, &Visitor::cursor);
+  if (place == nullptr) {
     cursor.lock.lock();
     cursor.lock.favour_caller();
   }
+  cursor.place = place;
   const int error = next_poll(cq);
   if (error != 0) end_poll(cq);
   return error;
@@ -62,11 +71,7 @@ int poll_cq_hook(ibv_cq* cq, int capacity, ibv_wc* completions) {
   }
   visitor.argument = completions;
   const int count = behind<CompletionQueue>(cq).provider_poll(cq, capacity, completions);
-  if (count > 0) {
-    auto& filter = behind<CompletionQueue>(visitor.called<ibv_cq>());
-    const auto* wc = static_cast<const ibv_wc*>(visitor.argument);
-    for (int left = count; left > 0; --left) filter.note_passed(*wc++);
-  }
+  if (count > 0) return note_passed(count, visitor);
   Visitor::leave(visitor.call);
   return count;
 }

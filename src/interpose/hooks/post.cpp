@@ -4,6 +4,7 @@
 
 #include "perf_shim/interpose/device.hpp"
 #include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/retry.hpp"
 
 namespace perf_shim {
 namespace {
@@ -29,18 +30,24 @@ int attended(QueuePair& qp, const SendQueue::Posted& posted) {
   Visitor::leave(this_visitor->call);
   QueuePair* pair = pair_of(qp);
   if (pair == nullptr) return post_unmanaged(qp, wr, bad_wr);
-  const int error = attended(*pair, pair->queue.post(wr, bad_wr));
-  if (error != ENOMEM || !pair->queue.shape().traits.frees_slots_on_ack || *bad_wr == nullptr) {
-    return error;
-  }
-  // This provider would have freed slots without a poll.
-  pair->send_cq.reap();
-  return attended(*pair, pair->queue.post(std::exchange(*bad_wr, nullptr), bad_wr));
+  // Soft-RoCE can fail with all of them queued, and then none is left to post again.
+  ibv_send_wr* refused = wr;
+  int error = 0;
+  const auto post_the_rest = [&] {
+    if (error != 0 && refused == nullptr) return SendQueue::Posted{error};
+    const SendQueue::Posted posted = pair->queue.post(std::exchange(refused, nullptr), &refused);
+    error = posted.error;
+    return posted;
+  };
+  if (attended(*pair, post_with_retries(*pair, post_the_rest)) != 0) *bad_wr = refused;
+  return error;
 }
 
 [[gnu::noinline, gnu::cold]] int take_back_refused(int error) {
   Visitor& visitor = *this_visitor;
-  behind<QueuePair>(visitor.called<ibv_qp>()).queue.admission().take_back(*static_cast<ibv_send_wr**>(visitor.argument));
+  behind<QueuePair>(visitor.called<ibv_qp>())
+      .queue.admission()
+      .take_back(*static_cast<ibv_send_wr**>(visitor.argument));
   Visitor::leave(visitor.call);
   return error;
 }
@@ -49,14 +56,17 @@ int attended(QueuePair& qp, const SendQueue::Posted& posted) {
                                                 ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   visitor.argument = bad_wr;
   const int error = pair.provider_post(qp, wr, bad_wr);
-  if (error != 0) [[unlikely]] return take_back_refused(error);
+  if (error != 0) [[unlikely]]
+    return take_back_refused(error);
   Visitor::leave(visitor.call);
   return error;
 }
 
 [[gnu::noinline]] int post_as_favourite(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   auto& pair = behind<QueuePair>(qp);
-  if (!pair.queue.admission().admit(wr)) return post_with_lock(qp, wr, bad_wr);
+  Admission& admission = pair.queue.admission();
+  if (!(wr->next == nullptr ? admission.admit_one(*wr) : admission.admit(wr)))
+    return post_with_lock(qp, wr, bad_wr);
   return pass_admitted(*this_visitor, pair, qp, wr, bad_wr);
 }
 
@@ -68,19 +78,21 @@ int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
     return post_with_lock(qp, wr, bad_wr);
   }
   auto& pair = behind<QueuePair>(qp);
-  if (wr->next != nullptr || !pair.queue.admission().admit_small(*wr)) [[unlikely]] {
+  if (wr->next != nullptr || !pair.queue.admission().admit_small(*wr, pair.meter)) [[unlikely]] {
     return post_as_favourite(qp, wr, bad_wr);
   }
   return pass_admitted(visitor, pair, qp, wr, bad_wr);
 }
 
 int bind_mw_hook(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
-  auto bind_itself = [&] { return device_of(qp->context)->provider().ops.bind_mw(qp, window, bind); };
+  auto bind_itself = [&] {
+    return device_of(qp->context)->provider().ops.bind_mw(qp, window, bind);
+  };
   QueuePair* pair = pair_of(qp);
   if (pair == nullptr) return bind_itself();
-  if (pair->queue.shape().traits.frees_slots_on_ack) pair->send_cq.reap();
   ibv_send_wr wr{.opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
-  const int error = attended(*pair, pair->queue.post_together(&wr, 1, std::ref(bind_itself)));
+  const auto post = [&] { return pair->queue.post_together(&wr, 1, std::ref(bind_itself)); };
+  const int error = attended(*pair, post_with_retries(*pair, post));
   return error == ENOSPC ? ENOMEM : error;
 }
 

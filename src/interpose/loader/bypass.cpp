@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "perf_shim/base/lock.hpp"
-#include "perf_shim/interpose/loader/chain.hpp"
 #include "perf_shim/interpose/imports.hpp"
+#include "perf_shim/interpose/loader/chain.hpp"
 #include "perf_shim/interpose/loader/rdma_core.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 

@@ -6,8 +6,8 @@
 #include <filesystem>
 
 #include "doctor.hpp"
-#include "perf_shim/backend/selector.hpp"
 #include "perf_shim/backend/provider.hpp"
+#include "perf_shim/backend/selector.hpp"
 
 namespace perf_shim::cli {
 namespace {

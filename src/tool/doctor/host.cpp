@@ -13,10 +13,10 @@
 #include <fstream>
 
 #include "doctor.hpp"
+#include "perf_shim/backend/provider.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/host/record.hpp"
-#include "perf_shim/backend/provider.hpp"
 #include "tool/runner/launch.hpp"
 
 namespace perf_shim::cli {

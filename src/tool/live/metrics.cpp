@@ -45,12 +45,12 @@ class Exposition {
     }
   }
 
-  void add_per_lane(std::string_view name, std::string_view help, auto value_of) {
+  void add_per_direction(std::string_view name, std::string_view help, auto value_of) {
     begin(name, help);
     for (const TenantLoad& tenant : tenants_) {
       for (const Direction direction : directions) {
         sample(name, tenant, ',' + metric_label("direction", name_of(direction)),
-               value_of(tenant.lanes[direction]));
+               value_of(tenant.status[direction]));
       }
     }
   }
@@ -77,7 +77,7 @@ class Exposition {
 }  // namespace
 
 std::string metrics_text(const Survey& host) {
-  using Lane = TenantLoad::Lane;
+  using Status = TenantLoad::Status;
   Exposition page(host);
   page.add("host_switched_off", "1 while root has set the whole host to off or observe.",
            host.is_switched_off() ? 1 : 0);
@@ -96,13 +96,14 @@ std::string metrics_text(const Survey& host) {
                       [](const TenantLoad& tenant) { return tenant.running_qps; });
   page.add_per_tenant("tenant_paused_qps", "QPs that are waiting for a turn.",
                       [](const TenantLoad& tenant) { return tenant.paused_qps; });
-  page.add_per_lane("tenant_bytes_per_second", "The tenant's rate.",
-                    [](const Lane& lane) { return lane.bytes_per_ns * 1_s; });
-  page.add_per_lane("tenant_unmanaged_bytes_per_second",
-                    "The part of the rate that the shim counts but cannot schedule.",
-                    [](const Lane& lane) { return lane.unmanaged_bytes_per_ns * 1_s; });
-  page.add_per_lane("tenant_added_delay_seconds", "Completion delay above that of an idle port.",
-                    [](const Lane& lane) { return in_seconds(lane.added_delay_ns); });
+  page.add_per_direction("tenant_bytes_per_second", "The tenant's rate.",
+                         [](const Status& status) { return status.bytes_per_ns * 1_s; });
+  page.add_per_direction("tenant_unmanaged_bytes_per_second",
+                         "The part of the rate that the shim counts but cannot schedule.",
+                         [](const Status& status) { return status.unmanaged_bytes_per_ns * 1_s; });
+  page.add_per_direction("tenant_added_delay_seconds",
+                         "Completion delay above that of an idle port.",
+                         [](const Status& status) { return in_seconds(status.added_delay_ns); });
   return page.text();
 }
 

@@ -51,12 +51,12 @@ TenantLoad sum_of(const Members& members) {
     tenant.running_qps += record.running_qps;
     tenant.paused_qps += record.paused_qps;
     for (const Direction direction : directions) {
-      TenantLoad::Lane& sum = tenant.lanes[direction];
-      const Record::Lane& lane = record.lanes[direction];
-      sum.regime = std::max(sum.regime, lane.regime);
+      TenantLoad::Status& sum = tenant.status[direction];
+      const Record::Status& status = record.status[direction];
+      sum.regime = std::max(sum.regime, status.regime);
       sum.bytes_per_ns += record.presence.load[direction].bytes_per_ns;
-      sum.unmanaged_bytes_per_ns += lane.unmanaged_bytes_per_ns;
-      sum.added_delay_ns = std::max(sum.added_delay_ns, lane.added_delay_ns);
+      sum.unmanaged_bytes_per_ns += status.unmanaged_bytes_per_ns;
+      sum.added_delay_ns = std::max(sum.added_delay_ns, status.added_delay_ns);
     }
   }
   return tenant;
@@ -67,14 +67,14 @@ TenantLoad sum_of(const Members& members) {
 void lend_delays(std::vector<TenantLoad>& tenants, Direction direction) {
   std::map<std::string, std::int64_t> least_ns;  // by port
   for (const TenantLoad& tenant : tenants) {
-    const std::int64_t delay_ns = tenant.lanes[direction].added_delay_ns;
+    const std::int64_t delay_ns = tenant.status[direction].added_delay_ns;
     std::int64_t& least = least_ns[tenant.port];
     if (delay_ns > 0 && (least == 0 || delay_ns < least)) least = delay_ns;
   }
   for (TenantLoad& tenant : tenants) {
-    TenantLoad::Lane& lane = tenant.lanes[direction];
-    if (lane.added_delay_ns == 0 && lane.bytes_per_ns > 0)
-      lane.added_delay_ns = least_ns[tenant.port];
+    TenantLoad::Status& status = tenant.status[direction];
+    if (status.added_delay_ns == 0 && status.bytes_per_ns > 0)
+      status.added_delay_ns = least_ns[tenant.port];
   }
 }
 

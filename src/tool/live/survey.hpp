@@ -33,7 +33,7 @@ Survey survey(const std::string& directory);
 
 // One user's processes of one tenant on one port.
 struct TenantLoad {
-  struct Lane {
+  struct Status {
     Regime regime = Regime::light;
     double bytes_per_ns = 0;
     double unmanaged_bytes_per_ns = 0;
@@ -53,7 +53,7 @@ struct TenantLoad {
   std::vector<std::uint32_t> pids;
   std::uint64_t running_qps = 0;
   std::uint64_t paused_qps = 0;
-  PerDirection<Lane> lanes;
+  PerDirection<Status> status;
 };
 
 // Sorted by port and name. Names are valid UTF-8, but may hold control characters.

@@ -19,7 +19,7 @@ double in_us(std::int64_t duration_ns) { return static_cast<double>(duration_ns)
 std::string figure_or_dash(double value) { return value > 0 ? format_figure(value) : "-"; }
 
 Table::Row row_of(const TenantLoad& tenant) {
-  const auto& [out, in] = tenant.lanes.values;
+  const auto& [out, in] = tenant.status.values;
   return {tenant.port,
           tenant.device,
           tenant.name,
@@ -53,12 +53,12 @@ nlohmann::ordered_json json_of(const TenantLoad& tenant) {
                                {"running_qps", tenant.running_qps},
                                {"paused_qps", tenant.paused_qps}};
   for (const Direction direction : directions) {
-    const TenantLoad::Lane& lane = tenant.lanes[direction];
+    const TenantLoad::Status& status = tenant.status[direction];
     entry[std::string(name_of(direction))] = {
-        {"regime", name_of(lane.regime)},
-        {"gbps", in_gbps(lane.bytes_per_ns)},
-        {"unmanaged_gbps", in_gbps(lane.unmanaged_bytes_per_ns)},
-        {"added_delay_us", in_us(lane.added_delay_ns)}};
+        {"regime", name_of(status.regime)},
+        {"gbps", in_gbps(status.bytes_per_ns)},
+        {"unmanaged_gbps", in_gbps(status.unmanaged_bytes_per_ns)},
+        {"added_delay_us", in_us(status.added_delay_ns)}};
   }
   return entry;
 }

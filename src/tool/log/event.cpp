@@ -46,7 +46,7 @@ std::string LogEvent::port() const {
   return fields.contains("port") ? fmt::format("{}:{:g}", device, number("port")) : device;
 }
 
-std::string LogEvent::lane() const {
+std::string LogEvent::place() const {
   return text("direction").empty() ? port() : port() + ' ' + std::string(text("direction"));
 }
 

@@ -29,7 +29,7 @@ struct LogEvent {
 
   [[nodiscard]] std::string process() const;  // "TENANT[PID]"
   [[nodiscard]] std::string port() const;     // "mlx5_0:1", or as much of it as there is
-  [[nodiscard]] std::string lane() const;     // with the direction
+  [[nodiscard]] std::string place() const;    // with the direction
 };
 
 // Nothing unless it is an event of a version that we know.

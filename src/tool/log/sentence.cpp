@@ -79,7 +79,7 @@ std::string sentence_for(const LogEvent& event) {
       std::ranges::find_if(patterns, [&](auto& entry) { return entry.first == event.kind(); });
   const bool has_pattern = known != patterns.end() && !known->second.empty();
   std::string text(event.kind());
-  if (const std::string lane = event.lane(); !lane.empty()) text += " on " + lane;
+  if (const std::string place = event.place(); !place.empty()) text += " on " + place;
   text += ": " + (has_pattern ? filled(known->second, event) : listed_fields(event));
   if (event.number("cap_gbps") > 0) text += filled(", cap {cap_gbps} Gb/s", event);
   if (event.is_only_observed()) text += ", only observed";

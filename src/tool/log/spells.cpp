@@ -28,8 +28,8 @@ void SpellTracker::add(const LogEvent& event) {
   }
   if (!begins_spell) return;
 
-  end_spell(process, event.lane());
-  process.causes.emplace(event.lane(), event.without_structures());
+  end_spell(process, event.place());
+  process.causes.emplace(event.place(), event.without_structures());
   ++open_spells_;
 }
 
@@ -46,8 +46,8 @@ void SpellTracker::close_quiet_half() {
   for (const auto entry : entries) close(entry);
 }
 
-void SpellTracker::end_spell(Process& process, const std::string& lane) {
-  if (auto cause = process.causes.extract(lane)) {
+void SpellTracker::end_spell(Process& process, const std::string& place) {
+  if (auto cause = process.causes.extract(place)) {
     report_({std::move(cause.mapped()), process.last_us});
     --open_spells_;
   }

@@ -27,12 +27,12 @@ class SpellTracker {
  private:
   struct Process {
     std::int64_t last_us = 0;
-    std::map<std::string, LogEvent> causes;  // by lane; a class has no direction
+    std::map<std::string, LogEvent> causes;  // by place; a class has no direction
   };
   using Processes = std::map<std::pair<std::string, std::int64_t>, Process>;  // by tenant and PID
 
   void close_quiet_half();
-  void end_spell(Process& process, const std::string& lane);
+  void end_spell(Process& process, const std::string& place);
   void close(Processes::iterator entry);
 
   std::function<void(const Spell&)> report_;

@@ -125,7 +125,7 @@ void LogSummary::add_restraint(const Spell& spell) {
   if (cause.number("cap_gbps") > 0)
     why += why.empty() ? "it has a rate cap" : ", and it has a rate cap";
   const std::string description = fmt::format(
-      "on {}{}: {}", cause.lane(), cause.is_only_observed() ? ", only observed" : "", why);
+      "on {}{}: {}", cause.place(), cause.is_only_observed() ? ", only observed" : "", why);
   if (!story.restraints.contains(description) && !has_room()) return;
   Restraint& restraint = story.restraints[description];
   if (regime == "share" || regime == "protect") restraint.port = cause.port();

@@ -33,7 +33,7 @@ class LogSummary {
     }
   };
 
-  // All the time that a tenant's processes spent on one lane for one cause.
+  // All the time that a tenant's processes spent in one place for one cause.
   struct Restraint {
     std::string port;
     bool is_for_bulk = false;

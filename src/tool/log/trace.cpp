@@ -21,7 +21,7 @@ void TraceWriter::add(const LogEvent& event) {
   if (event.kind() == "window") {
     for (const char* name : {"gbps", "window_bytes", "delay_us"}) {
       write(event, "events",
-            {{"ph", "C"}, {"name", event.lane()}, {"args", {{name, event.number(name)}}}});
+            {{"ph", "C"}, {"name", event.place()}, {"args", {{name, event.number(name)}}}});
     }
   } else if (event.kind() != "class") {
     write(event, "events",
@@ -40,7 +40,7 @@ void TraceWriter::finish() {
 void TraceWriter::write_slice(const Spell& spell) {
   const LogEvent& cause = spell.cause;
   const bool is_class = cause.kind() == "class";
-  write(cause, cause.lane() + (is_class ? " class" : " regime"),
+  write(cause, cause.place() + (is_class ? " class" : " regime"),
         {{"ph", "X"},
          {"name", cause.text(is_class ? "class" : "regime")},
          {"dur", spell.end_us - cause.time_us},

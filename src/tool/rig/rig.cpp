@@ -3,12 +3,13 @@
 #include <sched.h>
 
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <random>
 #include <system_error>
+
+#include "perf_shim/backend/link_speed.hpp"
 
 namespace rig {
 namespace {
@@ -116,13 +117,7 @@ bool Host::is_soft_roce() const {
   return device.vendor_id == soft_roce_vendor;
 }
 
-// Both are given as one bit.
-double Host::link_gbps() const {
-  constexpr std::array lanes{1, 4, 8, 12, 2};
-  constexpr std::array lane_gbps{2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0};
-  return lanes.at(static_cast<std::size_t>(std::countr_zero(port.active_width))) *
-         lane_gbps.at(static_cast<std::size_t>(std::countr_zero(port.active_speed)));
-}
+double Host::link_gbps() const { return perf_shim::link_gbps(port); }
 
 Owned<ibv_cq> Host::make_cq(int entries, ibv_comp_channel* channel) const {
   return own(ibv_create_cq(context.get(), entries, nullptr, channel, 0));

@@ -108,7 +108,8 @@ class Paper final : public Splitting {
   void piece_sent(ibv_qp* qp, std::uint64_t /*bytes*/) override {
     if (waits_ == 0 || !silent_cq_) return;
     mlx5::RawPoster(qp).post(
-        std::array{mlx5::wait_wqe(qp->qp_num, silent_cq_->number(), mlx5::already_arrived, 0)}, 0, waits_);
+        std::array{mlx5::wait_wqe(qp->qp_num, silent_cq_->number(), mlx5::already_arrived, 0)}, 0,
+        waits_);
   }
 
   std::uint32_t waits_;

@@ -23,7 +23,8 @@ class CreateFlagsScope : Pinned {
   [[nodiscard]] bool applied() const { return applied_; }
 
  private:
-  friend int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument);
+  friend int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request,
+                             void* argument);
 
   std::uint32_t flags_;
   bool applied_ = false;

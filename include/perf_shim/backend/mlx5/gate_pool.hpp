@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "perf_shim/backend/mlx5/gate.hpp"
-#include "perf_shim/base/lock.hpp"
 #include "perf_shim/backend/provider.hpp"
+#include "perf_shim/base/lock.hpp"
 
 namespace perf_shim::mlx5 {
 
@@ -19,7 +19,8 @@ class GatePool {
   std::atomic<bool> is_wanted{false};
 
   // Does its work once, and may throw then.
-  void fill_if_wanted(ibv_context* context, std::uint32_t create_flags, std::uint32_t capacity_ticks) {
+  void fill_if_wanted(ibv_context* context, std::uint32_t create_flags,
+                      std::uint32_t capacity_ticks) {
     constexpr int gate_count = 4;
     if (!is_wanted || std::exchange(is_filled_, true)) return;
     pd_ = own(real_verbs().alloc_pd(context), "cannot allocate a PD");

@@ -10,7 +10,6 @@
 
 #include "perf_shim/backend/mlx5/wqe.hpp"
 #include "perf_shim/backend/provider.hpp"
-#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 
