@@ -152,11 +152,11 @@ ibv_context* mlx5_open_device(ibv_device* device, mlx5dv_context_attr* attribute
 
 int mlx5_init_obj(mlx5dv_obj* objects, std::uint64_t kinds) {
   const CancellationDeferred cancellation_deferred;
-  ibv_qp* qp = (kinds & MLX5DV_OBJ_QP) != 0 ? objects->qp.in : nullptr;
-  ibv_cq* cq = (kinds & MLX5DV_OBJ_CQ) != 0 ? objects->cq.in : nullptr;
-  if (qp != nullptr || cq != nullptr) {
-    if (Device* device = device_of(qp != nullptr ? qp->context : cq->context))
-      device->expose(qp, cq);
+  const bool has_qp = (kinds & MLX5DV_OBJ_QP) != 0;
+  const bool has_cq = (kinds & MLX5DV_OBJ_CQ) != 0;
+  if (has_qp || has_cq) {
+    if (Device* device = device_of(has_qp ? objects->qp.in->context : objects->cq.in->context))
+      device->expose(has_qp ? objects->qp.in : nullptr, has_cq ? objects->cq.in : nullptr);
   }
   return real_mlx5dv().init_obj(objects, kinds);
 }

@@ -206,22 +206,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   Ledger::Entry entry{.posted_ns = head.needs_grant ? grant.now_ns : 0,
                       .delivered_bytes = grant.delivered_bytes,
                       .extra_slots = static_cast<std::uint16_t>(cuts)};
-  if (has_gap) {
-    const auto gap =
-        sender_.post_gap(batch, issue.pace, cuts ? issue.piece_bytes : head.remaining_bytes(),
-                         control_room(taken - entry.extra_slots, ledger_.gap_token()));
-    is_blocked_ = !gap && can_wait;
-    if (is_blocked_) entry.extra_slots = 0;
-    if (gap) {
-      entry.held_ns = gap->held_ns;
-      entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap->waits + gap->enables);
-      if (gap->waits > 0) issue.gap_fullness = gap->fullness;
-      meter_.totals.counters.waits += gap->waits;
-      meter_.totals.counters.enables += gap->enables;
-    }
-    return_extras(taken - entry.extra_slots, taken - entry.extra_slots);
-    if (is_blocked_) return false;
-  }
+  if (has_gap && !leave_gap(issue, entry, taken, can_wait)) return false;
 
   ibv_send_wr& wr = batch.wrs[batch.size++];
   cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
@@ -230,6 +215,26 @@ inline bool Backlog::issue_piece(Issue& issue) {
   const Ledger::Account& account = ledger_.account(grant.direction);
   if (account.posted - account.covered >= grant.signal_bytes) signal_unseen(wr);
   return true;
+}
+
+// With the extras that were `taken` for it and its piece. Returns false if both have to wait.
+inline bool Backlog::leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken,
+                               bool can_wait) {
+  const bool cuts = entry.extra_slots > 0;
+  const auto gap = sender_.post_gap(issue.batch, issue.pace,
+                                    cuts ? issue.piece_bytes : requests_.front().remaining_bytes(),
+                                    control_room(taken - entry.extra_slots, ledger_.gap_token()));
+  is_blocked_ = !gap && can_wait;
+  if (is_blocked_) entry.extra_slots = 0;
+  if (gap) {
+    entry.held_ns = gap->held_ns;
+    entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap->waits + gap->enables);
+    if (gap->waits > 0) issue.gap_fullness = gap->fullness;
+    meter_.totals.counters.waits += gap->waits;
+    meter_.totals.counters.enables += gap->enables;
+  }
+  return_extras(taken - entry.extra_slots, taken - entry.extra_slots);
+  return !is_blocked_;
 }
 
 // Makes `wr` the next piece of the head, and records it.

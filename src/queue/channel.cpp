@@ -26,7 +26,7 @@ Channel::Channel(ibv_comp_channel* provider_channel, const EventRoute::Commons& 
 }
 
 // The count may be changing, but never across that bound.
-[[gnu::no_sanitize("thread")]] Channel* Channel::behind(const ibv_comp_channel* channel) {
+[[gnu::no_sanitize_thread]] Channel* Channel::behind(const ibv_comp_channel* channel) {
   const bool is_facade = channel != nullptr && channel->refcnt >= facade_references;
   return is_facade ? static_cast<const Facade*>(channel)->owner : nullptr;
 }

@@ -4,12 +4,12 @@ namespace perf_shim {
 namespace {
 
 template <class T>
-[[gnu::noinline, gnu::no_sanitize("thread")]] T peek(const T& shared) {
+[[gnu::noinline, gnu::no_sanitize_thread]] T peek(const T& shared) {
   return *static_cast<const volatile T*>(&shared);
 }
 
 template <class T>
-[[gnu::noinline, gnu::no_sanitize("thread")]] T take(T& shared) {
+[[gnu::noinline, gnu::no_sanitize_thread]] T take(T& shared) {
   const T value = peek(shared);
   if (value != 0) *static_cast<volatile T*>(&shared) = 0;
   return value;

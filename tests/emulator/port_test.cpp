@@ -46,9 +46,9 @@ TEST_CASE_METHOD(Fixture, "a RoCE port has a ConnectX's GID table", "[.roce]") {
   CHECK(held.ah_attr.is_global == 1);
   CHECK(std::ranges::equal(held.ah_attr.grh.dgid.raw, table[3].gid.raw));
 
-  ibv_ah_attr stranger = near.address;
-  ++stranger.grh.dgid.raw[15];
-  CHECK(set_address(connection.near.get(), stranger) == ETIMEDOUT);
+  ibv_ah_attr unknown = near.address;
+  ++unknown.grh.dgid.raw[15];
+  CHECK(set_address(connection.near.get(), unknown) == ETIMEDOUT);
 }
 
 TEST_CASE_METHOD(Fixture, "no order is promised by default") {

@@ -8,7 +8,7 @@ namespace {
 
 constexpr Traffic nothing{};
 constexpr Traffic ping{.small_requests = 1, .small_bytes = 16, .peak_requests = 1};
-constexpr Traffic stream{.small_requests = 1000, .small_bytes = 16000, .peak_requests = 32};
+constexpr Traffic small_stream{.small_requests = 1000, .small_bytes = 16000, .peak_requests = 32};
 constexpr Traffic transfer{
     .small_requests = 500, .large_requests = 1, .peak_large_bytes = 1_MiB, .peak_requests = 9};
 
@@ -29,7 +29,7 @@ struct Job {
 
 TEST_CASE_METHOD(Job, "the class follows the traffic both ways") {
   CHECK(after(1, ping) == TenantClass::latency);
-  CHECK(after(1, stream) == TenantClass::rate);
+  CHECK(after(1, small_stream) == TenantClass::rate);
   CHECK(after(1, transfer) == TenantClass::bulk);
   CHECK(classifier.is_bulk(Direction::outbound));
   CHECK_FALSE(classifier.is_bulk(Direction::inbound));

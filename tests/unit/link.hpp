@@ -12,7 +12,7 @@ class Link {
  public:
   // Always has work.
   struct Stream {
-    std::int64_t round_trip_ns;
+    std::int64_t round_trip_ns = 0;
     std::int64_t peer_ns_per_piece = 0;  // for a slow consumer
     perf_shim::Flow flow;
     std::int64_t peer_busy_until_ns = 0;
@@ -36,8 +36,11 @@ class Link {
     return tenant;
   }
 
-  void add_stream(Tenant& tenant, std::int64_t round_trip_ns, std::int64_t peer_ns_per_piece = 0) {
-    Stream& stream = tenant.streams.emplace_back(round_trip_ns, peer_ns_per_piece);
+  void add_stream(Tenant& tenant, std::int64_t round_trip_ns,
+                  std::int64_t peer_ns_per_piece = 0) const {
+    Stream& stream = tenant.streams.emplace_back();
+    stream.round_trip_ns = round_trip_ns;
+    stream.peer_ns_per_piece = peer_ns_per_piece;
     stream.flow.owner = &stream;
     tenant.scheduler.add(stream.flow, tenant.streams.size());
     tenant.scheduler.update(stream.flow, {.has_work = true}, now_ns_);

@@ -131,7 +131,7 @@ class Device : Pinned {
   Port& port_numbered(std::uint8_t number);
   void join_port(ibv_qp* qp, QpRecord& record);
   void give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle);
-  void forget_work(const QpRecord& record, bool destroyed);
+  static void forget_work(const QpRecord& record, bool destroyed);
   void finish_departure(QpRecord& record);
 
   ibv_context* const context_;

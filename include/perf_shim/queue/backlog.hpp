@@ -72,6 +72,7 @@ class Backlog {
   Pace plan_slots(const Grant& grant);
   bool issue_plain_pieces(Issue& issue, std::uint64_t room_bytes);
   bool issue_piece(Issue& issue);
+  bool leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken, bool can_wait);
   void cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry);
   void signal_unseen(ibv_send_wr& wr);
   std::uint32_t free_slots();

@@ -37,8 +37,10 @@ PERF_SHIM_EARLY Function find_once(Function& found, const link_map* (*definer)(c
 
 void* Lookups::operator()(void* handle, const char* name, const char* version) const {
   // Volatile, so that this is no tail call: the return address must be ours.
+  // NOLINTBEGIN(clang-analyzer-core.CallAndMessage): the C library defines both
   void* volatile found =
       version != nullptr ? versioned(handle, name, version) : unversioned(handle, name);
+  // NOLINTEND(clang-analyzer-core.CallAndMessage)
   return found;
 }
 
