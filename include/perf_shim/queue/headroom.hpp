@@ -16,12 +16,12 @@ namespace perf_shim {
 // completion of its own, and an overrun is fatal.
 class Headroom {
  public:
-  // Providers round up to a power of two, and this takes the CQ no further than the next.
-  // A size that no provider takes stays as it is.
+  // Providers round up to a power of two, and this takes the CQ no further than the next, or a
+  // page. A size that no provider takes stays as it is.
   static int entries_with_ours(int entries) {
     if (entries <= 0 || entries >= 1 << 29) return entries;
     const auto rounded = static_cast<int>(std::bit_ceil(static_cast<unsigned>(entries) + 1));
-    return entries + std::clamp(2 * rounded - 1 - entries, 96, 1023);
+    return entries + std::min(2 * std::max(rounded, 32) - 1 - entries, 1023);
   }
 
   Headroom(BiasedLock& cq_lock, EventRoute* route) : cq_lock_(cq_lock), route_(route) {}
