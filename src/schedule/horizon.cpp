@@ -1,12 +1,16 @@
 #include "perf_shim/schedule/horizon.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace perf_shim {
 namespace {
 
 constexpr std::uint64_t growth_per_round_trip = 8;
 constexpr std::int64_t peak_rate_memory_ns = 50_ms;
+// A whole window that is polled late then adds 5%.
+constexpr std::int64_t capacity_interval_ns = 20 * commit_horizon_ns;
+constexpr double capacity_fading = 0.998;  // for each interval: by half in half a minute
 
 }  // namespace
 
@@ -25,13 +29,26 @@ void PeakRate::observe(std::uint64_t delivered_bytes, std::int64_t delay_ns, std
   expiry_ns_ = now_ns + std::max(peak_rate_memory_ns, 4 * delay_ns);
 }
 
+void Capacity::observe(std::uint64_t total_delivered_bytes, std::int64_t now_ns) {
+  if (now_ns - start_ns_ < capacity_interval_ns) return;
+  const std::uint64_t bytes =
+      total_delivered_bytes - std::exchange(start_bytes_, total_delivered_bytes);
+  const std::int64_t elapsed_ns = now_ns - std::exchange(start_ns_, now_ns);
+  bytes_per_ns_ = std::max(bytes_per_ns_ * capacity_fading,
+                           static_cast<double>(bytes) / static_cast<double>(elapsed_ns));
+}
+
 std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivered_bytes,
-                              std::int64_t delay_ns, std::int64_t now_ns) {
+                              std::int64_t delay_ns, const Capacity& port, std::int64_t now_ns) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   // After a late poll, one quick request seems to have carried all that had piled up before it.
   rate_.observe(delivered_bytes, std::max(delay_ns, smoothed_delay_ns_), now_ns);
-  // A delay that outlasts the least window is not of this flow's making.
-  const bool is_foreign = window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_;
+  // A delay that outlasts the least window is not of this flow's making, unless the link is so slow
+  // that this window fills it.
+  const bool fills_port =
+      2 * rate_.bytes_per_ns() > port.bytes_per_ns() && smoothed_delay_ns_ < 4 * commit_horizon_ns;
+  const bool is_foreign =
+      window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_ && !fills_port;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);
 
   const double wanted =

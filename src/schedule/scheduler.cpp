@@ -14,8 +14,6 @@ constexpr std::int64_t slowness = 4;
 // that is slow, so that finding a thousand takes four timeouts and not a thousand.
 constexpr std::size_t suspects_per_slow_flow = 8;
 constexpr std::int64_t peer_allowance_memory_ns = 1_s;
-// Measuring a round costs as much as twenty pieces that are only refilled.
-constexpr std::uint64_t pieces_between_calm_rounds = 128;
 
 }  // namespace
 
@@ -107,12 +105,12 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   window_.observe({timing.posted_ns, now_ns, delivered_bytes, timing.retired_bytes, timing.held_ns,
                    unwatched_ns, charged_bytes_ == 0},
                   flow.peer->baseline);
-  if (window_.take_calm())
-    calm_until_bytes_ = delivered_bytes_ + pieces_between_calm_rounds * window_.piece_bytes();
+  if (const std::uint64_t bytes = window_.take_calm_bytes())
+    calm_until_bytes_ = delivered_bytes_ + bytes;
   if (is_contended()) return;
 
-  const std::uint64_t bytes =
-      flow.horizon.resize(*flow.allowance.load(), timing.flow_delivered_bytes, delay_ns, now_ns);
+  const std::uint64_t bytes = flow.horizon.resize(
+      *flow.allowance.load(), timing.flow_delivered_bytes, delay_ns, window_.capacity(), now_ns);
   flow.own_allowance.store(bytes, std::memory_order_relaxed);
   flow.allowance.store(&flow.own_allowance, std::memory_order_release);
   if (Peer& peer = *flow.peer; bytes >= peer.allowance || now_ns >= peer.allowance_expiry_ns) {
@@ -293,6 +291,7 @@ Scheduler::Sizes Scheduler::sizes() const {
 
 Scheduler::Report Scheduler::report(std::int64_t now_ns) {
   count_waiting(now_ns);
+  window_.note_delivered(delivered_bytes_, now_ns);
   Report report = std::exchange(report_, {});
   report.delay_ns = window_.delay_ns();
   report.base_delay_ns = window_.base_delay_ns();

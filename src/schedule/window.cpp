@@ -11,6 +11,12 @@ constexpr double queue_gain = 0.5;
 // Above one, or a rate that has dropped could never rise again.
 constexpr double pace_gain = 1.03;
 constexpr double best_rate_fading = 0.999;  // per round
+// Above what the overshoot of the least window by one piece explains.
+constexpr double foreign_delay_factor = 1.4;
+// Backing off to look again loses half of two rounds, which is then 3%.
+constexpr int rounds_to_keep_share = 32;
+// Measuring a round costs as much as twenty pieces that are only refilled.
+constexpr std::uint64_t pieces_between_calm_rounds = 128;
 constexpr std::uint64_t windows_per_turn = 8;
 constexpr std::uint64_t most_windows_in_a_cruise = 16;
 // Drains cost the link a few round trips each, so they thin out while nothing changes.
@@ -46,6 +52,7 @@ void Window::steer(const Directive& directive) {
   if (directive.regime != previous || directive.share != directive_.share) {
     round_trips_per_drain_ = fewest_round_trips_per_drain;
     cruise_.stop();
+    kept_rounds_ = 0;
   }
   directive_ = directive;
   cruise_.steer(directive.contest);
@@ -105,6 +112,7 @@ void Window::follow_queue(const DelaySample& sample) {
                            (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns =
       std::min(round_.least_queueing_ns, std::max<std::int64_t>(queueing_ns, 0));
+  round_.least_delay_ns = std::min(round_.least_delay_ns, delay_ns - sample.held_ns);
   round_.bytes += static_cast<double>(sample.delivered_bytes);
   round_.delay_ns += static_cast<double>(delay_ns);
   is_late_ = sample.unwatched_ns > 0;
@@ -116,8 +124,15 @@ void Window::follow_queue(const DelaySample& sample) {
   cruise_.observe({bytes_per_ns_, round_.held_while_late, empty_rounds_ >= 4}, sample.completed_ns);
   const double previous_bytes = bytes_;
   if (!has_cruised) resize_for_queue();
-  is_calm_ = directive_.share >= 1 && !is_late_ && !is_cruising() &&
-             std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes()) / 2;
+  if (!has_cruised) keep_share(previous_bytes);
+  const bool is_calm = directive_.share >= 1 && !is_late_ && !is_cruising() &&
+                       std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes()) / 2;
+  // Whoever comes late to a drain has too few probes.
+  const double bytes_to_drain =
+      bytes_per_ns_ * static_cast<double>(drain_.next_ns - sample.completed_ns) - 2 * bytes_;
+  calm_bytes_ = is_calm && bytes_to_drain > 0 ? std::min(pieces_between_calm_rounds * piece_bytes(),
+                                                         static_cast<std::uint64_t>(bytes_to_drain))
+                                              : 0;
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};
 }
@@ -129,11 +144,30 @@ void Window::resize_for_queue() {
   const double step = queue_gain * (static_cast<double>(directive_.queue_bytes) - queued_bytes) *
                       (1 + std::max(empty_rounds_ - 4, 0));
   // A queue that stays however far we back off may not be ours. A drain will tell.
-  if (round_.least_queueing_ns > 2 * base_delay_ns_ + directive_.round_trip_ns)
+  if (kept_rounds_ == 0 && round_.least_queueing_ns > 2 * base_delay_ns_ + directive_.round_trip_ns)
     round_trips_per_drain_ = fewest_round_trips_per_drain;
   if (step < 0 || was_full_) bytes_ = std::max(bytes_ + step, bytes_ / 2);
   bytes_ = std::max(std::min(bytes_, paced_ceiling_bytes()),
                     static_cast<double>(directive_.min_window_bytes));
+}
+
+// A delay that is far longer than our least window can cause is not of our making: our ACKs may be
+// waiting behind the peer's own bulk. That comes and goes too fast for a drain, so for a while we
+// keep the window that our share needs.
+void Window::keep_share(double previous_bytes) {
+  const double share_bytes_per_ns = directive_.share * capacity_.bytes_per_ns();
+  const double needed_bytes = share_bytes_per_ns * static_cast<double>(round_.least_delay_ns);
+  const auto least_bytes = static_cast<double>(directive_.min_window_bytes + min_piece_bytes);
+  const bool has_backed_off = previous_bytes < least_bytes || kept_rounds_ > 0;
+  if (has_backed_off && was_full_ && needed_bytes > foreign_delay_factor * previous_bytes) {
+    kept_bytes_ =
+        std::min(needed_bytes + min_piece_bytes,
+                 std::max<double>(share_bytes_per_ns * commit_horizon_ns, light_window_bytes));
+    kept_rounds_ = rounds_to_keep_share;
+  }
+  if (kept_rounds_ == 0) return;
+  --kept_rounds_;
+  bytes_ = std::max(bytes_, kept_bytes_);
 }
 
 double Window::pace_bytes_per_ns() const {

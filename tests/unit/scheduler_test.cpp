@@ -72,6 +72,25 @@ TEST_CASE("a tenant stops backing off from a queue that is not its own") {
   CHECK(link.utilisation() > 0.9);
 }
 
+// As where both ends send, and our ACKs wait behind the peer's data.
+TEST_CASE("a tenant keeps its rate through a foreign delay that comes and goes") {
+  constexpr int spells = 10;
+  Link link(0.0025);
+  link.protects = true;
+  link.add_tenant(200_us);
+  link.run(10, 200_ms);
+  double utilisation = 0;
+  for (int spell = 0; spell < spells; ++spell) {
+    link.foreign_queue_ns = 5_ms;
+    link.run(1, 300_ms);
+    utilisation += link.utilisation() / spells;
+    link.foreign_queue_ns = 0;
+    link.run(3, 300_ms);
+    CHECK(link.longest_queue_ns <= 5 * min_piece_bytes / 0.0025);
+  }
+  CHECK(utilisation > 0.85);
+}
+
 TEST_CASE("slow and stuck flows leave the link to a healthy one, however many they are") {
   Link link(12.5);
   link.protects = GENERATE(false, true);

@@ -22,13 +22,26 @@ class PeakRate {
   std::int64_t expiry_ns_ = 0;
 };
 
+// What a port has shown that it can deliver: its best rate over times that no burst can fill.
+class Capacity {
+ public:
+  void observe(std::uint64_t total_delivered_bytes, std::int64_t now_ns);
+
+  [[nodiscard]] double bytes_per_ns() const { return bytes_per_ns_; }
+
+ private:
+  double bytes_per_ns_ = 0;
+  std::uint64_t start_bytes_ = 0;
+  std::int64_t start_ns_ = 0;
+};
+
 // One flow's own window. It follows that flow's rate, so flows that share a link come to one
 // horizon together, and a slow one holds nobody up.
 class Horizon {
  public:
   // Returns the new window. `delivered_bytes` are the flow's, while the sample was in flight.
   std::uint64_t resize(std::uint64_t window_bytes, std::uint64_t delivered_bytes,
-                       std::int64_t delay_ns, std::int64_t now_ns);
+                       std::int64_t delay_ns, const Capacity& port, std::int64_t now_ns);
 
  private:
   PeakRate rate_;

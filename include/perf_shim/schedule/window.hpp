@@ -60,8 +60,12 @@ class Window {
   void steer(const Directive& directive);
   void observe(const DelaySample& sample, Baseline& baseline);
 
-  // Whether a round has just ended in which nobody competed, and the window needed no change.
-  bool take_calm() { return std::exchange(is_calm_, false); }
+  void note_delivered(std::uint64_t total_bytes, std::int64_t now_ns) {
+    capacity_.observe(total_bytes, now_ns);
+  }
+
+  // How much may go untimed after a round in which nobody competed and the window needed no change.
+  std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
   // Work had to wait for the window. Only a window that is in full use grows.
   void note_full() { was_full_ = true; }
 
@@ -83,6 +87,7 @@ class Window {
   [[nodiscard]] const Directive& directive() const { return directive_; }
   [[nodiscard]] std::uint64_t window_bytes() const { return static_cast<std::uint64_t>(bytes_); }
   [[nodiscard]] std::uint64_t piece_bytes() const;
+  [[nodiscard]] const Capacity& capacity() const { return capacity_; }
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
   [[nodiscard]] bool is_cruising() const { return cruise_.pace_bytes_per_ns() > 0; }
@@ -93,6 +98,7 @@ class Window {
   struct Round {
     std::int64_t start_ns = 0;
     std::int64_t least_queueing_ns = std::numeric_limits<std::int64_t>::max();
+    std::int64_t least_delay_ns = std::numeric_limits<std::int64_t>::max();
     double bytes = 0;
     double delay_ns = 0;
     int samples = 0;
@@ -111,6 +117,7 @@ class Window {
   void work_out_limits(std::int64_t now_ns);
   void follow_queue(const DelaySample& sample);
   void resize_for_queue();
+  void keep_share(double previous_bytes);
   [[nodiscard]] double pace_bytes_per_ns() const;
   void schedule_drain(std::int64_t now_ns);
   [[nodiscard]] double paced_ceiling_bytes() const;
@@ -118,15 +125,18 @@ class Window {
   Directive directive_;
   double bytes_ = light_window_bytes;
   bool was_full_ = false;
-  bool is_calm_ = false;
+  std::uint64_t calm_bytes_ = 0;
 
   double bytes_per_ns_ = 0;
   double best_bytes_per_ns_ = 0;  // while paced
   PeakRate unpaced_rate_;
+  Capacity capacity_;
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
   bool is_late_ = false;
   bool foreign_queue_ = false;
+  double kept_bytes_ = 0;  // against a delay that is not ours
+  int kept_rounds_ = 0;
 
   int empty_rounds_ = 0;  // in a row, without any queue
   std::int64_t round_trips_per_drain_ = 0;
