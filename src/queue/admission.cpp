@@ -16,6 +16,7 @@ static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests
                                                           const ibv_send_wr* last) {
   const ibv_send_wr* const end = last != nullptr ? last->next : nullptr;
   const std::uint32_t free_below_bytes = glance(limits->free_below_bytes);
+  const bool signals_all = signals_all_ != 0;
   Slots::Tail tail = slots.tail();
   std::uint64_t bytes = 0;
   std::uint64_t reads = 0;
@@ -27,7 +28,7 @@ static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests
     bytes += wr->sg_list->length;
     if (wr->opcode == IBV_WR_RDMA_READ) [[unlikely]]
       reads += Meter::one_read + wr->sg_list->length;
-    if (is_signalled(*wr)) [[unlikely]] {
+    if ((wr->send_flags & IBV_SEND_SIGNALED) != 0 || signals_all) [[unlikely]] {
       if (slots.outstanding(tail) > slots.depth()) return false;
       slots.mark(tail);
     }

@@ -127,14 +127,19 @@ void Window::follow_queue(const DelaySample& sample) {
   if (!has_cruised) keep_share(previous_bytes);
   const bool is_calm = directive_.share >= 1 && !is_late_ && !is_cruising() &&
                        std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes()) / 2;
-  // Whoever comes late to a drain has too few probes.
-  const double bytes_to_drain =
-      bytes_per_ns_ * static_cast<double>(drain_.next_ns - sample.completed_ns) - 2 * bytes_;
-  calm_bytes_ = is_calm && bytes_to_drain > 0 ? std::min(pieces_between_calm_rounds * piece_bytes(),
-                                                         static_cast<std::uint64_t>(bytes_to_drain))
-                                              : 0;
+  calm_bytes_ = is_calm ? bytes_before_next_round(sample.completed_ns) : 0;
   was_full_ = false;
   round_ = {.start_ns = sample.completed_ns};
+}
+
+// Whoever comes late to a drain has too few probes.
+std::uint64_t Window::bytes_before_next_round(std::int64_t now_ns) const {
+  const auto most_bytes = static_cast<double>(pieces_between_calm_rounds * piece_bytes());
+  const double bytes_to_drain =
+      drain_.next_ns == 0
+          ? most_bytes
+          : bytes_per_ns_ * static_cast<double>(drain_.next_ns - now_ns) - 2 * bytes_;
+  return static_cast<std::uint64_t>(std::clamp(bytes_to_drain, 0.0, most_bytes));
 }
 
 void Window::resize_for_queue() {

@@ -116,6 +116,7 @@ class Window {
 
   void work_out_limits(std::int64_t now_ns);
   void follow_queue(const DelaySample& sample);
+  [[nodiscard]] std::uint64_t bytes_before_next_round(std::int64_t now_ns) const;
   void resize_for_queue();
   void keep_share(double previous_bytes);
   [[nodiscard]] double pace_bytes_per_ns() const;
