@@ -26,6 +26,7 @@ nic_tests = executable(
     'emulator/scale_test.cpp',
     'emulator/strictness_test.cpp',
     'emulator/timer_test.cpp',
+    'emulator/backlog_test.cpp',
   ),
   ioctl_hook,
   dependencies: [rig, core, mlx5, catch2],

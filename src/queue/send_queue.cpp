@@ -132,18 +132,19 @@ bool SendQueue::is_ordinary(const ibv_send_wr& wr) const {
 
 // Where slots come back by themselves, an application need never signal; but we must hear. A batch
 // needs all its slots at once, so then we must hear of every request.
-bool SendQueue::needs_slot_signal(const ibv_send_wr& wr) const {
+bool SendQueue::needs_slot_signal(const ibv_send_wr& wr, std::uint32_t requests_ahead) const {
   if (!shape_.traits.frees_slots_on_ack || !is_ready_ || admission_.is_signalled(wr)) return false;
   const Slots& slots = admission_.slots;
   const std::uint32_t run = std::min(slots.outstanding(), slots.posted() - signalled_position_);
-  return shape_.operations != 0 || run >= slots.depth() / 2;
+  return shape_.operations != 0 || run + requests_ahead >= slots.depth() / 2;
 }
 
 bool SendQueue::may_pass_whole(const ibv_send_wr* wr) const {
   if (!shape_.traits.frees_slots_on_ack) return true;
   // A chain that ends in a signal will tell of all before it.
-  while (wr->next != nullptr) wr = wr->next;
-  return !needs_slot_signal(*wr);
+  std::uint32_t requests_ahead = 0;
+  for (; wr->next != nullptr; wr = wr->next) ++requests_ahead;
+  return !needs_slot_signal(*wr, requests_ahead);
 }
 
 void SendQueue::become_scheduled(Guard& guard) {

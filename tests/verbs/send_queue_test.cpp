@@ -85,6 +85,21 @@ TEST_CASE_METHOD(Fixture, "on Soft-RoCE, slots come back without a signal or a p
   CHECK(stays_empty(cq.get()));
 }
 
+TEST_CASE_METHOD(Fixture, "the slots of an unsignalled chain come back too", "[softroce]") {
+  const auto connection = connect({.depth = 16});
+  ibv_sge sge = source.sge(0, 64);
+  ibv_qp_attr actual{};
+  ibv_qp_init_attr unused{};
+  REQUIRE(ibv_query_qp(connection.near.get(), &actual, IBV_QP_CAP, &unused) == 0);
+  std::vector<ibv_send_wr> chain(actual.cap.max_send_wr, request(IBV_WR_RDMA_WRITE, 0, sge, 0));
+  for (std::size_t index = 1; index < chain.size(); ++index) chain[index - 1].next = &chain[index];
+  REQUIRE(post(connection, chain.front()) == 0);
+  REQUIRE(arrives(64));
+  pause(100);
+  REQUIRE(post(connection, IBV_WR_RDMA_WRITE, 1, 64) == 0);
+  CHECK(succeeds(cq.get(), 1));
+}
+
 TEST_CASE_METHOD(Fixture, "a wrong request is refused alike behind other work and on its own") {
   const auto connection = connect({.sges = 1});
   std::vector<ibv_sge> sges(40, source.sge(0, 4096));

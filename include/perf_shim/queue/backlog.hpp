@@ -60,7 +60,9 @@ class Backlog {
   [[nodiscard]] bool is_drained() const { return requests_.empty() && ledger_.size() == 0; }
   // Whether so many requests could go to the provider, right behind all that we have accepted.
   [[nodiscard]] bool can_be_passed_by(std::uint32_t requests) {
-    return requests_.empty() && free_slots() >= requests;
+    // We cannot count a failed QP's slots, but then its provider's own answer is the right one.
+    const bool is_uncounted = slots_.has_failed() && !ledger_.expects_completion();
+    return requests_.empty() && (is_uncounted || free_slots() >= requests);
   }
   [[nodiscard]] Flow::Progress progress(Direction direction, bool may_post);
   // How much fits with its gaps, going by the last grant. Zero if it had none.

@@ -89,7 +89,8 @@ class SendQueue {
   using Guard = std::unique_lock<BiasedLock>;
 
   [[nodiscard]] bool is_ordinary(const ibv_send_wr& wr) const;
-  [[nodiscard]] bool needs_slot_signal(const ibv_send_wr& wr) const;
+  [[nodiscard]] bool needs_slot_signal(const ibv_send_wr& wr,
+                                       std::uint32_t requests_ahead = 0) const;
   [[nodiscard]] bool may_pass_whole(const ibv_send_wr* wr) const;
   int pass(ibv_send_wr* wr, ibv_send_wr** bad_wr);
   int post_one(const ibv_send_wr& wr);
