@@ -18,11 +18,11 @@ struct HostCosts {
 
 inline constexpr HostCosts stock_costs{
     .post = 154, .wqe = 169, .wait = 115, .poll = 98, .cqe = 100, .scheduling = 0};
-// With the shim in the process: for a small request, which passes.
+// With the shim in the process. These are the counts of the first release, so a request that
+// passes is charged too much. For a small request, as if it came in a chain.
 inline constexpr HostCosts passing_costs{
-    .post = 174, .wqe = 196, .wait = 140, .poll = 112, .cqe = 141, .scheduling = 0};
-// And for any other, as if it were a piece: between one that is only refilled and one that is
-// timed.
+    .post = 154, .wqe = 354, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 0};
+// And for any other, as if it were a piece.
 inline constexpr HostCosts scheduled_costs{
     .post = 154, .wqe = 670, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 1170};
 
