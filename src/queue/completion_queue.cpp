@@ -191,6 +191,10 @@ int CompletionQueue::filter_event() {
 
 int CompletionQueue::resize(int entries) {
   const std::lock_guard guard(lock_);
+  // The provider refuses a size below what the CQ holds, and our extra entries would hide that.
+  if (entries < asked_entries_ && !headroom_.has_scheduled_qps()) {
+    if (const int refusal = real_verbs().resize_cq(cq_, entries)) return refusal;
+  }
   const int enlarged = Headroom::entries_with_ours(entries);
   int error = real_verbs().resize_cq(cq_, enlarged);
   if (error != 0 && enlarged != entries) error = real_verbs().resize_cq(cq_, entries);
