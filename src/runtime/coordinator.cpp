@@ -46,6 +46,7 @@ Coordinator::Coordinator(const PortName& name, const Settings& settings, const T
 }
 
 Counters Coordinator::review(Board& board, std::int64_t now_ns) {
+  const bool was_dormant = port_.limits().is_dormant;
   const Port::Report report = port_.report();
   if (retired_) return report.counters;
   Presence& self = record_.presence;
@@ -89,7 +90,9 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   }
 
   adjust_interval(changed, rate_moved);
-  next_review_ns_ = rests ? never : now_ns + interval_ns_;
+  next_review_ns_ = now_ns + (rests ? Board::heartbeat_ns : interval_ns_);
+  // The request that woke us may not have been counted yet, so only a second look can tell.
+  if (rests && was_dormant) next_review_ns_ = never;
   return report.counters;
 }
 

@@ -208,7 +208,6 @@ TEST_CASE_METHOD(ObjectFixture, "XRC carries a small WRITE", "[emulated][.xrc]")
   CHECK(succeeds(cq.get(), 1));
   CHECK(has_arrived(64));
   pause(500);  // for the class to be logged
-  pause(500);  // for the shim to class it before the process ends
 }
 
 TEST_CASE("a process that can start no thread works", "[.no-thread]") {
