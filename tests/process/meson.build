@@ -60,8 +60,8 @@ foreach hazard : [
     args: [build, hazard],
     depends: [cli, shim, nic_preload, process_tests, sanitized_job],
     suite: 'emulated',
-    # It takes a core away from all other tests.
-    is_parallel: hazard != 'real-time',
+    # One takes a core away from all other tests, and the other needs both.
+    is_parallel: hazard not in ['real-time', 'slow-consumer'],
     timeout: 300,
   )
 endforeach
