@@ -132,7 +132,7 @@ class Device : Pinned {
   void join_port(ibv_qp* qp, QpRecord& record);
   void give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle);
   static void forget_work(const QpRecord& record, bool destroyed);
-  void finish_departure(QpRecord& record);
+  static void finish_departure(QpRecord& record);
 
   ibv_context* const context_;
   Runtime& runtime_;

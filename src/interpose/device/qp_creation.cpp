@@ -272,8 +272,8 @@ Device::NativeCaps Device::native_caps(QpRequest request) {
 Backend& Device::backend() {
   const std::lock_guard guard(backend_mutex_);
   if (backend_) return *backend_;
-  std::unique_ptr<Backend> chosen = runtime_.backends().choose(context_, supervisor_.backstop());
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the unique_ptr
+  std::unique_ptr<Backend> chosen = runtime_.backends().choose(context_, supervisor_.backstop());
   const std::lock_guard supervisor_guard(supervisor_.mutex());
   supervisor_.add(chosen.get());
   backend_ = std::move(chosen);
