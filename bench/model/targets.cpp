@@ -239,7 +239,7 @@ class Targets {
 
   void distant_peer() {
     Tenant far = bulk("far");
-    far.distance = 3;
+    far.distances = {3};
     share_row("a peer three times as distant", far, 5);
   }
 

@@ -2,11 +2,24 @@
 
 namespace perf_shim::nic {
 
-// What the host's work costs in the timing model: CPU cost, as instructions that bench/cpu/run
-// counted, at the speed of the stock post. A doorbell there is a store to RAM; the real one is
-// part of Profile::doorbell_ns.
-inline constexpr double ns_per_instruction = 0.14;
+// The host in the timing model; docs/emulator.md says where each value comes from.
+struct HostProfile {
+  static constexpr double usual_ns_per_instruction = 0.14;
+  static constexpr double usual_sleep_cpu_ns = 2000;
 
+  double cpu_factor = 1;       // 2 is a host half as fast
+  double doorbell_cpu_ns = 0;  // the store to the device, with its fences
+  double wake_up_ns = 5000;    // until a thread that slept runs again, on average
+  bool stalls = false;
+
+  [[nodiscard]] double time_ns(double instructions) const {
+    return instructions * usual_ns_per_instruction * cpu_factor;
+  }
+  // What a thread spends on going to sleep and being woken.
+  [[nodiscard]] double sleep_cpu_ns() const { return usual_sleep_cpu_ns * cpu_factor; }
+};
+
+// In instructions, as bench/cpu/run counts them.
 struct HostCosts {
   double post;  // a call that rings a doorbell, without its WQEs
   double wqe;   // each WQE that moves data
@@ -28,11 +41,5 @@ inline constexpr HostCosts scheduled_costs{
 
 // Each NOP that an ENABLE releases. The poll of their CQE is charged like any other.
 inline constexpr double tick_instructions = 15;
-
-// The CPU time that a thread spends on going to sleep and being woken. Assumed, not measured.
-inline constexpr double sleep_cpu_ns = 2000;
-// Until it runs again. Assumed, not measured.
-inline constexpr double wake_delay_ns = 5000;
-inline constexpr double wake_jitter_ns = 1000;  // either way
 
 }  // namespace perf_shim::nic

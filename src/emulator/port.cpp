@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "command.hpp"
+#include "distance.hpp"
 #include "objects.hpp"
 
 namespace perf_shim::nic {
@@ -57,17 +58,16 @@ ib_uverbs_query_port_resp Port::attributes() const {
   return port;
 }
 
-// On InfiniBand every LID is ours, and a higher one stands for a more distant peer.
 std::uint32_t Port::distance_to(const ib_uverbs_qp_dest& address) const {
   if (address.is_global == 0) {
     if (link_layer_ != LinkLayer::infiniband) refuse(EINVAL);
-    return address.dlid;
+    return distance_of(address.dlid);
   }
   if (address.sgid_index >= gids_.size() || is_unused(gids_[address.sgid_index])) refuse(EINVAL);
   const bool is_ours = std::ranges::any_of(gids_, [&](const Gid& gid) {
     return !is_unused(gid) && std::ranges::equal(gid.bytes, address.dgid);
   });
-  if (!is_roce()) return is_ours ? address.dlid : 0;
+  if (!is_roce()) return is_ours ? distance_of(address.dlid) : 0;
   if (!is_ours) refuse(ETIMEDOUT);  // the kernel has waited in vain for its MAC address
   return 1;
 }

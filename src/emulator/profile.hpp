@@ -3,9 +3,13 @@
 #include <cstdint>
 #include <optional>
 
+#include "host_costs.hpp"
 #include "variant.hpp"
 
 namespace perf_shim::nic {
+
+// From this size on a payload is not inline, and its ACK may wait.
+inline constexpr std::uint64_t large_request_bytes = 1024;
 
 // The timing model's parameters; docs/emulator.md says where each comes from.
 struct Profile {
@@ -26,7 +30,12 @@ struct Profile {
   double completion_ns = 300;
   double mean_jitter_ns = 100;
 
+  // For large requests only, so a bulk job's delay no longer tells what a small message meets.
+  double ack_delay_ns = 0;
+  double payload_fetch_ns = 0;
+
   Variant variant = Variant::works;
+  HostProfile host;
 };
 
 // For 25, 100 and 400. Only 100 is calibrated: the others change the rate and scale the queue.

@@ -39,7 +39,7 @@ struct Answer {
 
 struct Pause {
   enum class Kind : std::uint8_t {
-    work,   // only for as long as its work took
+    work,   // on the CPU, and deaf to CQEs
     spin,   // until a CQE comes, on the CPU
     sleep,  // until the attached epoll instance, or the last one attached, is readable
   };

@@ -9,7 +9,9 @@
 namespace perf_shim::nic {
 
 Simulator::Simulator(const Profile& profile, std::uint64_t seed)
-    : engine_(profile, seed),
+    : host_(profile.host),
+      seed_(seed),
+      engine_(profile, seed),
       random_(~seed),
       sleepers_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {
   engine_.on_cqe = [this](const Context& context) {
@@ -20,6 +22,9 @@ Simulator::Simulator(const Profile& profile, std::uint64_t seed)
     on_packet(context.process, time_ns, bytes);
   };
   server_.on_thread = [this](Descriptor socket, pid_t process) {
+    if (const auto [entry, is_new] = processes_.try_emplace(process); is_new && host_.stalls) {
+      entry->second.stalls.emplace(seed_ << 16U | processes_.size());
+    }
     Thread& thread = threads_.emplace_back(Thread{std::move(socket), process});
     Pause pause{};
     Descriptor watched;
@@ -51,12 +56,17 @@ void Simulator::run(double limit_ns) {
 }
 
 void Simulator::resume(Thread& thread) {
-  set_due(thread, TimedEngine::never);
   Process& process = processes_[thread.process];
-  if (thread.pause == Pause::Kind::spin) process.cpu_ns += time_ns_ - thread.idle_since_ns;
+  if (process.stalls) {
+    const double running_ns = process.stalls->next_running_ns(time_ns_);
+    if (running_ns > time_ns_) return set_due(thread, running_ns);
+  }
+  set_due(thread, TimedEngine::never);
   if (thread.pause == Pause::Kind::sleep) {
-    process.cpu_ns += sleep_cpu_ns;
+    process.cpu_ns += host_.sleep_cpu_ns();
     ++process.wakeups;
+  } else {
+    process.cpu_ns += time_ns_ - thread.idle_since_ns;
   }
   thread.pause = Pause::Kind::work;
   may_have_woken_ = true;
@@ -128,14 +138,11 @@ void Simulator::wake_spinners(pid_t process) {
     if (thread.process != process || thread.pause != Pause::Kind::spin) continue;
     // On average it is halfway through an empty poll.
     const double noticed_ns =
-        std::max(time_ns_ + stock_costs.poll * ns_per_instruction / 2, thread.idle_since_ns);
+        std::max(time_ns_ + host_.time_ns(stock_costs.poll) / 2, thread.idle_since_ns);
     if (noticed_ns < thread.due_ns) set_due(thread, noticed_ns);
   }
 }
 
-double Simulator::wake_delay_ns() {
-  const double uniform = std::ldexp(static_cast<double>(random_() >> 11U), -53);
-  return nic::wake_delay_ns + wake_jitter_ns * (2 * uniform - 1);
-}
+double Simulator::wake_delay_ns() { return host_.wake_up_ns * draw_between(random_, 0.8, 1.2); }
 
 }  // namespace perf_shim::nic

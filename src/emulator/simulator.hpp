@@ -5,9 +5,11 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 #include <random>
 
 #include "server.hpp"
+#include "stalls.hpp"
 #include "timed_engine.hpp"
 
 namespace perf_shim::nic {
@@ -33,6 +35,7 @@ class Simulator : Pinned {
   struct Process {
     double cpu_ns = 0;
     std::uint64_t wakeups = 0;
+    std::optional<Stalls> stalls;
   };
 
   struct Thread {
@@ -52,6 +55,8 @@ class Simulator : Pinned {
   void wake_spinners(pid_t process);
   double wake_delay_ns();
 
+  const HostProfile host_;
+  const std::uint64_t seed_;
   TimedEngine engine_;
   Server server_{engine_};
   std::mt19937_64 random_;

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "perf_shim/base/scope_exit.hpp"
-#include "perf_shim/schedule/terms.hpp"
+#include "random.hpp"
 
 namespace perf_shim::nic {
 namespace {
@@ -32,14 +32,14 @@ TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, bool has_shim) {
   time_ns_ = time_ns;
-  double done_ns = time_ns + costs_of(has_shim, true).poll * ns_per_instruction;
+  double done_ns = time_ns + profile_.host.time_ns(costs_of(has_shim, true).poll);
   host_is_scheduling_ = false;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;
     const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
     const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
     const HostCosts& costs = costs_of(has_shim, cq.last_was_small);
-    if (polled > 0) done_ns += (polled * costs.cqe + scheduling_once(costs)) * ns_per_instruction;
+    if (polled > 0) done_ns += profile_.host.time_ns(polled * costs.cqe + scheduling_once(costs));
   }
   host_ns_ = done_ns;
   host_has_shim_ = has_shim;
@@ -65,9 +65,9 @@ void TimedEngine::enqueue(Qp& qp) {
   std::size_t unrung = stream.jobs.size();
   const auto ring = [&](const HostCosts& costs) {
     if (unrung == stream.jobs.size()) return;
+    if (host_ns_) *host_ns_ += profile_.host.time_ns(costs.post) + profile_.host.doorbell_cpu_ns;
     const double ready_ns =
-        host_ns_ ? (*host_ns_ += costs.post * ns_per_instruction) + profile_.doorbell_ns
-                 : time_ns_ + profile_.enable_ns;
+        host_ns_ ? *host_ns_ + profile_.doorbell_ns : time_ns_ + profile_.enable_ns;
     for (; unrung < stream.jobs.size(); ++unrung) stream.jobs[unrung].ready_ns = ready_ns;
   };
 
@@ -78,10 +78,10 @@ void TimedEngine::enqueue(Qp& qp) {
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
     const bool control = is_control(job.wqe);
     if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
-    costs = &costs_of(host_has_shim_, control || job.wqe.length < small_request_bytes);
+    costs = &costs_of(host_has_shim_, control || job.wqe.length < large_request_bytes);
     if (host_ns_)
       *host_ns_ +=
-          (instructions_for(job.wqe, *costs) + scheduling_once(*costs)) * ns_per_instruction;
+          profile_.host.time_ns(instructions_for(job.wqe, *costs) + scheduling_once(*costs));
     if (stream.jobs.emplace_back(std::move(job)).wqe.signalled) ring(*costs);
   }
   ring(*costs);
@@ -125,6 +125,13 @@ void TimedEngine::run_next_event() {
   advance(stream);
 }
 
+// Fetches overlap each other and the sending, but none begins before a WAIT ahead of it has ended.
+double TimedEngine::payload_ready_ns(const Stream& stream, const Job& job) const {
+  if (job.wqe.length < large_request_bytes || job.wqe.opcode == MLX5_OPCODE_RDMA_READ)
+    return job.ready_ns;
+  return std::max(job.ready_ns, stream.last_wait_ns) + profile_.payload_fetch_ns;
+}
+
 void TimedEngine::advance(Stream& stream) {
   const ScopeExit recount([&] {
     streams_with_wqes_ -=
@@ -133,7 +140,7 @@ void TimedEngine::advance(Stream& stream) {
   });
   while (!stream.is_busy && stream.started < stream.jobs.size()) {
     Job& job = stream.jobs[stream.started];
-    const double start_ns = std::max({job.ready_ns, stream.next_wqe_ns, time_ns_});
+    const double start_ns = std::max({payload_ready_ns(stream, job), stream.next_wqe_ns, time_ns_});
     // A WAIT that is satisfied stays so, which spares it an event of its own.
     if (start_ns > time_ns_ && job.wqe.opcode != opcode_wait) {
       stream.is_busy = true;
@@ -178,6 +185,7 @@ bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
   if (outcome.kind == Outcome::Kind::failed) qp.attributes.qp_state = IBV_QPS_ERR;
   job.syndrome = outcome.syndrome;
   stream.next_wqe_ns = start_ns + (wqe.opcode == opcode_wait ? profile_.wait_ns : profile_.wqe_ns);
+  if (wqe.opcode == opcode_wait) stream.last_wait_ns = stream.next_wqe_ns;
   ++stream.started;
   finish(stream, job, stream.next_wqe_ns);
   return true;
@@ -190,8 +198,7 @@ void TimedEngine::finish(Stream& stream, Job& job, double done_ns) {
     Job& oldest = stream.jobs.front();
     stream.last_done_ns = std::max(stream.last_done_ns, oldest.done_ns);
     if (oldest.wqe.signalled || oldest.syndrome != 0) {
-      const double uniform = std::ldexp(static_cast<double>(random_() >> 11U), -53);
-      const double jitter_ns = -profile_.mean_jitter_ns * std::log1p(-uniform);
+      const double jitter_ns = -profile_.mean_jitter_ns * std::log1p(-draw_between(random_, 0, 1));
       stream.last_cqe_ns =
           std::max(stream.last_cqe_ns, stream.last_done_ns + profile_.completion_ns + jitter_ns);
       schedule(stream.last_cqe_ns, Step::complete, stream.qp->number);
@@ -204,7 +211,7 @@ void TimedEngine::finish(Stream& stream, Job& job, double done_ns) {
 void TimedEngine::complete(Stream& stream) {
   if (stream.completed.empty()) return;  // the QP has been reset
   const Job& job = stream.completed.front();
-  stream.qp->send_cq->last_was_small = job.wqe.length < small_request_bytes && !is_control(job.wqe);
+  stream.qp->send_cq->last_was_small = job.wqe.length < large_request_bytes && !is_control(job.wqe);
   report_send(*stream.qp, job.wqe, job.position, job.syndrome);
   stream.completed.pop_front();
   for (const std::uint32_t number : std::exchange(parked_, {}))

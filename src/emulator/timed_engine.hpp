@@ -55,6 +55,8 @@ class TimedEngine final : public Engine {
     std::size_t started = 0;  // jobs that have left the send queue
     std::uint64_t sent_bytes = 0;
     double next_wqe_ns = 0;
+    double last_wait_ns = 0;  // when the last WAIT ended
+    double ack_due_ns = 0;    // the far end's timer
     bool has_wqes = false;
     bool is_busy = false;  // at the arbiter, or due to be woken
     std::size_t busy_read_slots = 0;
@@ -101,6 +103,7 @@ class TimedEngine final : public Engine {
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
   void schedule(double time_ns, Step step, std::uint32_t qp_number = 0);
+  [[nodiscard]] double payload_ready_ns(const Stream& stream, const Job& job) const;
   void advance(Stream& stream);
   bool start(Stream& stream, Job& job, double start_ns);
   void finish(Stream& stream, Job& job, double done_ns);
@@ -114,6 +117,7 @@ class TimedEngine final : public Engine {
   void complete_receive(Stream& stream);
   void send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
   void receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
+  double acknowledge(Stream& stream, const Wqe& wqe, double sent_ns) const;
   Link& link(Step side) { return links_[side == Step::serve_outbound ? 0 : 1]; }
   [[nodiscard]] double round_trip_ns(const Stream& stream) const;
 

@@ -92,14 +92,15 @@ void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, doubl
   if (reads) {
     ++stream.busy_read_slots;
     stream.reads.push_back(&job);
-    schedule(sent_ns + round_trip_ns(stream) / 2, Step::respond, stream.qp->number);
+    const double fetch_ns = job.wqe.length < large_request_bytes ? 0 : profile_.payload_fetch_ns;
+    schedule(sent_ns + round_trip_ns(stream) / 2 + fetch_ns, Step::respond, stream.qp->number);
   } else {
     if (needs_receive(job.wqe)) {
       stream.arriving.push_back(job.wqe);
       schedule(sent_ns + round_trip_ns(stream) / 2 + profile_.completion_ns, Step::complete_receive,
                stream.qp->number);
     }
-    finish(stream, job, sent_ns + round_trip_ns(stream));
+    finish(stream, job, acknowledge(stream, job.wqe, sent_ns));
   }
 
   // Measured NICs fit a little more than one short packet into a busy round.
@@ -112,6 +113,15 @@ void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, doubl
     path.rotation.pop_back();
     path.rotation.push_front(&stream);
   }
+}
+
+// Returns when the ACK arrives. A large request starts the timer, or shares the one that is
+// running.
+double TimedEngine::acknowledge(Stream& stream, const Wqe& wqe, double sent_ns) const {
+  const double prompt_ns = sent_ns + round_trip_ns(stream);
+  if (wqe.length < large_request_bytes) return prompt_ns;
+  if (stream.ack_due_ns < prompt_ns) stream.ack_due_ns = prompt_ns + profile_.ack_delay_ns;
+  return stream.ack_due_ns;
 }
 
 // Either end may have been reset since the message left.

@@ -114,6 +114,10 @@ void perf_shim_nic_spin(std::int64_t until_ns) {
   pause(Pause::Kind::spin, until_ns - virtual_epoch_ns);
 }
 
+void perf_shim_nic_work(std::int64_t until_ns) {
+  pause(Pause::Kind::work, until_ns - virtual_epoch_ns);
+}
+
 Usage perf_shim_nic_usage() { return shared.usage; }
 
 void perf_shim_nic_leave() {

@@ -28,6 +28,9 @@ extern "C" {
 // `until_ns` on the monotonic clock. The caller must hold no lock that another thread wants.
 [[gnu::weak, gnu::visibility("default")]] void perf_shim_nic_spin(std::int64_t until_ns);
 
+// The same for a thread that has other work until then, and so notices no CQE.
+[[gnu::weak, gnu::visibility("default")]] void perf_shim_nic_work(std::int64_t until_ns);
+
 [[gnu::weak, gnu::visibility("default")]] perf_shim::nic::Usage perf_shim_nic_usage();
 
 // Back to real time, for the process to close its device. The simulation waits for it to exit.

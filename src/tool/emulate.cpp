@@ -10,6 +10,7 @@
 
 #include "commands.hpp"
 #include "emulator/server.hpp"
+#include "name_table.hpp"
 #include "tool/runner/launch.hpp"
 
 namespace perf_shim::cli {
@@ -21,18 +22,6 @@ struct EmulateOptions {
   std::vector<std::string> features;
   std::string counters_path;
 };
-
-// Each takes a table of pairs of a name and a value.
-auto value_named(const auto& table, std::string_view name) {
-  return std::ranges::find(table, name, [](const auto& entry) { return entry.first; })->second;
-}
-
-CLI::Validator is_name_in(const auto& table) {
-  std::vector<std::string> names;
-  names.reserve(table.size());
-  for (const auto& [name, value] : table) names.emplace_back(name);
-  return CLI::IsMember(names);
-}
 
 constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 2> feature_names{{
     {"data-in-order", &nic::Features::data_in_order},

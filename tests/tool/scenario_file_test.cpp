@@ -44,7 +44,7 @@ TEST_CASE("every key reaches its field") {
   CHECK(tenant.sleeps);
   CHECK(!tenant.managed);
   CHECK(tenant.weight == 2.5);
-  CHECK(tenant.distance == 3);
+  CHECK(tenant.distances == std::vector{3U});
   CHECK(tenant.start == Approx(0.1));
   CHECK(tenant.stop == Approx(0.75));
 }
@@ -95,6 +95,17 @@ TEST_CASE("opcode and reads may agree, and signal_every defaults to the list") {
   CHECK(requests_per_completion(tenant_with("kind = rate\nsignal_every = 64")) == 64);
 }
 
+TEST_CASE("each distance is a peer, with a QP unless there are more") {
+  const ab::Tenant tenant = tenant_with("distance = 1, 20,20 3");
+  CHECK(tenant.distances == std::vector{1U, 20U, 20U, 3U});
+  CHECK(tenant.qps == 4);
+  CHECK(tenant_with("qps = 8\ndistance = 1, 20").qps == 8);
+}
+
+TEST_CASE("poll_every is a time") {
+  CHECK(tenant_with("poll_every = 20us").poll_every_ns == 20_us);
+}
+
 TEST_CASE("a gap follows one full queue unless a transfer is given") {
   CHECK(tenant_with("message = 1k\ndepth = 4\nqps = 2\ngap = 1us").transfer_bytes == 8_KiB);
 }
@@ -111,6 +122,14 @@ TEST_CASE("an error names the place, the value and what would do") {
       {with_keys("qps"), "file:3: \"qps\" must be KEY = VALUE"},
       {with_keys("qps = 1025"),
        "file:3: qps is \"1025\" but must be a whole number from 1 to 1024"},
+      {with_keys("distance = 1,000"), "file:3: distance is \"1,000\" but must be a whole number"},
+      {with_keys("distance = 1, far"), "file:3: distance is \"1, far\""},
+      {with_keys("distance = ,"), "file:3: distance is \",\""},
+      {with_keys("distance = 1, 2\nqps = 1"),
+       "file:2: tenant \"a\": qps is 1 but must be at least the number of distances, which is 2"},
+      {with_keys("poll_every = 20"), "file:3: poll_every is \"20\" but must be a time"},
+      {with_keys("poll_every = 1us\nsleeps = yes"),
+       "file:2: tenant \"a\": a tenant with poll_every cannot sleep"},
       {with_keys("qps = 1.5"), "file:3: qps is \"1.5\""},
       {with_keys("message = 1,024"), "file:3: message is \"1,024\""},
       {with_keys("message = 2G"), "file:3: message is \"2G\" but must be a size from 1 B to 1 GiB"},

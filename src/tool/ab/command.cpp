@@ -1,9 +1,11 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <memory>
 
 #include "built_in.hpp"
+#include "model_flags.hpp"
 #include "nccl_check.hpp"
 #include "own_commands.hpp"
 #include "page.hpp"
@@ -14,6 +16,7 @@
 #include "report.hpp"
 #include "scenario_file.hpp"
 #include "tool/commands.hpp"
+#include "tool/name_table.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -30,6 +33,9 @@ struct AbOptions {
   std::string chunk;
   int link_gbps = 100;
   std::uint32_t seed = 1;
+  std::map<const ModelFlag*, std::optional<std::string>> model;
+  bool stalls = false;
+  std::string variant = "works";
   bool no_baselines = false;
   bool json = false;
   std::string html_path;
@@ -44,12 +50,19 @@ void refuse(const CLI::App& app, std::initializer_list<const char*> names, const
   }
 }
 
+void refuse_model_flags(const CLI::App& app, const std::string& why) {
+  refuse(app, {"--profile", "--seed", "--stalls", "--variant"}, why);
+  for (const ModelFlag& flag : model_flags()) refuse(app, {flag.name}, why);
+}
+
 void check_combination(const CLI::App& app, const AbOptions& options, bool has_commands) {
   if (has_commands) {
+    const std::string why = "does not go with commands after \"--\"";
     refuse(app,
-           {"SCENARIO", "--device", "--peer", "--gid-index", "--seconds", "--serve", "--profile",
-            "--seed", "--no-baselines", "--html"},
-           "does not go with commands after \"--\"");
+           {"SCENARIO", "--device", "--peer", "--gid-index", "--seconds", "--serve",
+            "--no-baselines", "--html"},
+           why);
+    refuse_model_flags(app, why);
     return;
   }
   refuse(app, {"--output"}, "needs commands after \"--\"");
@@ -57,7 +70,7 @@ void check_combination(const CLI::App& app, const AbOptions& options, bool has_c
     refuse(app, {"--serve", "--peer", "--gid-index", "--seconds"},
            "needs a real device: give --device NAME");
   } else {
-    refuse(app, {"--profile", "--seed"}, "is for the emulated NIC, not --device " + options.device);
+    refuse_model_flags(app, "is for the emulated NIC, not --device " + options.device);
   }
   if (!options.listen.empty()) {
     refuse(app,
@@ -110,17 +123,27 @@ ab::RealDevice real_device(const AbOptions& options) {
           static_cast<std::int64_t>(options.seconds * 1_s)};
 }
 
+nic::Profile profile_for(const AbOptions& options) {
+  nic::Profile profile = nic::profile_for_gbps(options.link_gbps).value_or(nic::Profile());
+  for (const auto& [flag, text] : options.model) {
+    if (text) flag->set(profile, *text);
+  }
+  profile.host.stalls = options.stalls;
+  profile.variant = value_named(nic::variant_names, options.variant);
+  return profile;
+}
+
 Agenda agenda_for(const AbOptions& options) {
   Agenda agenda{.scenario = load_scenario(options.scenario),
                 .plan = {.chunk_bytes = chunk_bytes_of(options),
                          .split_imm = own_split_imm(),
+                         .profile = profile_for(options),
                          .seed = options.seed},
                 .repeats = options.repeats.value_or(options.is_emulated() ? 1 : 3),
                 .baselines = !options.no_baselines,
                 .piece_sweep = !options.html_path.empty()};
   if (!options.backend.empty()) agenda.plan.backend = options.backend;
   if (!options.is_emulated()) agenda.plan.device = real_device(options);
-  if (const auto profile = nic::profile_for_gbps(options.link_gbps)) agenda.plan.profile = *profile;
   return agenda;
 }
 
@@ -186,6 +209,22 @@ std::string check_seconds(const std::string& text) {
   return seconds >= 0.1 && seconds <= 3600 ? "" : text + " is not a number from 0.1 to 3600";
 }
 
+void add_model_options(CLI::App& app, AbOptions& options) {
+  app.add_option("--profile", options.link_gbps,
+                 "The emulated link in Gb/s (100, the calibrated one)")
+      ->check(CLI::IsMember({25, 100, 400}));
+  app.add_option("--seed", options.seed, "For the emulated NIC's jitter (1)");
+  for (const ModelFlag& flag : model_flags()) {
+    app.add_option(flag.name, options.model[&flag],
+                   flag.help + (" (" + flag.text_of(flag.value_in({})) + ')'))
+        ->type_name(flag.is_time ? "TIME" : "X");
+  }
+  app.add_flag("--stalls", options.stalls,
+               "Stop each modelled process for 20 to 100 us about once a millisecond");
+  app.add_option("--variant", options.variant, "How the emulated NIC treats WAIT and ENABLE")
+      ->check(is_name_in(nic::variant_names));
+}
+
 void add_options(CLI::App& app, AbOptions& options) {
   const auto add_text = [&](const char* name, std::string& value, const char* type,
                             const std::string& help) {
@@ -208,10 +247,7 @@ void add_options(CLI::App& app, AbOptions& options) {
   app.add_option("--backend", options.backend, "The shim's back end")
       ->transform(CLI::IsMember({"auto", "software", "mlx5"}, CLI::ignore_case));
   add_text("--chunk", options.chunk, "SIZE", "The shim's piece size: auto, or a size such as 16K");
-  app.add_option("--profile", options.link_gbps,
-                 "The emulated link in Gb/s (100, the calibrated one)")
-      ->check(CLI::IsMember({25, 100, 400}));
-  app.add_option("--seed", options.seed, "For the emulated NIC's jitter (1)");
+  add_model_options(app, options);
   app.add_flag("--no-baselines", options.no_baselines,
                "Skip our reimplementations of published policies");
   app.add_flag("--json", options.json, "Print JSON instead of the table");

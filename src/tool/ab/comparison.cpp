@@ -42,8 +42,7 @@ class Session {
     }
     std::vector<PieceRun> sweep;
     if (agenda_.piece_sweep) sweep = sweep_pieces();
-    const auto is_distant = [](const ab::Tenant& tenant) { return tenant.distance != 1; };
-    if (agenda_.plan.device && std::ranges::any_of(tenants(), is_distant)) {
+    if (agenda_.plan.device && !std::ranges::all_of(tenants(), ab::has_default_distance)) {
       notes_.emplace_back("distance has no effect on a real device");
     }
     return {agenda_, std::move(arms_), std::move(sweep), std::move(notes_)};
@@ -107,7 +106,8 @@ class Session {
       arm.repeats.push_back(arm.is_alone() ? run_each_alone(plan)
                                            : run(agenda_.scenario, plan, title));
     } catch (const std::exception& error) {
-      if (!plan.device || arm.treatment != Treatment::paper) throw;
+      const bool may_lack_waits = plan.device || plan.profile.variant != nic::Variant::works;
+      if (!may_lack_waits || arm.treatment != Treatment::paper) throw;
       notes_.push_back(std::string("skipped ") + error.what());
       arm.repeats.clear();
       total_runs_ -= static_cast<std::size_t>(agenda_.repeats - repeat - 1);
@@ -166,7 +166,8 @@ bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
   const auto traffic = [](const ab::Tenant& tenant) {
     return std::tuple(tenant.opcode, tenant.is_nccl, ab::requests_per_completion(tenant),
                       tenant.message_bytes, tenant.qps, tenant.depth, tenant.list, tenant.gap_ns,
-                      tenant.transfer_bytes, tenant.sleeps, tenant.step_bytes, tenant.distance);
+                      tenant.transfer_bytes, tenant.sleeps, tenant.poll_every_ns, tenant.step_bytes,
+                      tenant.distances);
   };
   return traffic(first) == traffic(second);
 }

@@ -4,6 +4,7 @@ ab_front_library = static_library(
     'built_in.cpp',
     'chart.cpp',
     'comparison.cpp',
+    'model_flags.cpp',
     'nccl_check.cpp',
     'own_commands.cpp',
     'own_commands_report.cpp',

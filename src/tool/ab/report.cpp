@@ -7,6 +7,7 @@
 #include <set>
 
 #include "format.hpp"
+#include "model_flags.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::cli {
@@ -18,9 +19,20 @@ constexpr std::size_t min_group_tenants = 5;
 constexpr std::array<Metric, 6> columns{&Figures::p50_us, &Figures::p99_us, &Figures::p999_us,
                                         &Figures::gbps,   &Figures::mops,   &Figures::cpu_cores};
 
+// A transfer of one message takes what the latency columns show.
+bool has_long_transfers(const ab::Tenant& tenant) {
+  return tenant.transfer_bytes > tenant.message_bytes;
+}
+
+bool shows_transfers(const Comparison& comparison) {
+  return std::ranges::any_of(comparison.agenda.scenario.tenants, has_long_transfers);
+}
+
 // What the tenant would judge a run by.
 Metric merit_of(const ab::Tenant& tenant) {
   if (ab::is_latency_probe(tenant) || tenant.step_bytes > 0) return &Figures::p99_us;
+  // The gaps would hide most of a loss from the mean rate.
+  if (ab::sends_in_transfers(tenant) && tenant.gap_ns > 0) return &Figures::transfer_mean_us;
   return tenant.message_bytes <= 1_KiB ? &Figures::mops : &Figures::gbps;
 }
 
@@ -35,12 +47,13 @@ Spread group_spread(const Arm& arm, const TenantGroup& group, Metric metric) {
 std::string versus_alone(Metric merit, double figure, double alone) {
   if (alone <= 0 || figure <= 0) return "-";
   if (merit == &Figures::p99_us) return fmt::format("{:.2f}x p99", figure / alone);
+  if (merit == &Figures::transfer_mean_us) return fmt::format("{:.2f}x time", figure / alone);
   return fmt::format("{:.1f}% rate", 100 * figure / alone);
 }
 
 std::string range_text(const Spread& spread, Metric metric) {
   std::string_view unit = "Gb/s";
-  if (metric == &Figures::p99_us) unit = "us";
+  if (metric == &Figures::p99_us || metric == &Figures::transfer_mean_us) unit = "us";
   if (metric == &Figures::mops) unit = "M/s";
   return fmt::format("{}-{} {}", format_figure(spread.least), format_figure(spread.most), unit);
 }
@@ -55,6 +68,10 @@ std::vector<Table::Row> group_rows(const Comparison& comparison, const TenantGro
       const double median = group_spread(arm, group, metric).median;
       row.push_back(metric == &Figures::cpu_cores ? fmt::format("{:.2f}", median)
                                                   : format_figure(median));
+    }
+    if (shows_transfers(comparison)) {
+      const double transfer_us = group_spread(arm, group, &Figures::transfer_mean_us).median;
+      row.push_back(transfer_us > 0 ? format_figure(transfer_us) : "-");
     }
     const Spread spread = group_spread(arm, group, merit);
     row.push_back(arm.is_alone() ? "" : versus_alone(merit, spread.median, alone));
@@ -131,9 +148,11 @@ std::string provenance(const Comparison& comparison) {
                        plan.device->peer.empty() ? "in loopback" : "to " + plan.device->peer,
                        format_ns(plan.device->duration_ns), medians);
   }
-  return fmt::format("Modelled, not measured: the emulated NIC at {:g} Gb/s{}, {} a run{}.",
+  const std::string flags = changed_model_flags(plan.profile);
+  return fmt::format("Modelled, not measured: the emulated NIC at {:g} Gb/s{}{}, {} a run{}.",
                      plan.profile.link_gbps,
                      plan.profile.link_gbps == 100 ? "" : " (not calibrated)",
+                     flags.empty() ? "" : " with " + flags,
                      format_ns(comparison.agenda.scenario.modelled_duration_ns), medians);
 }
 
@@ -152,6 +171,7 @@ std::string describe_traffic(const ab::Tenant& tenant) {
   if (tenant.gap_ns > 0) text += ", with gaps of " + format_ns(tenant.gap_ns);
   if (tenant.step_bytes > 0) text += ", beside steps of " + format_bytes(tenant.step_bytes);
   if (tenant.sleeps) text += ", sleeping";
+  if (tenant.poll_every_ns > 0) text += ", polling every " + format_ns(tenant.poll_every_ns);
   if (!tenant.managed) text += ", never shimmed";
   if (tenant.weight != 1) text += fmt::format(", weight {:g}", tenant.weight);
   if (!tenant.group.empty()) text += ", in group " + tenant.group;
@@ -159,7 +179,10 @@ std::string describe_traffic(const ab::Tenant& tenant) {
     text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
   if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
   if (tenant.classes_each_qp) text += ", classed per QP";
-  if (tenant.distance != 1) text += fmt::format(", distance {}", tenant.distance);
+  if (!ab::has_default_distance(tenant)) {
+    text += tenant.distances.size() > 1 ? ", distances" : ", distance";
+    for (const std::uint32_t distance : tenant.distances) text += fmt::format(" {}", distance);
+  }
   if (tenant.start > 0 || tenant.stop < 1) {
     text += fmt::format(", from {:g}% to {:g}% of the run", 100 * tenant.start, 100 * tenant.stop);
   }
@@ -167,13 +190,16 @@ std::string describe_traffic(const ab::Tenant& tenant) {
 }
 
 Table comparison_table(const Comparison& comparison) {
-  Table table{
-      {"tenant", "run", "p50 us", "p99 us", "p99.9 us", "Gb/s", "M/s", "cores", "vs alone"}};
+  Table table{{"tenant", "run", "p50 us", "p99 us", "p99.9 us", "Gb/s", "M/s", "cores"}};
+  if (shows_transfers(comparison)) table.headings.emplace_back("transfer us");
+  table.headings.emplace_back("vs alone");
   for (const TenantGroup& group : tenant_groups(comparison.agenda.scenario)) {
     table.groups.push_back(group_rows(comparison, group));
     if (table.groups.back()[0].size() > table.headings.size()) table.headings.emplace_back("range");
   }
-  const auto is_bulk = [](const ab::Tenant& tenant) { return merit_of(tenant) == &Figures::gbps; };
+  const auto is_bulk = [](const ab::Tenant& tenant) {
+    return merit_of(tenant) != &Figures::p99_us && tenant.message_bytes > 1_KiB;
+  };
   if (std::ranges::count_if(comparison.agenda.scenario.tenants, is_bulk) > 1) {
     table.groups.push_back(total_rows(comparison));
   }

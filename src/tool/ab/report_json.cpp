@@ -1,5 +1,6 @@
 #include <array>
 
+#include "model_flags.hpp"
 #include "report.hpp"
 
 namespace perf_shim::cli {
@@ -18,16 +19,29 @@ constexpr std::array<std::pair<const char*, Metric>, 7> metrics{{
     {"wakeups_per_second", &Figures::wakeups_per_second},
 }};
 
-Json arm_json(const Arm& arm) {
+constexpr std::array<std::pair<const char*, Metric>, 3> transfer_metrics{{
+    {"transfer_mean_us", &Figures::transfer_mean_us},
+    {"transfer_p50_us", &Figures::transfer_p50_us},
+    {"transfer_p99_us", &Figures::transfer_p99_us},
+}};
+
+Json arm_json(const Arm& arm, const ab::Scenario& scenario) {
   Json tenants = Json::object();
   const std::vector<Figures>& first = arm.repeats.at(0).tenants;
   for (std::size_t index = 0; index < first.size(); ++index) {
     Json figures;
     Json spreads;
-    for (const auto& [name, metric] : metrics) {
-      const Spread spread = arm.spread(index, metric);
+    const auto add = [&](const char* name, const Spread& spread) {
       figures[name] = spread.median;
       spreads[name] = {{"min", spread.least}, {"max", spread.most}};
+    };
+    for (const auto& [name, metric] : metrics) add(name, arm.spread(index, metric));
+    if (ab::sends_in_transfers(scenario.tenants.at(index))) {
+      for (const auto& [name, metric] : transfer_metrics) {
+        const Spread spread = arm.spread(index, metric);
+        figures[name] = nullptr;
+        if (spread.least > 0) add(name, spread);
+      }
     }
     figures["spread"] = spreads;
     if (arm.treatment == ab::Treatment::shim) figures["shim"] = shim_summary(first[index]);
@@ -58,6 +72,7 @@ Json comparison_json(const Comparison& comparison) {
     report["device"] = "emulated";
     report["link_gbps"] = plan.profile.link_gbps;
     report["seed"] = plan.seed;
+    report["model"] = model_json(plan.profile);
   }
   report["duration_ms"] = static_cast<double>(comparison.shared().repeats.at(0).duration_ns) / 1_ms;
   report["repeats"] = agenda.repeats;
@@ -65,7 +80,7 @@ Json comparison_json(const Comparison& comparison) {
   report["chunk_bytes"] = plan.chunk_bytes;
   report["reimplementations"] = Json::array();
   for (const Arm& arm : comparison.arms) {
-    report["runs"][std::string(arm.key)] = arm_json(arm);
+    report["runs"][std::string(arm.key)] = arm_json(arm, agenda.scenario);
     if (arm.is_baseline()) report["reimplementations"].push_back(arm.key);
   }
   for (const PieceRun& run : comparison.piece_sweep)

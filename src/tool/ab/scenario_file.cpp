@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "built_in.hpp"
+#include "emulator/distance.hpp"
 #include "format.hpp"
 #include "perf_shim/config/ini.hpp"
 #include "perf_shim/config/settings.hpp"
@@ -155,10 +156,27 @@ void read_opcode(Keys& keys, ab::Opcode& opcode) {
   if (reads) opcode = ab::Opcode::read;
 }
 
+void read_distances(Keys& keys, std::vector<std::uint32_t>& distances) {
+  const IniEntry* entry = keys.find("distance");
+  if (entry == nullptr) return;
+  const std::string accepted =
+      fmt::format("a whole number from 1 to {}, or a list of up to {} such as 1, 20",
+                  nic::max_distance, nic::max_peers);
+  distances.clear();
+  for (const std::string& word : split_words(entry->value)) {
+    const double distance = parse_whole(word).value_or(0);
+    if (distance < 1 || distance > nic::max_distance) Keys::refuse(*entry, accepted);
+    distances.push_back(static_cast<std::uint32_t>(distance));
+  }
+  if (distances.empty() || distances.size() > nic::max_peers) Keys::refuse(*entry, accepted);
+}
+
 ab::Tenant read_tenant(Keys& keys) {
   ab::Tenant tenant = defaults_for(keys.find("kind"));
   read_opcode(keys, tenant.opcode);
   keys.read("message", tenant.message_bytes, {parse_bytes, 1, 1_GiB, "a size from 1 B to 1 GiB"});
+  read_distances(keys, tenant.distances);
+  tenant.qps = static_cast<std::uint32_t>(tenant.distances.size());
   keys.read("qps", tenant.qps, {parse_whole, 1, 1024, "a whole number from 1 to 1024"});
   keys.read("depth", tenant.depth, depth_range);
   keys.read("list", tenant.list, depth_range);
@@ -168,6 +186,8 @@ ab::Tenant read_tenant(Keys& keys) {
   if (tenant.gap_ns > 0) tenant.transfer_bytes = tenant.message_bytes * tenant.depth * tenant.qps;
   keys.read("transfer", tenant.transfer_bytes, {parse_bytes, 0, 1024_GiB, "a size up to 1024 GiB"});
   keys.read("sleeps", tenant.sleeps);
+  keys.read("poll_every", tenant.poll_every_ns,
+            {parse_ns, 0, 100_ms, "a time such as 20us, at most 100ms"});
   keys.read("managed", tenant.managed);
   keys.read("step", tenant.step_bytes, {parse_bytes, 1, 16_KiB, "a size from 1 B to 16 KiB"});
   if (const IniEntry* group = keys.find("group"))
@@ -178,7 +198,6 @@ ab::Tenant read_tenant(Keys& keys) {
   tenant.rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns;
   tenant.latency_target_ns = settings.latency_target_ns;
   keys.read("per_qp", tenant.classes_each_qp);
-  keys.read("distance", tenant.distance, {parse_whole, 1, 1000, "a whole number from 1 to 1000"});
   keys.read("start", tenant.start, part_range);
   keys.read("stop", tenant.stop, part_range);
   return tenant;
@@ -204,6 +223,11 @@ std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario)
                        format_bytes(tenant.transfer_bytes), format_bytes(tenant.message_bytes));
   }
   if (tenant.step_bytes > 0 && tenant.sleeps) return "a tenant with a step cannot sleep";
+  if (tenant.poll_every_ns > 0 && tenant.sleeps) return "a tenant with poll_every cannot sleep";
+  if (tenant.qps < tenant.distances.size()) {
+    return fmt::format("qps is {} but must be at least the number of distances, which is {}",
+                       tenant.qps, tenant.distances.size());
+  }
   if (tenant.start >= tenant.stop) {
     return fmt::format("start is {:g}% but must be before stop, which is {:g}%", 100 * tenant.start,
                        100 * tenant.stop);

@@ -42,6 +42,10 @@ struct Figures {
   double mops = 0;
   double cpu_cores = 0;
   double wakeups_per_second = 0;
+  // From a transfer's first post to its last completion. Zero if none has ended.
+  double transfer_mean_us = 0;
+  double transfer_p50_us = 0;
+  double transfer_p99_us = 0;
 
   // Pairs of a quantile and its latency in us, rising from 0.01 to 0.9999.
   std::vector<std::pair<double, double>> latency_quantiles;

@@ -27,6 +27,7 @@ struct Tenant {
   std::int64_t gap_ns = 0;           // a pause after each transfer
   std::uint64_t transfer_bytes = 0;  // sent to the end before the next begins; zero: endless
   bool sleeps = false;               // on a completion channel; else it polls
+  std::int64_t poll_every_ns = 0;    // it has other work between two polls
   bool managed = true;               // false: it runs without the shim in every run
   double weight = 1;
   std::string group;  // processes with one group are one tenant; empty: its own name
@@ -36,8 +37,10 @@ struct Tenant {
   // If not zero, the process also sends steps of this size, one at a time on a QP of their own, and
   // its latency is theirs. It must not sleep.
   std::uint64_t step_bytes = 0;
-  std::uint32_t distance = 1;  // multiplies the round trip to its peer; modelled only
-  bool is_nccl = false;        // it makes its QPs and posts as NCCL does
+  // One for each peer, whose round trip it multiplies. The QPs take the peers in turn. Modelled
+  // only.
+  std::vector<std::uint32_t> distances{1};
+  bool is_nccl = false;  // it makes its QPs and posts as NCCL does
 
   // As parts of the run, from 0 to 1, so that a scenario fits any device's time scale.
   double start = 0;
@@ -48,12 +51,18 @@ inline std::uint32_t requests_per_completion(const Tenant& tenant) {
   return tenant.signal_every > 0 ? tenant.signal_every : tenant.list;
 }
 
+inline bool sends_in_transfers(const Tenant& tenant) { return tenant.transfer_bytes > 0; }
+
+inline bool has_default_distance(const Tenant& tenant) {
+  return tenant.distances == Tenant().distances;
+}
+
 inline Tenant steps_of(const Tenant& tenant) {
   return {.name = tenant.name,
           .message_bytes = tenant.step_bytes,
           .depth = 1,
           .gap_ns = 20_us,
-          .distance = tenant.distance,
+          .distances = {tenant.distances.front()},
           .start = tenant.start,
           .stop = tenant.stop};
 }

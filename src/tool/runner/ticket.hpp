@@ -28,13 +28,14 @@ struct Ticket {
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, opcode, message_bytes, qps, depth, list, signal_every,
-                                   gap_ns, transfer_bytes, sleeps, managed, step_bytes, distance,
-                                   is_nccl, start, stop)
+                                   gap_ns, transfer_bytes, sleeps, poll_every_ns, managed,
+                                   step_bytes, distances, is_nccl, start, stop)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
                                    wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
                                    bulk_tenants, has_small_tenants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, p50_us, p99_us, p999_us, gbps, mops, cpu_cores,
-                                   wakeups_per_second, latency_quantiles, timeline_gbps,
+                                   wakeups_per_second, transfer_mean_us, transfer_p50_us,
+                                   transfer_p99_us, latency_quantiles, timeline_gbps,
                                    timeline_worst_us)
 
 // A tenant that leaves within the warm-up is measured over its own run.

@@ -1,5 +1,8 @@
 #include "endpoint.hpp"
 
+#include <algorithm>
+
+#include "emulator/distance.hpp"
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 
 namespace perf_shim::ab {
@@ -41,15 +44,19 @@ nlohmann::json Endpoint::describe() const {
   return description;
 }
 
-void Endpoint::connect(const nlohmann::json& other, std::uint32_t distance) {
+void Endpoint::connect(const nlohmann::json& other, const std::vector<std::uint32_t>& distances) {
   remote_address = other.at("address");
   remote_key = other.at("key");
   ibv_ah_attr address = host.address;
-  // The emulated NIC takes a higher LID for a more distant peer.
-  address.dlid = static_cast<std::uint16_t>(other.at("lid").get<std::uint32_t>() + distance - 1);
+  address.dlid = other.at("lid");
   other.at("gid").get_to(address.grh.dgid.raw);
   const ibv_mtu mtu = std::min(host.port.active_mtu, other.at("mtu").get<ibv_mtu>());
   for (std::size_t index = 0; index < qps.size(); ++index) {
+    if (!distances.empty()) {
+      const auto peer = distances.begin() + static_cast<std::ptrdiff_t>(index % distances.size());
+      const auto twin = static_cast<std::uint32_t>(std::count(distances.begin(), peer, *peer));
+      address.dlid = nic::lid_at(*peer, twin);
+    }
     rig::connect(qps[index].get(), other.at("qps").at(index), address, 16, mtu);
   }
 }

@@ -32,7 +32,7 @@ FarEnd::FarEnd(const nlohmann::json& near, const Ticket& ticket, bool sleeps)
       endpoint_(ticket.device, ticket.gid_index, near.at("bytes"), sleeps && receives_ > 0,
                 std::max(static_cast<int>(near.at("qps").size() * receives_), 1)) {
   while (endpoint_.qps.size() < near.at("qps").size()) endpoint_.add_qp(1, std::max(receives_, 1U));
-  endpoint_.connect(near, 1);
+  endpoint_.connect(near);
   for (std::size_t qp = 0; qp < endpoint_.qps.size(); ++qp) {
     for (std::uint32_t count = 0; count < receives_; ++count) post_receive(qp);
   }

@@ -81,7 +81,12 @@ class Workload {
     posted_ns_[qp].pop_front();
     free_slots_.insert(free_slots_.end(), lists_per_completion_, qp);
     --awaited_;
-    if (is_resting()) next_transfer_ns_ = now_ns + tenant_.gap_ns;
+    if (is_resting()) end_transfer(now_ns);
+  }
+
+  void end_transfer(std::int64_t now_ns) {
+    recorder_.record_transfer(transfer_begun_ns_, now_ns);
+    next_transfer_ns_ = now_ns + tenant_.gap_ns;
   }
 
   void post(std::int64_t now_ns) {
@@ -90,6 +95,7 @@ class Workload {
       // With a gap and no size, a transfer is what fills the queues once.
       const std::uint64_t by_default = tenant_.gap_ns > 0 ? slots_ * list_bytes : ~std::uint64_t{0};
       bytes_to_post_ = tenant_.transfer_bytes > 0 ? tenant_.transfer_bytes : by_default;
+      transfer_begun_ns_ = now_ns;
     }
     for (; bytes_to_post_ > 0 && !free_slots_.empty(); free_slots_.pop_front()) {
       const std::uint32_t qp = free_slots_.front();
@@ -100,13 +106,16 @@ class Workload {
       }
       transport_.post(qp, signalled);
       bytes_to_post_ -= std::min(bytes_to_post_, list_bytes);
+      // With nothing signalled, its time is unknown.
       if (is_resting()) next_transfer_ns_ = now_ns + tenant_.gap_ns;
     }
   }
 
   // For a completion, or until the time.
   void wait(std::int64_t until_ns) const {
-    if (tenant_.sleeps && until_ns > monotonic_ns()) {
+    if (tenant_.poll_every_ns > 0 && until_ns > monotonic_ns()) {
+      work_until(std::min(monotonic_ns() + tenant_.poll_every_ns, stop_ns_));
+    } else if (tenant_.sleeps && until_ns > monotonic_ns()) {
       std::array channel{pollfd{endpoint_.channel->fd, POLLIN, 0}};
       wait_for(channel, until_ns - monotonic_ns());
       if (channel[0].revents != 0) endpoint_.take_event_and_rearm();
@@ -117,6 +126,12 @@ class Workload {
     }
   }
 
+  void work_until(std::int64_t until_ns) const {
+    if (is_modelled_) return perf_shim_nic_work(until_ns);
+    while (monotonic_ns() < until_ns) {
+    }
+  }
+
   const Tenant& tenant_;
   const bool is_modelled_;
   Endpoint& endpoint_;
@@ -124,6 +139,7 @@ class Workload {
   Peer& peer_;
   Recorder recorder_;
   std::int64_t next_transfer_ns_;
+  std::int64_t transfer_begun_ns_ = 0;
   const std::int64_t stop_ns_;
   const std::uint32_t lists_per_completion_;
   std::vector<std::uint64_t> posted_lists_;          // by QP

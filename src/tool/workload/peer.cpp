@@ -72,7 +72,8 @@ Peer::Peer(Endpoint& near, const Ticket& ticket) {
   request["wanted_receives"] = receives;
   if (ticket.peer.empty()) {
     own_far_end_.emplace(request, ticket, false);
-    near.connect(own_far_end_->describe(), ticket.device.empty() ? ticket.tenant.distance : 1);
+    near.connect(own_far_end_->describe(),
+                 ticket.device.empty() ? ticket.tenant.distances : std::vector<std::uint32_t>());
     return;
   }
   server_ = open_socket(ticket.peer, false);
@@ -81,7 +82,7 @@ Peer::Peer(Endpoint& near, const Ticket& ticket) {
   if (far.value("receives", 0U) != receives) {
     throw std::runtime_error("the peer's perf-shim is too old to post receives; update it");
   }
-  near.connect(far, 1);
+  near.connect(far);
 }
 
 void serve_far_ends(const Ticket& ticket) {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace perf_shim::ab {
 namespace {
@@ -16,6 +17,10 @@ nic::Usage read_usage(const Ticket& ticket) {
   return {(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1_s +
               (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * 1_us,
           static_cast<std::uint64_t>(usage.ru_nvcsw)};
+}
+
+double quantile(const std::vector<float>& sorted, double part) {
+  return sorted[static_cast<std::size_t>(part * static_cast<double>(sorted.size()))];
 }
 
 }  // namespace
@@ -50,6 +55,11 @@ void Recorder::record(std::int64_t posted_ns, std::int64_t completed_ns) {
   if (latencies_us_.size() < max_samples) latencies_us_.push_back(static_cast<float>(latency_us));
 }
 
+void Recorder::record_transfer(std::int64_t begun_ns, std::int64_t ended_ns) {
+  if (ended_ns < measured_from_ns_ || transfers_us_.size() == max_samples) return;
+  transfers_us_.push_back(static_cast<float>(ended_ns - begun_ns) / 1_us);
+}
+
 Figures Recorder::finish(std::int64_t now_ns) {
   const auto elapsed_ns =
       static_cast<double>(std::max<std::int64_t>(now_ns - measured_from_ns_, 1));
@@ -64,19 +74,22 @@ Figures Recorder::finish(std::int64_t now_ns) {
     figures_.wakeups_per_second =
         static_cast<double>(usage.wakeups - first_usage_->wakeups) / usage_ns * 1_s;
   }
+  if (!transfers_us_.empty()) {
+    std::ranges::sort(transfers_us_);
+    figures_.transfer_mean_us = std::accumulate(transfers_us_.begin(), transfers_us_.end(), 0.0) /
+                                static_cast<double>(transfers_us_.size());
+    figures_.transfer_p50_us = quantile(transfers_us_, 0.5);
+    figures_.transfer_p99_us = quantile(transfers_us_, 0.99);
+  }
   if (latencies_us_.empty()) return figures_;
 
   std::ranges::sort(latencies_us_);
-  const auto quantile = [&](double part) {
-    return latencies_us_[static_cast<std::size_t>(part *
-                                                  static_cast<double>(latencies_us_.size()))];
-  };
-  figures_.p50_us = quantile(0.5);
-  figures_.p99_us = quantile(0.99);
-  figures_.p999_us = quantile(0.999);
+  figures_.p50_us = quantile(latencies_us_, 0.5);
+  figures_.p99_us = quantile(latencies_us_, 0.99);
+  figures_.p999_us = quantile(latencies_us_, 0.999);
   for (const double part : {0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98,
                             0.99, 0.995, 0.998, 0.999, 0.9995, 0.9999}) {
-    figures_.latency_quantiles.emplace_back(part, quantile(part));
+    figures_.latency_quantiles.emplace_back(part, quantile(latencies_us_, part));
   }
   return figures_;
 }
