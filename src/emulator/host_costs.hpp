@@ -1,22 +1,26 @@
 #pragma once
 
+#include <algorithm>
+
 namespace perf_shim::nic {
 
 // The host in the timing model; docs/emulator.md says where each value comes from.
 struct HostProfile {
-  static constexpr double usual_ns_per_instruction = 0.14;
-  static constexpr double usual_sleep_cpu_ns = 2000;
+  static constexpr double usual_ns_per_instruction = 0.19;
+  static constexpr double usual_sleep_cpu_ns = 11'000;
 
-  double cpu_factor = 1;       // 2 is a host half as fast
-  double doorbell_cpu_ns = 0;  // the store to the device, with its fences
-  double wake_up_ns = 5000;    // until a thread that slept runs again, on average
+  double cpu_factor = 1;         // 2 is a host half as fast
+  double doorbell_cpu_ns = 100;  // the store to the device, with its fences
+  double wake_up_ns = 15'000;    // until a thread that slept runs again, on average
   bool stalls = false;
 
   [[nodiscard]] double time_ns(double instructions) const {
     return instructions * usual_ns_per_instruction * cpu_factor;
   }
-  // What a thread spends on going to sleep and being woken.
-  [[nodiscard]] double sleep_cpu_ns() const { return usual_sleep_cpu_ns * cpu_factor; }
+  // What a thread spends on going to sleep and being woken. It passes while the thread is away.
+  [[nodiscard]] double sleep_cpu_ns() const {
+    return std::min(usual_sleep_cpu_ns * cpu_factor, wake_up_ns);
+  }
 };
 
 // In instructions, as bench/cpu/run counts them.
@@ -31,13 +35,37 @@ struct HostCosts {
 
 inline constexpr HostCosts stock_costs{
     .post = 154, .wqe = 169, .wait = 115, .poll = 98, .cqe = 100, .scheduling = 0};
-// With the shim in the process. These are the counts of the first release, so a request that
-// passes is charged too much. For a small request, as if it came in a chain.
+
+// The shim's counts. Change them when bench/cpu/run does.
+namespace shim_instructions {
+inline constexpr double added_to_post = 44;  // of a request that passes
+inline constexpr double added_to_empty_poll = 14;
+inline constexpr double added_to_cqe = 41;
+inline constexpr double added_to_wait = 25;
+// From one completion to the next post, with the provider's part.
+inline constexpr double paced_piece_in_all = 1100;
+// The part of that which each further piece of one turn costs again. Assumed.
+inline constexpr double added_to_piece = 150;
+}  // namespace shim_instructions
+
+// With the shim in the process, for a small request.
 inline constexpr HostCosts passing_costs{
-    .post = 154, .wqe = 354, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 0};
-// And for any other, as if it were a piece.
-inline constexpr HostCosts scheduled_costs{
-    .post = 154, .wqe = 670, .wait = 140, .poll = 127, .cqe = 451, .scheduling = 1170};
+    .post = stock_costs.post,
+    .wqe = stock_costs.wqe + shim_instructions::added_to_post,
+    .wait = stock_costs.wait + shim_instructions::added_to_wait,
+    .poll = stock_costs.poll + shim_instructions::added_to_empty_poll,
+    .cqe = stock_costs.cqe + shim_instructions::added_to_cqe,
+    .scheduling = 0};
+
+// The NIC cannot tell a large request that passed from a piece, so each is charged as a piece.
+inline constexpr HostCosts scheduled_costs = [] {
+  HostCosts costs = passing_costs;
+  costs.wqe = stock_costs.wqe + shim_instructions::added_to_piece;
+  costs.scheduling =
+      shim_instructions::paced_piece_in_all - (costs.poll + costs.cqe + costs.wqe + costs.post);
+  return costs;
+}();
+static_assert(scheduled_costs.scheduling > 0);
 
 // Each NOP that an ENABLE releases. The poll of their CQE is charged like any other.
 inline constexpr double tick_instructions = 15;

@@ -21,7 +21,7 @@ struct Profile {
   double wqe_ns = 72;           // between two WQEs of one QP
   double contention_ns = 0.85;  // added to that by each other QP that has WQEs
   double read_wqe_ns = 145;
-  double wait_ns = 72;
+  double wait_ns = 80.6;
   double enable_ns = 350;
 
   // Together, with the host's own work, the idle round trip.
