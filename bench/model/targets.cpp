@@ -205,7 +205,7 @@ class Targets {
 
   // On the slower link, where the default costs bulk the most.
   void latency_target() {
-    const nic::Profile profile = nic::profile_for_gbps(25).value_or(nic::Profile{});
+    const nic::Profile profile = nic::profile_of(25);
     const double idle_us = solo(latency(), profile).p99_us;
     double by_default = 0;
     for (const std::int64_t target_us : {0, 5, 10, 50}) {
@@ -402,8 +402,8 @@ class Targets {
     for (const auto& [name, profile] : std::initializer_list<std::pair<const char*, nic::Profile>>{
              {"a WAIT of 20 ns", {.wait_ns = 20}},
              {"a WAIT of 170 ns", {.wait_ns = 170}},
-             {"25 Gb/s", nic::profile_for_gbps(25).value_or(usual)},
-             {"400 Gb/s", nic::profile_for_gbps(400).value_or(usual)},
+             {"25 Gb/s", nic::profile_of(25)},
+             {"400 Gb/s", nic::profile_of(400)},
              {"twice the round trip", {.network_ns = usual.network_ns + 2000}}}) {
       const Protection result = protection(shimmed({bulk(), latency()}, profile), profile);
       row(name, result.text(), result.meets(2, 90));

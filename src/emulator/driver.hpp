@@ -44,6 +44,7 @@ class Driver {
   std::uint32_t create_qp(Context& context, const Command& command,
                           const ib_uverbs_ex_create_qp& request);
   void modify_qp(Context& context, const Command& command);
+  std::uint32_t next_link(Context& context);
   static void query_qp(Context& context, const Command& command);
   void destroy_qp(Context& context, const Command& command);
 
@@ -51,6 +52,7 @@ class Driver {
   const Port& port_;
   Features features_;
   Keys keys_;
+  std::map<pid_t, std::size_t> first_links_;
   std::uint32_t next_cq_number_ = 1;
   std::uint32_t next_qp_number_ = 0x100;
 };

@@ -3,6 +3,7 @@
 #include <rdma/mlx5-abi.h>
 
 #include "driver.hpp"
+#include "profile.hpp"
 
 namespace perf_shim::nic {
 namespace {
@@ -164,7 +165,17 @@ void Driver::modify_qp(Context& context, const Command& command) {
   if (sets(IBV_QP_TIMEOUT)) held.timeout = request.timeout;
   if (sets(IBV_QP_RETRY_CNT)) held.retry_cnt = request.retry_cnt;
   if (sets(IBV_QP_RNR_RETRY)) held.rnr_retry = request.rnr_retry;
+  if (features_.bond && qp.state() == IBV_QPS_RESET && next == IBV_QPS_INIT)
+    qp.link = next_link(context);
   engine_.change_state(qp, next);
+}
+
+// A context's QPs take the links in turn. Each process starts on the next link, not each context,
+// because the far ends that share this port stand for other hosts.
+std::uint32_t Driver::next_link(Context& context) {
+  const std::size_t first =
+      first_links_.try_emplace(context.process, first_links_.size()).first->second;
+  return static_cast<std::uint32_t>((first + context.pinned_qps++) % bond_links);
 }
 
 void Driver::query_qp(Context& context, const Command& command) {

@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "profile.hpp"
+
 namespace perf_shim::nic {
 namespace {
 
@@ -19,6 +21,10 @@ struct Reply {
   void set(std::size_t bit, bool value) {
     if (value) bytes.at(bit / 8) |= static_cast<std::uint8_t>(0x80U >> bit % 8);
   }
+  void set_field(std::size_t first_bit, std::size_t bits, std::uint32_t value) {
+    for (std::size_t index = 0; index < bits; ++index)
+      set(first_bit + index, (value >> (bits - 1 - index) & 1U) != 0);
+  }
   std::array<std::uint8_t, 128> bytes{};
 };
 
@@ -29,15 +35,17 @@ void answer_capability_query(const Features& features, const Command& command) {
   constexpr std::uint16_t current_general_caps = 1;
   constexpr std::size_t caps_bit = 128;
   constexpr std::size_t qp_data_in_order_bit = caps_bit + 98;
+  constexpr std::size_t num_lag_ports_bit = caps_bit + 636;
   constexpr std::size_t ooo_all_rc_bit = caps_bit + 820;
 
   const auto query = command.in<QueryHeader>(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN);
-  if ((!features.data_in_order && !features.ooo_dp) || be16toh(query.opcode) != query_hca_cap ||
-      be16toh(query.modifier) != current_general_caps) {
+  if ((!features.data_in_order && !features.ooo_dp && !features.bond) ||
+      be16toh(query.opcode) != query_hca_cap || be16toh(query.modifier) != current_general_caps) {
     refuse(EPROTONOSUPPORT);
   }
   Reply reply;
   reply.set(qp_data_in_order_bit, features.data_in_order);
+  reply.set_field(num_lag_ports_bit, 4, features.bond ? bond_links : 0);
   reply.set(ooo_all_rc_bit, features.ooo_dp);
   command.out(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT, reply);
 }

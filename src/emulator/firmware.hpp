@@ -1,4 +1,4 @@
-// The firmware's answers to the two DEVX queries by which libmlx5 learns how data is placed.
+// The firmware's answers to the two DEVX queries by which libmlx5 learns of placement and bonds.
 #pragma once
 
 #include "command.hpp"
@@ -6,10 +6,11 @@
 
 namespace perf_shim::nic {
 
-// What only some devices offer. They change answers, not the way in which data moves.
+// What only some devices offer. Only the timing model moves data differently for them.
 struct Features {
   bool data_in_order = false;  // ibv_query_qp_data_in_order says yes
   bool ooo_dp = false;         // RC QPs may be made with MLX5DV_QP_CREATE_OOO_DP
+  bool bond = false;           // two links under the one port, and each QP on one of them
 };
 
 void answer_capability_query(const Features& features, const Command& command);

@@ -107,6 +107,7 @@ struct Qp {
 
   ibv_qp_attr attributes{};
   std::uint32_t distance = 0;  // to its peer, as Port::distance_to() gives it
+  std::uint32_t link = 0;      // of a bond
   bool signals_all = false;
   bool places_out_of_order = false;
   QpProgress progress;
@@ -131,6 +132,7 @@ struct Context {
   }
 
   pid_t process = 0;
+  std::uint32_t pinned_qps = 0;  // to a link of the bond
   Memory memory;
   Doorbells doorbells;
   EventQueue<ib_uverbs_async_event_desc> async_events;

@@ -4,6 +4,7 @@
 #include <rdma/ib_user_ioctl_verbs.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "command.hpp"
@@ -21,8 +22,8 @@ bool is_unused(const Port::Gid& gid) { return gid.bytes == Port::Gid().bytes; }
 
 // As on a ConnectX, each address of a RoCE port has an entry for either version, and the rest of
 // the table is unused. The IPv4 address is one that is reserved for documentation.
-Port::Port(LinkLayer link_layer, std::uint64_t node_guid)
-    : link_layer_(link_layer), node_guid_(node_guid) {
+Port::Port(LinkLayer link_layer, Wire wire, std::uint64_t node_guid)
+    : link_layer_(link_layer), wire_(wire), node_guid_(node_guid) {
   std::array<std::uint8_t, 16> link_local{0xfe, 0x80};
   const std::uint64_t interface_id = htobe64(node_guid);
   std::memcpy(&link_local[8], &interface_id, sizeof interface_id);
@@ -34,19 +35,22 @@ Port::Port(LinkLayer link_layer, std::uint64_t node_guid)
 }
 
 ib_uverbs_query_port_resp Port::attributes() const {
+  constexpr std::uint8_t one_lane = 1;
   constexpr std::uint8_t four_lanes = 2;
   constexpr std::uint8_t at_25_gbps = 32;
+  constexpr std::uint8_t at_100_gbps = 128;
   constexpr std::uint8_t link_up = 5;
-  ib_uverbs_query_port_resp port{.max_msg_sz = max_message_bytes,
-                                 .gid_tbl_len = static_cast<std::uint32_t>(gids_.size()),
-                                 .pkey_tbl_len = 1,
-                                 .state = IBV_PORT_ACTIVE,
-                                 .max_mtu = IBV_MTU_4096,
-                                 .active_mtu = IBV_MTU_4096,
-                                 .max_vl_num = 1,
-                                 .active_width = four_lanes,
-                                 .active_speed = at_25_gbps,
-                                 .phys_state = link_up};
+  ib_uverbs_query_port_resp port{
+      .max_msg_sz = max_message_bytes,
+      .gid_tbl_len = static_cast<std::uint32_t>(gids_.size()),
+      .pkey_tbl_len = 1,
+      .state = IBV_PORT_ACTIVE,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = static_cast<std::uint8_t>(std::countr_zero(wire_.mtu_bytes / 128)),
+      .max_vl_num = 1,
+      .active_width = wire_.gbps < 100 ? one_lane : four_lanes,
+      .active_speed = wire_.gbps > 100 ? at_100_gbps : at_25_gbps,
+      .phys_state = link_up};
   if (is_roce()) {
     port.link_layer = IBV_LINK_LAYER_ETHERNET;
     port.port_cap_flags = IBV_PORT_IP_BASED_GIDS;

@@ -19,6 +19,12 @@ inline constexpr std::array<std::pair<std::string_view, LinkLayer>, 3> link_laye
     {"roce", LinkLayer::roce},
 }};
 
+// What the port reports. For a bond, that is one of its links.
+struct Wire {
+  double gbps = 100;  // 25, 100 or 400
+  std::uint32_t mtu_bytes = 4096;
+};
+
 // The NIC's one port: its addresses, and which addresses lead back to it.
 class Port {
  public:
@@ -27,7 +33,7 @@ class Port {
     bool is_roce_v2 = false;
   };
 
-  Port(LinkLayer link_layer, std::uint64_t node_guid);
+  Port(LinkLayer link_layer, Wire wire, std::uint64_t node_guid);
 
   [[nodiscard]] std::uint64_t node_guid() const { return node_guid_; }
   [[nodiscard]] bool is_roce() const { return link_layer_ == LinkLayer::roce; }
@@ -40,6 +46,7 @@ class Port {
 
  private:
   LinkLayer link_layer_;
+  Wire wire_;
   std::uint64_t node_guid_;
   std::vector<Gid> gids_;
 };

@@ -1,19 +1,25 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <optional>
+#include <string_view>
+#include <utility>
 
 #include "host_costs.hpp"
 #include "variant.hpp"
 
 namespace perf_shim::nic {
 
+inline constexpr std::uint32_t bond_links = 2;
+
 // From this size on a payload is not inline, and its ACK may wait.
 inline constexpr std::uint64_t large_request_bytes = 1024;
 
 // The timing model's parameters; docs/emulator.md says where each comes from.
 struct Profile {
-  double link_gbps = 100;
+  double link_gbps = 100;  // of each link
+  bool is_bond = false;
+  std::uint32_t mtu_bytes = 4096;
   std::uint32_t packet_overhead_bytes = 82;
   std::uint32_t transmit_queue_bytes = 130'000;
   double extra_small_turns = 0.23;  // per round of the arbiter
@@ -36,16 +42,22 @@ struct Profile {
 
   Variant variant = Variant::works;
   HostProfile host;
+
+  [[nodiscard]] std::uint32_t links() const { return is_bond ? bond_links : 1; }
 };
 
-// For 25, 100 and 400. Only 100 is calibrated: the others change the rate and scale the queue.
-inline std::optional<Profile> profile_for_gbps(int link_gbps) {
-  if (link_gbps != 25 && link_gbps != 100 && link_gbps != 400) return std::nullopt;
-  Profile profile;
-  profile.link_gbps = link_gbps;
-  profile.transmit_queue_bytes =
-      profile.transmit_queue_bytes / 100 * static_cast<std::uint32_t>(link_gbps);
-  return profile;
+// Only 100 Gb/s is calibrated: other rates scale the queue.
+constexpr Profile profile_of(std::uint32_t link_gbps, bool is_bond = false) {
+  return {.link_gbps = static_cast<double>(link_gbps),
+          .is_bond = is_bond,
+          .transmit_queue_bytes = Profile().transmit_queue_bytes / 100 * link_gbps};
 }
+
+inline constexpr std::array<std::pair<std::string_view, Profile>, 4> profile_names{{
+    {"25", profile_of(25)},
+    {"100", profile_of(100)},
+    {"400", profile_of(400)},
+    {"2x100", profile_of(100, true)},
+}};
 
 }  // namespace perf_shim::nic

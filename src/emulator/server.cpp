@@ -19,8 +19,8 @@ constexpr std::int64_t max_idle_sleep_ns = 1_ms;
 }  // namespace
 
 // The GUID is random, so that jobs on two emulated NICs do not take each other for neighbours.
-Server::Server(Engine& engine, LinkLayer link_layer, Features features)
-    : port_(link_layer, random_id()),
+Server::Server(Engine& engine, LinkLayer link_layer, Features features, Wire wire)
+    : port_(link_layer, wire, random_id()),
       listener_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket")),
       engine_(engine),
       driver_(engine, port_, features) {

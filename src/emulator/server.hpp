@@ -17,7 +17,7 @@ namespace perf_shim::nic {
 class Server : Pinned {
  public:
   explicit Server(Engine& engine, LinkLayer link_layer = LinkLayer::infiniband,
-                  Features features = {});
+                  Features features = {}, Wire wire = {});
 
   // For SYSFS_PATH.
   [[nodiscard]] const std::filesystem::path& root() const { return sysfs_.root(); }

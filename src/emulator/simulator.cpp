@@ -12,6 +12,8 @@ Simulator::Simulator(const Profile& profile, std::uint64_t seed)
     : host_(profile.host),
       seed_(seed),
       engine_(profile, seed),
+      server_(engine_, LinkLayer::infiniband, {.bond = profile.is_bond},
+              {profile.link_gbps, profile.mtu_bytes}),
       random_(~seed),
       sleepers_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {
   engine_.on_cqe = [this](const Context& context) {

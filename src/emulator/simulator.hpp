@@ -58,7 +58,7 @@ class Simulator : Pinned {
   const HostProfile host_;
   const std::uint64_t seed_;
   TimedEngine engine_;
-  Server server_{engine_};
+  Server server_;
   std::mt19937_64 random_;
   Descriptor sleepers_;
   double time_ns_ = 0;

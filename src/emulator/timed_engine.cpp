@@ -102,8 +102,8 @@ void TimedEngine::remove_stream(const Qp& qp) {
   streams_.erase(found);
 }
 
-void TimedEngine::schedule(double time_ns, Step step, std::uint32_t qp_number) {
-  events_.push({time_ns, scheduled_events_++, step, qp_number});
+void TimedEngine::schedule(double time_ns, Step step, std::uint32_t subject) {
+  events_.push({time_ns, scheduled_events_++, step, subject});
 }
 
 void TimedEngine::run_next_event() {
@@ -111,10 +111,10 @@ void TimedEngine::run_next_event() {
   events_.pop();
   time_ns_ = event.time_ns;
   if (event.step >= Step::serve_outbound) {
-    link(event.step).is_due = false;
-    return serve(event.step);
+    link(event.step, event.subject).is_due = false;
+    return serve(event.step, event.subject);
   }
-  const auto found = streams_.find(event.qp_number);
+  const auto found = streams_.find(event.subject);
   if (found == streams_.end()) return;
   Stream& stream = found->second;
   if (event.step == Step::complete) return complete(stream);

@@ -17,7 +17,7 @@ namespace perf_shim::nic {
 // payload, and moves no atomics. Times are nanoseconds of virtual time.
 //
 // An arbiter takes one packet from each ready QP in turn and feeds a FIFO in front of the wire.
-// READ data comes back through the same arrangement at the far end.
+// READ data comes back through the same arrangement at the far end. A bond has both twice.
 class TimedEngine final : public Engine {
  public:
   static constexpr double never = 1e300;
@@ -90,7 +90,7 @@ class TimedEngine final : public Engine {
     double time_ns;
     std::uint64_t order;
     Step step;
-    std::uint32_t qp_number;
+    std::uint32_t subject;  // a QP's number; for the last two steps, a link's
     bool operator<(const Event& other) const {
       return std::tie(other.time_ns, other.order) < std::tie(time_ns, order);
     }
@@ -102,7 +102,7 @@ class TimedEngine final : public Engine {
   double scheduling_once(const HostCosts& costs);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
-  void schedule(double time_ns, Step step, std::uint32_t qp_number = 0);
+  void schedule(double time_ns, Step step, std::uint32_t subject);
   [[nodiscard]] double payload_ready_ns(const Stream& stream, const Job& job) const;
   void advance(Stream& stream);
   bool start(Stream& stream, Job& job, double start_ns);
@@ -111,14 +111,16 @@ class TimedEngine final : public Engine {
 
   // timed_link.cpp
   void send(Stream& stream, const Wqe& wqe);
-  void serve(Step side);
-  void serve_soon(Step side, double time_ns);
+  void serve(Step side, std::uint32_t link_number);
+  void serve_soon(Step side, std::uint32_t link_number, double time_ns);
   void respond(Stream& stream);
   void complete_receive(Stream& stream);
   void send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
   void receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
   double acknowledge(Stream& stream, const Wqe& wqe, double sent_ns) const;
-  Link& link(Step side) { return links_[side == Step::serve_outbound ? 0 : 1]; }
+  Link& link(Step side, std::uint32_t number) {
+    return links_[2 * number + (side == Step::serve_outbound ? 0 : 1)];
+  }
   [[nodiscard]] double round_trip_ns(const Stream& stream) const;
 
   const Profile profile_;
@@ -130,7 +132,7 @@ class TimedEngine final : public Engine {
   std::map<std::uint32_t, std::uint32_t> enabled_counts_;  // by the target's number
   std::set<std::uint32_t> parked_;
   int streams_with_wqes_ = 0;
-  std::array<Link, 2> links_;
+  std::array<Link, std::size_t{2} * bond_links> links_;  // each way
 
   // While charge_host_work() runs.
   std::optional<double> host_ns_;

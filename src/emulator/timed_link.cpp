@@ -36,16 +36,16 @@ void TimedEngine::send(Stream& stream, const Wqe& wqe) {
     return;
   if (needs_receive(wqe)) ++responder_of(qp)->progress.claimed_receives;
   stream.is_busy = true;
-  link(Step::serve_outbound).rotation.push_back(&stream);
-  serve_soon(Step::serve_outbound, time_ns_);
+  link(Step::serve_outbound, qp.link).rotation.push_back(&stream);
+  serve_soon(Step::serve_outbound, qp.link, time_ns_);
 }
 
-void TimedEngine::serve_soon(Step side, double time_ns) {
-  if (!std::exchange(link(side).is_due, true)) schedule(time_ns, side);
+void TimedEngine::serve_soon(Step side, std::uint32_t link_number, double time_ns) {
+  if (!std::exchange(link(side, link_number).is_due, true)) schedule(time_ns, side, link_number);
 }
 
-void TimedEngine::serve(Step side) {
-  Link& path = link(side);
+void TimedEngine::serve(Step side, std::uint32_t link_number) {
+  Link& path = link(side, link_number);
   const bool outbound = side == Step::serve_outbound;
   const double bytes_per_ns = profile_.link_gbps / 8;
   while (!path.rotation.empty()) {
@@ -62,7 +62,7 @@ void TimedEngine::serve(Step side) {
     const double sent_ns = std::max(path.wire_free_ns, time_ns_) +
                            static_cast<double>(payload_bytes + header_bytes) / bytes_per_ns;
     const double room_ns = sent_ns - profile_.transmit_queue_bytes / bytes_per_ns;
-    if (room_ns > time_ns_ + 0.001) return serve_soon(side, room_ns);
+    if (room_ns > time_ns_ + 0.001) return serve_soon(side, link_number, room_ns);
 
     path.wire_free_ns = sent_ns;
     path.rotation.pop_front();
@@ -76,7 +76,7 @@ void TimedEngine::serve(Step side) {
 }
 
 void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
-  Link& path = link(Step::serve_outbound);
+  Link& path = link(Step::serve_outbound, stream.qp->link);
   Job& job = stream.jobs[stream.started];
   const bool reads = job.wqe.opcode == MLX5_OPCODE_RDMA_READ;
   if (stream.sent_bytes == 0) {
@@ -139,8 +139,8 @@ void TimedEngine::complete_receive(Stream& stream) {
 // A READ request has reached the far end.
 void TimedEngine::respond(Stream& stream) {
   if (stream.reads_at_responder == stream.reads.size() || stream.reads_at_responder++ > 0) return;
-  link(Step::serve_inbound).rotation.push_back(&stream);
-  serve_soon(Step::serve_inbound, time_ns_);
+  link(Step::serve_inbound, stream.qp->link).rotation.push_back(&stream);
+  serve_soon(Step::serve_inbound, stream.qp->link, time_ns_);
 }
 
 void TimedEngine::receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
@@ -154,7 +154,8 @@ void TimedEngine::receive_packet(Stream& stream, std::uint64_t payload_bytes, do
     finish(stream, job, arrival_ns);
     schedule(arrival_ns, Step::free_read_slot, stream.qp->number);
   }
-  if (stream.reads_at_responder > 0) link(Step::serve_inbound).rotation.push_back(&stream);
+  if (stream.reads_at_responder > 0)
+    link(Step::serve_inbound, stream.qp->link).rotation.push_back(&stream);
 }
 
 }  // namespace perf_shim::nic

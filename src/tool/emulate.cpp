@@ -23,9 +23,10 @@ struct EmulateOptions {
   std::string counters_path;
 };
 
-constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 2> feature_names{{
+constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 3> feature_names{{
     {"data-in-order", &nic::Features::data_in_order},
     {"ooo-dp", &nic::Features::ooo_dp},
+    {"bond", &nic::Features::bond},
 }};
 
 nlohmann::ordered_json to_json(const nic::Counters& counters) {

@@ -5,6 +5,14 @@
 
 namespace {
 
+// Zero if the device does not say.
+int lag_ports_of(ibv_context* context) {
+  mlx5dv_context attributes{.comp_mask = MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS};
+  REQUIRE(mlx5dv_query_device(context, &attributes) == 0);
+  return (attributes.comp_mask & MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS) != 0 ? attributes.num_lag_ports
+                                                                         : 0;
+}
+
 // The error of the step to RTR.
 int set_address(ibv_qp* qp, const ibv_ah_attr& address) try {
   rig::move_to(qp, IBV_QPS_RESET);
@@ -49,6 +57,15 @@ TEST_CASE_METHOD(Fixture, "a RoCE port has a ConnectX's GID table", "[.roce]") {
   ibv_ah_attr unknown = near.address;
   ++unknown.grh.dgid.raw[15];
   CHECK(set_address(connection.near.get(), unknown) == ETIMEDOUT);
+}
+
+TEST_CASE_METHOD(Fixture, "a plain port reports no LAG ports") {
+  CHECK(lag_ports_of(near.context.get()) == 0);
+}
+
+TEST_CASE_METHOD(Fixture, "a bond reports its links, and the speed of one", "[.bond]") {
+  CHECK(lag_ports_of(near.context.get()) == 2);
+  CHECK(near.link_gbps() == 100);
 }
 
 TEST_CASE_METHOD(Fixture, "no order is promised by default") {

@@ -31,7 +31,7 @@ struct AbOptions {
   std::string listen;
   std::string backend;
   std::string chunk;
-  int link_gbps = 100;
+  std::string profile = "100";
   std::uint32_t seed = 1;
   std::map<const ModelFlag*, std::optional<std::string>> model;
   bool stalls = false;
@@ -124,7 +124,7 @@ ab::RealDevice real_device(const AbOptions& options) {
 }
 
 nic::Profile profile_for(const AbOptions& options) {
-  nic::Profile profile = nic::profile_for_gbps(options.link_gbps).value_or(nic::Profile());
+  nic::Profile profile = value_named(nic::profile_names, options.profile);
   for (const auto& [flag, text] : options.model) {
     if (text) flag->set(profile, *text);
   }
@@ -210,9 +210,9 @@ std::string check_seconds(const std::string& text) {
 }
 
 void add_model_options(CLI::App& app, AbOptions& options) {
-  app.add_option("--profile", options.link_gbps,
-                 "The emulated link in Gb/s (100, the calibrated one)")
-      ->check(CLI::IsMember({25, 100, 400}));
+  app.add_option("--profile", options.profile,
+                 "The emulated link in Gb/s (100, the calibrated one); 2x100 is a bond")
+      ->check(is_name_in(nic::profile_names));
   app.add_option("--seed", options.seed, "For the emulated NIC's jitter (1)");
   for (const ModelFlag& flag : model_flags()) {
     app.add_option(flag.name, options.model[&flag],

@@ -80,6 +80,7 @@ std::string changed_model_flags(const Profile& profile) {
 nlohmann::ordered_json model_json(const Profile& profile) {
   nlohmann::ordered_json model;
   for (const ModelFlag& flag : model_flags()) model[flag.json_key] = flag.value_in(profile);
+  model["links"] = profile.links();
   model["stalls"] = profile.host.stalls;
   model["variant"] = variant_name(profile.variant);
   return model;

@@ -149,11 +149,12 @@ std::string provenance(const Comparison& comparison) {
                        format_ns(plan.device->duration_ns), medians);
   }
   const std::string flags = changed_model_flags(plan.profile);
-  return fmt::format("Modelled, not measured: the emulated NIC at {:g} Gb/s{}{}, {} a run{}.",
-                     plan.profile.link_gbps,
-                     plan.profile.link_gbps == 100 ? "" : " (not calibrated)",
-                     flags.empty() ? "" : " with " + flags,
-                     format_ns(comparison.agenda.scenario.modelled_duration_ns), medians);
+  return fmt::format(
+      "Modelled, not measured: the emulated NIC at {}{:g} Gb/s{}{}, {} a run{}.",
+      plan.profile.is_bond ? "2 x " : "", plan.profile.link_gbps,
+      plan.profile.link_gbps == 100 && !plan.profile.is_bond ? "" : " (not calibrated)",
+      flags.empty() ? "" : " with " + flags,
+      format_ns(comparison.agenda.scenario.modelled_duration_ns), medians);
 }
 
 std::string describe_traffic(const ab::Tenant& tenant) {

@@ -60,7 +60,7 @@ Result run_modelled(const Scenario& scenario, const Plan& plan, const fs::path& 
   ticket.wall_epoch_ns = wall_clock_ns() / 1_s * 1_s;
   ticket.start_ns = nic::virtual_epoch_ns + modelled_start_ns;
   ticket.duration_ns = scenario.modelled_duration_ns;
-  ticket.link_gbps = plan.profile.link_gbps;
+  ticket.link_gbps = plan.profile.link_gbps * plan.profile.links();
 
   nic::Simulator simulator(plan.profile, plan.seed);
   std::map<pid_t, std::vector<double>> step_bytes;

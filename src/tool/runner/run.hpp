@@ -28,7 +28,7 @@ struct Plan {
   std::uint64_t chunk_bytes = 0;     // PERF_SHIM_CHUNK; zero: automatic
   std::string split_imm;             // PERF_SHIM_SPLIT_IMM; empty: not set
   std::optional<RealDevice> device;  // none: the emulated NIC, on its virtual clock
-  nic::Profile profile = nic::profile_for_gbps(100).value();
+  nic::Profile profile;
   std::uint64_t seed = 1;
 };
 
