@@ -57,7 +57,6 @@ unit_tests = executable(
     'unit/biased_lock_test.cpp',
     'unit/board_test.cpp',
     'unit/classifier_test.cpp',
-    'unit/cruise_test.cpp',
     'unit/ledger_test.cpp',
     'unit/log_test.cpp',
     'unit/policy_test.cpp',
@@ -66,7 +65,7 @@ unit_tests = executable(
     'unit/slots_test.cpp',
     'unit/split_rule_test.cpp',
     'unit/splitter_test.cpp',
-    'unit/yield_pacer_test.cpp',
+    'unit/filler_test.cpp',
   ),
   dependencies: [core, json, catch2],
 )

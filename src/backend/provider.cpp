@@ -1,5 +1,7 @@
 #include "perf_shim/backend/provider.hpp"
 
+#include "perf_shim/backend/link_speed.hpp"
+
 #include <system_error>
 
 namespace perf_shim {
@@ -40,6 +42,16 @@ ibv_port_attr query_port(ibv_context* context, std::uint8_t port) {
       real_verbs().query_port(context, port, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
   if (error != 0) throw std::system_error(error, std::generic_category(), "cannot query the port");
   return attributes;
+}
+
+Link link_of(ibv_context* context, std::uint8_t port) {
+  const ibv_port_attr attributes = query_port(context, port);
+  Link link{.mtu_bytes = std::uint64_t{128} << attributes.active_mtu};
+  if (link_gbps(attributes) > 0) link.bytes_per_ns = link_gbps(attributes) / 8;
+  mlx5dv_context vendor{.comp_mask = MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS};
+  if (real_mlx5dv().is_supported(context->device) && real_mlx5dv().query_device(context, &vendor) == 0)
+    link.count = std::clamp<std::uint32_t>(vendor.num_lag_ports, 1, most_links);
+  return link;
 }
 
 }  // namespace perf_shim

@@ -78,6 +78,12 @@ void TimedEngine::enqueue(Qp& qp) {
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
     const bool control = is_control(job.wqe);
     if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
+    // A QP that is connected to itself has its NOPs written by hand, with one doorbell for all.
+    if (host_ns_ && job.wqe.opcode == MLX5_OPCODE_NOP && qp.attributes.dest_qp_num == qp.number) {
+      *host_ns_ += profile_.host.time_ns(tick_instructions);
+      stream.jobs.push_back(std::move(job));
+      continue;
+    }
     costs = &costs_of(host_has_shim_, control || job.wqe.length < large_request_bytes);
     if (host_ns_)
       *host_ns_ +=

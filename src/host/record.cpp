@@ -15,6 +15,8 @@ constexpr double max_stored_bytes_per_ns = 10'000;
 // The numbers on the board, whatever becomes of the enumerations.
 constexpr std::array stored_modes{Mode::automatic, Mode::always, Mode::observe, Mode::off};
 constexpr std::uint8_t no_mode = 255;
+constexpr std::uint8_t has_not_asked_flag = 1;
+constexpr std::uint8_t never_reads_flag = 2;
 
 struct StoredLoad {
   std::uint64_t bytes_per_second;
@@ -47,7 +49,7 @@ struct StoredRecord {
   std::uint8_t qp_class;
   std::uint8_t weight_is_locked;
   std::uint8_t mode_is_locked;
-  std::uint8_t reserved;
+  std::uint8_t flags;  // zero in the first release
   std::array<char, 24> device;
   std::array<char, 104> tenant;
   std::uint64_t checksum;  // a read can overlap a write
@@ -147,6 +149,8 @@ Block encode(const Record& record) {
       .qp_class = static_cast<std::uint8_t>(presence.qp_class),
       .weight_is_locked = static_cast<std::uint8_t>(record.weight_is_locked),
       .mode_is_locked = static_cast<std::uint8_t>(record.mode_is_locked),
+      .flags = static_cast<std::uint8_t>((presence.has_not_asked ? has_not_asked_flag : 0) |
+ (presence.never_reads ? never_reads_flag : 0)),
   };
   for (const Direction direction : directions) {
     const Load& load = presence.load[direction];
@@ -174,7 +178,9 @@ std::optional<Record> decode(std::span<const std::byte> bytes) {
                    .weight = load_weight(stored->weight_thousandths),
                    .tenant_class = load_up_to(TenantClass::bulk, stored->tenant_class),
                    .qp_class = load_up_to(TenantClass::rate, stored->qp_class),
-                   .latency_target_ns = bounded_ns(stored->latency_target_ns)},
+                   .latency_target_ns = bounded_ns(stored->latency_target_ns),
+ .has_not_asked = (stored->flags & has_not_asked_flag) != 0,
+ .never_reads = (stored->flags & never_reads_flag) != 0},
       .mode = load_mode(stored->mode).value_or(Mode::automatic),
       .written_ns = stored->written_ns,
       .pid = stored->pid,

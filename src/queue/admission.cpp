@@ -33,12 +33,10 @@ static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests
       slots.mark(tail);
     }
   } while ((wr = wr->next) != end);
-  const std::uint32_t outstanding = slots.outstanding(tail);
-  if (outstanding > slots.depth()) return false;
+  if (slots.outstanding(tail) > slots.depth()) return false;
   meter_.totals.counters.requests += static_cast<std::uint32_t>(tail.posted) - slots.posted();
   meter_.totals.small_bytes += bytes;
   meter_.totals.small_reads += reads;
-  meter_.outstanding_bits |= outstanding - 1;
   slots.commit(tail);
   return true;
 }
@@ -88,7 +86,7 @@ bool Admission::accept(const ibv_send_wr& wr, std::uint64_t length, bool is_pass
   Counters& counters = meter_.totals.counters;
   const bool is_large = length >= small_request_bytes;
   const bool may_split = is_large && rule_.admits(wr, length, counters.requests, counters);
-  meter_.count_request(direction_of(wr), length, slots.outstanding());
+  meter_.count_request(direction_of(wr), length, slots.in_flight());
   if (is_large && is_passing) meter_.totals.large_bytes[direction_of(wr)] += length;
   slots.take(slots.tail().posted + Slots::step_of(length), is_signalled(wr));
   return may_split;

@@ -17,17 +17,12 @@ constexpr std::uint64_t all_the_rest = std::numeric_limits<std::uint64_t>::max()
 struct Backlog::Issue {
   const Grant& grant;
   Batch& batch;
-  std::uint64_t piece_bytes;
-  Pace pace;
-  bool keeps_pace;
+  std::uint64_t piece_bytes = 0;
+  std::uint32_t gap_wqes = 0;  // at most, before a piece
   std::uint64_t bytes = 0;
-  double gap_fullness = -1;  // negative: there has been no gap
 };
 
-void Backlog::begin() {
-  retired_position_ = slots_.freed();
-  plan_slots({});
-}
+void Backlog::begin() { retired_position_ = slots_.freed(); }
 
 // The ledger keeps room for all that waits, so that releasing it cannot fail.
 bool Backlog::copy(const ibv_send_wr& wr) try {
@@ -69,67 +64,64 @@ void Backlog::return_extras(std::uint32_t slots, std::uint32_t cq_entries) {
   headroom_.give_back(cq_entries);
 }
 
-// Pieces leave room for all of the application's requests, if the queue was enlarged. Gaps may take
-// nearly every slot, but they get shorter before they would keep a window from filling.
-Pace Backlog::plan_slots(const Grant& grant) {
-  constexpr std::uint32_t most_slots = 256;
+// Fits the window into the slots. Pieces leave room for all of the application's requests, if the
+// queue was enlarged. With gaps they may take nearly every slot.
+inline void Backlog::plan(Issue& issue, const Means& means) {
+  constexpr std::uint32_t most_slots = 512;
+  const Grant& grant = issue.grant;
   const std::uint32_t slots = shape_.provider_slots;
-  Pace pace = grant.pace;
-  most_extra_slots_ = std::min(std::max(slots - slots_.depth(), slots / 2), most_slots);
-  if (pace.most_waits <= 1) return pace;
-  most_extra_slots_ = std::min({slots - slots / 16, most_slots, headroom_.capacity()});
-  const std::uint64_t slots_per_piece =
-      most_extra_slots_ / (grant.window_bytes / grant.piece_bytes + 1);
-  pace.most_waits = static_cast<std::uint16_t>(
-      std::clamp<std::uint64_t>(slots_per_piece, 2, pace.most_waits + 1) - 1);
-  return pace;
+  const bool wants_gaps = grant.pace_bytes_per_ns > 0;
+  const std::uint32_t gap_wqes =
+      wants_gaps ? sender_.begin_pace(grant, ledger_.size() + extra_slots_) : 0;
+  most_extra_slots_ = std::min(
+      gap_wqes > 0 ? slots - slots / 16 : std::max(slots - slots_.depth(), slots / 2), most_slots);
+  // A run of gaps in one queue holds back no other.
+  const std::size_t qps = gap_wqes > 1 ? 1 : std::max<std::size_t>(means.waiting_qps, 1);
+  const std::uint64_t usable_slots =
+      std::clamp<std::uint64_t>(headroom_.capacity(), 2, qps * std::max(most_extra_slots_, 2U));
+  // Without the gaps that it was to have, the window is one burst however it is cut.
+  const std::uint64_t most_pieces = wants_gaps && gap_wqes == 0 ? 8 : usable_slots / (gap_wqes > 0 ? 2 : 1);
+  // Each piece of a READ takes one of few places on the wire.
+  const std::uint64_t read_bytes =
+      grant.direction == Direction::inbound ? grant.path_bytes / std::max(means.max_reads, 1U) : 0;
+  issue.piece_bytes = std::max({grant.piece_bytes, read_bytes,
+                                grant.may_grow ? grant.window_bytes / std::min(most_pieces, usable_slots) : 0});
+  if (gap_wqes == 0) return;
+  const std::uint64_t slots_per_piece = usable_slots / (grant.window_bytes / issue.piece_bytes + 1);
+  issue.gap_wqes =
+      static_cast<std::uint32_t>(std::clamp<std::uint64_t>(slots_per_piece, 2, gap_wqes + 1) - 1);
 }
 
-std::uint64_t Backlog::issue(const Grant& grant, Batch& batch, std::uint32_t max_reads) {
-  // Each piece of a READ takes one of few slots; together they must still fill the window.
-  const std::uint64_t least_piece_bytes =
-      grant.direction == Direction::inbound ? grant.window_bytes / std::max(max_reads, 1U) : 0;
-  Issue issue{
-      grant, batch, std::max(grant.piece_bytes, least_piece_bytes), plan_slots(grant),
-      grant.pace.bytes_per_ns > 0 &&
-          sender_.begin_pace(grant, ledger_.size() + extra_slots_, ledger_.expects_completion())};
-  // Without gaps, all of a cruise's room would land in the shared queue.
-  const bool lacks_gaps = grant.pace.is_cruising && !issue.keeps_pace;
-  const std::uint64_t room_bytes =
-      std::min(grant.room_bytes, lacks_gaps ? grant.window_bytes : all_the_rest);
-  while (issue.bytes < room_bytes && !requests_.empty()) {
+Backlog::Issued Backlog::issue(const Grant& grant, const Means& means) {
+  Batch& batch = means.batch;
+  Issue issue{grant, batch};
+  plan(issue, means);
+  while (issue.bytes < grant.room_bytes && !requests_.empty()) {
     const Request& head = requests_.front();
     if (batch.size == Batch::capacity || batch.sges_used + head.sge_count() > Batch::sge_capacity ||
         (head.needs_grant && direction_of(head.wr()) != grant.direction)) {
       break;
     }
-    if (!issue_plain_pieces(issue, room_bytes) && !issue_piece(issue)) break;
+    if (!issue_plain_pieces(issue) && !issue_piece(issue)) break;
   }
   // The port must hear when this batch ends, or its room would never come back.
   if (batch.size > 0) signal_unseen(batch.wrs[batch.size - 1]);
   sender_.post_accepted(batch);
+  if (issue.gap_wqes > 0) sender_.end_pace();
   is_blocked_ &= ledger_.expects_completion();
   issue_free();
 
   refills_left_ = grant.refills;
-  cruise_capacity_bytes_ = 0;
-  if (grant.pace.is_cruising && issue.gap_fullness >= 0) {
-    const Ledger::Account& account = ledger_.account(grant.direction);
-    const double fullness =
-        std::max(issue.gap_fullness, (extra_slots_ + 1.0) / (most_extra_slots_ + 1));
-    cruise_capacity_bytes_ = static_cast<std::uint64_t>(
-        static_cast<double>(account.posted - account.completed) / fullness);
-  }
-  return issue.bytes + std::exchange(refilled_bytes_, 0);
+  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.gap_wqes > 0};
 }
 
 // What issue_piece() would do, in a quarter of the time. Returns whether there were any.
-inline bool Backlog::issue_plain_pieces(Issue& issue, std::uint64_t room_bytes) {
+inline bool Backlog::issue_plain_pieces(Issue& issue) {
   Request& head = requests_.front();
   Batch& batch = issue.batch;
-  if (issue.keeps_pace || !head.needs_grant) return false;
+  if (issue.gap_wqes > 0 || !head.needs_grant) return false;
   const std::uint64_t wanted = std::min(
-      {head.plain_pieces(issue.piece_bytes), (room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
+      {head.plain_pieces(issue.piece_bytes), (issue.grant.room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
        Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used});
   const std::uint32_t count = wanted > 0 ? take_extras(static_cast<std::uint32_t>(wanted), 0) : 0;
   const Direction direction = issue.grant.direction;
@@ -189,11 +181,12 @@ inline bool Backlog::issue_piece(Issue& issue) {
   const Request& head = requests_.front();
   bool cuts = head.needs_grant && head.can_be_cut(issue.piece_bytes) &&
               (head.is_started() || head.length() > grant.whole_bytes);
-  const bool has_gap = issue.keeps_pace && head.needs_grant;
-  const std::uint32_t wanted =
-      (cuts ? 1 : 0) + (has_gap ? std::max<std::uint32_t>(issue.pace.most_waits, 2) : 0);
+  const bool has_gap = issue.gap_wqes > 0 && head.needs_grant;
+  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? issue.gap_wqes : 0);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
   const bool can_wait = batch.size > 0 || ledger_.expects_completion();
+  is_blocked_ = has_gap && can_wait && taken <= (cuts ? 1 : 0);
+  if (is_blocked_) return return_extras(taken, taken), false;
   if (taken == 0 && (cuts || free_slots() == 0)) {
     is_blocked_ = can_wait || free_slots() == 0;
     if (is_blocked_) return false;
@@ -206,7 +199,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   Ledger::Entry entry{.posted_ns = head.needs_grant ? grant.now_ns : 0,
                       .delivered_bytes = grant.delivered_bytes,
                       .extra_slots = static_cast<std::uint16_t>(cuts)};
-  if (has_gap && !leave_gap(issue, entry, taken, can_wait)) return false;
+  if (has_gap) leave_gap(issue, entry, taken);
 
   ibv_send_wr& wr = batch.wrs[batch.size++];
   cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
@@ -217,24 +210,16 @@ inline bool Backlog::issue_piece(Issue& issue) {
   return true;
 }
 
-// With the extras that were `taken` for it and its piece. Returns false if both have to wait.
-inline bool Backlog::leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken,
-                               bool can_wait) {
+// With the extras that were `taken` for it and its piece.
+inline void Backlog::leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken) {
   const bool cuts = entry.extra_slots > 0;
-  const auto gap = sender_.post_gap(issue.batch, issue.pace,
-                                    cuts ? issue.piece_bytes : requests_.front().remaining_bytes(),
-                                    control_room(taken - entry.extra_slots, ledger_.gap_token()));
-  is_blocked_ = !gap && can_wait;
-  if (is_blocked_) entry.extra_slots = 0;
-  if (gap) {
-    entry.held_ns = gap->held_ns;
-    entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap->waits + gap->enables);
-    if (gap->waits > 0) issue.gap_fullness = gap->fullness;
-    meter_.totals.counters.waits += gap->waits;
-    meter_.totals.counters.enables += gap->enables;
-  }
+  const Sender::Gap gap = sender_.post_gap(
+      issue.batch, issue.grant, cuts ? issue.piece_bytes : requests_.front().remaining_bytes(),
+      control_room(taken - entry.extra_slots, ledger_.gap_token()));
+  entry.held_ns = gap.held_ns;
+  entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap.wqes);
+  meter_.totals.counters.waits += gap.waits;
   return_extras(taken - entry.extra_slots, taken - entry.extra_slots);
-  return !is_blocked_;
 }
 
 // Makes `wr` the next piece of the head, and records it.

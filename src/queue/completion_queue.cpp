@@ -64,7 +64,8 @@ inline int CompletionQueue::filter(ibv_wc* completions, int count) {
     if (kept != index) completions[kept] = completions[index];
     ++kept;
   }
-  tell_port(false);
+  // Several at once have been waiting, too.
+  tell_port(count > 1 || polls_ - polls_at_news_ < polls_of_a_busy_loop);
   return kept;
 }
 
@@ -73,7 +74,7 @@ inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
   QueuePair* qp = senders_.find(wc.qp_num);
   if (const auto retired = qp != nullptr ? qp->queue.complete(wc, is_late) : std::nullopt) {
     if (retired->is_refilled) return false;
-    if (untold_qp_ != qp) tell_port(is_late);
+    if (untold_qp_ != qp) tell_port(true);
     untold_qp_ = qp;
     if (retired->timing.posted_ns != 0) untold_timing_ = retired->timing;
     if (!retired->is_visible) {
@@ -88,6 +89,7 @@ inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
 inline void CompletionQueue::tell_port(bool is_late) {
   QueuePair* qp = std::exchange(untold_qp_, nullptr);
   if (qp == nullptr) return;
+  polls_at_news_ = polls_;
   if (Port* port = qp->port) port->attend(*qp, untold_timing_, is_late);
   untold_timing_.posted_ns = 0;
 }
@@ -103,12 +105,11 @@ void CompletionQueue::reap() {
 }
 
 bool CompletionQueue::reap_if_neglected() {
-  constexpr std::uint32_t polls_of_a_busy_loop = 8;
   // Waiting for a lock that a polling loop keeps taking would cost both sides system calls. The
   // mutex is enough: with a scheduled QP, nobody is favoured.
   const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
   if (!guard || !headroom_.has_scheduled_qps()) return false;
-  if (std::exchange(polls_, 0) >= polls_of_a_busy_loop) return false;
+  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop) return false;
   reap_locked();
   return true;
 }

@@ -52,11 +52,7 @@ void Meter::harvest(PerDirection<Traffic>& traffic, Counters& counters) {
   }
   outbound.small_requests =
       news.requests - std::min(news.requests, inbound.requests() + outbound.large_requests);
-  const std::uint32_t peak = std::min(take(outstanding_bits) + 1, rate_outstanding_requests);
-  for (const Direction direction : directions) {
-    if (own[direction].requests() > 0) own[direction].peak_requests = peak;
-    traffic[direction].merge(own[direction]);
-  }
+  for (const Direction direction : directions) traffic[direction].merge(own[direction]);
 }
 
 }  // namespace perf_shim

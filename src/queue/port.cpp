@@ -20,15 +20,40 @@ void merge(PerDirection<Traffic>& total, const PerDirection<Traffic>& part) {
 QueuePair* managed(CountedQp& qp) { return qp.is_managed ? static_cast<QueuePair*>(&qp) : nullptr; }
 QueuePair& owner_of(const Flow& flow) { return *static_cast<QueuePair*>(flow.owner); }
 
+void leave_schedulers(QueuePair& qp) {
+  for (Flow& flow : qp.flows().values) {
+    if (flow.allowance != nullptr) flow.scheduler->remove(flow);
+  }
+}
+
+// Little enough that it need not wait for the turns of its process's bulk QPs.
+bool is_light(QueuePair& qp) {
+  if (qp.classifier) return qp.classifier->tenant_class() != TenantClass::bulk;
+  const std::uint64_t bytes = qp.slots().outstanding_large_bytes();
+  return bytes > 0 && bytes <= light_window_bytes && qp.slots().in_flight() <= 1;
+}
+
+void note_final_state(const Slots& slots, PerDirection<Traffic>& traffic) {
+  const std::uint32_t requests = slots.in_flight();
+  const std::uint64_t bytes =
+      slots.outstanding_large_bytes() * requests / std::max({slots.outstanding(), requests, 1U});
+  for (Traffic& sent : traffic.values) {
+    if (sent.requests() > 0) sent.peak_requests = std::max(requests, 1U);
+    if (sent.large_requests > 0) sent.final_large_bytes = bytes;
+  }
+}
+
 }  // namespace
 
-Port::Port(Backstop& backstop, bool classes_each_qp)
-    : limits_{.backstop = &backstop},
-      backstop_(backstop),
-      classes_each_qp_(classes_each_qp),
-      schedulers_{{Scheduler(Direction::outbound), Scheduler(Direction::inbound)}} {}
+Port::Port(Backstop& backstop, bool classes_each_qp, std::uint32_t links)
+    : limits_{.backstop = &backstop}, backstop_(backstop), classes_each_qp_(classes_each_qp) {
+  for (std::uint32_t lane = 0; lane < links * directions.size(); ++lane) {
+    const Direction direction = directions[lane % directions.size()];
+    schedulers_.push_back(std::make_unique<Scheduler>(direction, lane, caps_[direction]));
+  }
+}
 
-void Port::attach(CountedQp& qp, std::uint64_t peer) {
+void Port::attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial) {
   const std::lock_guard guard(lock_);
   // Now, so that the data path never allocates for these.
   qps_.reserve(qps_.size() + 1);
@@ -37,13 +62,14 @@ void Port::attach(CountedQp& qp, std::uint64_t peer) {
     watched_cqs_.reserve(cqs_.size() + 1);
     if (classes_each_qp_) qp.classifier = std::make_unique<Classifier>(std::nullopt);
     CqUse& use = cqs_.try_emplace(&pair->send_cq, CqUse{&pair->send_cq}).first->second;
+    std::size_t lane = serial * directions.size() % schedulers_.size();
     try {
-      for (const Direction direction : directions) {
-        pair->flows()[direction].owner = pair;
-        schedulers_[direction].add(pair->flows()[direction], peer);
+      for (Flow& flow : pair->flows().values) {
+        flow.owner = pair;
+        schedulers_[lane++]->add(flow, peer);
       }
     } catch (const std::bad_alloc&) {
-      schedulers_[Direction::outbound].remove(pair->flows()[Direction::outbound]);
+      leave_schedulers(*pair);
       throw;
     }
     ++use.attached_qps;
@@ -60,8 +86,7 @@ void Port::detach(CountedQp& qp) {
   qp.port = nullptr;
   QueuePair* pair = managed(qp);
   if (pair == nullptr) return;
-  for (const Direction direction : directions)
-    schedulers_[direction].remove(pair->flows()[direction]);
+  leave_schedulers(*pair);
   note_standing(*pair, {});
   if (--cqs_.at(&pair->send_cq).attached_qps == 0) cqs_.erase(&pair->send_cq);
   dispatch(now_ns);
@@ -71,24 +96,24 @@ void Port::attend(QueuePair& qp) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
-  const bool is_bypassed = schedulers_[Direction::outbound].directive().regime == Regime::bypass;
+  const bool is_bypassed = schedulers_.front()->directive().regime == Regime::bypass;
   const auto release_if_bypassed = [&](Backlog& backlog) {
     if (is_bypassed) backlog.release();
   };
   update(qp, qp.queue.with_backlog(release_if_bypassed), now_ns);
-  bool wants_review = false;
-  for (const Direction direction : directions) {
-    Scheduler& scheduler = schedulers_[direction];
-    const bool has_outgrown_light =
-        scheduler.directive().regime == Regime::light && scheduler.has_work();
-    wants_review |= has_outgrown_light && !std::exchange(has_asked_for_review_, true);
-    // A QP that is not bulk does not wait for its process's bulk QPs.
-    if (qp.classifier && qp.classifier->tenant_class() != TenantClass::bulk) {
-      wants_review |= !std::exchange(had_sensitive_qps_, true);
-      serve(scheduler, scheduler.next_ahead(qp.flows()[direction], now_ns), now_ns);
-    }
+  const bool goes_ahead = is_light(qp);
+  bool wants_review = goes_ahead && qp.classifier && !std::exchange(had_sensitive_qps_, true);
+  for (Flow& flow : qp.flows().values) {
+    Scheduler& scheduler = *flow.scheduler;
+    if (goes_ahead && (qp.classifier || scheduler.has_work_besides(flow)))
+      serve(scheduler, scheduler.next_ahead(flow, now_ns), now_ns);
   }
   dispatch(now_ns);
+  for (const Flow& flow : qp.flows().values) {
+    const bool has_outgrown_light =
+        flow.scheduler->directive().regime == Regime::light && flow.progress.is_busy();
+    wants_review |= has_outgrown_light && !std::exchange(has_asked_for_review_, true);
+  }
   if (wants_review) backstop_.request(backstop_.review_wanted);
 }
 
@@ -99,8 +124,8 @@ void Port::attend(QueuePair& qp, const Timing& timing, bool is_late) {
   update(qp, qp.queue.with_backlog(look), now_ns);
   const std::int64_t unwatched_ns = now_ns - std::exchange(last_look_ns_, now_ns);
   if (timing.posted_ns != 0) {
-    schedulers_[timing.direction].observe(qp.flows()[timing.direction], timing, now_ns,
-                                          is_late ? unwatched_ns : 0);
+    Flow& flow = qp.flows()[timing.direction];
+    flow.scheduler->observe(flow, timing, now_ns, is_late ? unwatched_ns : 0);
   }
   dispatch(now_ns);
 }
@@ -111,7 +136,7 @@ inline void Port::update(QueuePair& qp, const SendQueue::Status& status, std::in
     // Most QPs never use one of their two directions.
     const Flow::Progress& progress = status.flows[direction];
     if (progress.has_work || flow.progress != progress)
-      schedulers_[direction].update(flow, progress, now_ns);
+      flow.scheduler->update(flow, progress, now_ns);
   }
   note_standing(qp, status);
 }
@@ -132,8 +157,8 @@ void Port::dispatch(std::int64_t now_ns) {
   // A QP's next request may go the other way, so go on until both directions are at rest.
   for (bool has_served = true; has_served;) {
     has_served = false;
-    for (Scheduler& scheduler : schedulers_.values) {
-      if (scheduler.has_work()) has_served |= serve(scheduler, scheduler.next(now_ns), now_ns);
+    for (const auto& scheduler : schedulers_) {
+      if (scheduler->has_work()) has_served |= serve(*scheduler, scheduler->next(now_ns), now_ns);
     }
   }
   if (has_pending_work()) backstop_.request(backstop_.sweeps_wanted);
@@ -152,17 +177,14 @@ inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
     };
     if (&predecessor.backend == &qp.backend)
       update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
-    // In a cruise, they would each keep the whole pace.
-    if (!ticket && turn.grant.pace.is_cruising) return scheduler.note_waiting(), false;
   }
-  std::uint64_t bytes = 0;
-  std::uint64_t cruise_capacity_bytes = 0;
+  Backlog::Issued issued;
+  const Backlog::Means means{batch_, qp.queue.max_reads(), pending_qps_ * directions.size() / schedulers_.size()};
   const SendQueue::Status status = qp.queue.with_backlog([&](Backlog& backlog) {
     if (ticket) backlog.park(*ticket);
-    bytes = backlog.issue(turn.grant, batch_, qp.queue.max_reads());
-    cruise_capacity_bytes = backlog.cruise_capacity_bytes();
+    issued = backlog.issue(turn.grant, means);
   });
-  scheduler.served(turn, bytes, cruise_capacity_bytes);
+  scheduler.served(turn, issued.bytes, issued.had_gaps);
   update(qp, status, now_ns);
   return true;
 }
@@ -173,8 +195,7 @@ void Port::for_each_scheduled(auto use) {
     QueuePair* qp = managed(each);
     if (qp == nullptr || !qp->is_scheduled) return;
     update(*qp, qp->queue.with_backlog(use), now_ns);
-    for (const Direction direction : directions)
-      schedulers_[direction].place(qp->flows()[direction]);
+    for (Flow& flow : qp->flows().values) flow.scheduler->place(flow);
   });
   dispatch(now_ns);
 }
@@ -195,18 +216,18 @@ std::int64_t Port::sweep() {
   tended_qps_.for_each([&](QueuePair& qp) {
     update(qp, qp.queue.with_backlog([&](Backlog& backlog) { backlog.tend(now_ns); }), now_ns);
   });
-  for (Scheduler& scheduler : schedulers_.values) {
+  for (const auto& scheduler : schedulers_) {
     // Refills are progress too.
-    scheduler.for_each_charged([&](Flow& flow) {
+    scheduler->for_each_charged([&](Flow& flow) {
       update(owner_of(flow), owner_of(flow).queue.with_backlog(look), now_ns);
     });
-    scheduler.check_for_stalls(now_ns);
+    scheduler->check_for_stalls(now_ns);
   }
   dispatch(now_ns);
 
   std::int64_t interval_ns = max_sweep_interval_ns;
-  for (const Scheduler& scheduler : schedulers_.values) {
-    interval_ns = std::min(interval_ns, scheduler.sweep_interval_ns(now_ns));
+  for (const auto& scheduler : schedulers_) {
+    interval_ns = std::min(interval_ns, scheduler->sweep_interval_ns(now_ns));
   }
   return std::max(interval_ns, min_sweep_interval_ns);
 }
@@ -214,9 +235,10 @@ std::int64_t Port::sweep() {
 void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
   const std::lock_guard guard(lock_);
   bool has_new_regime = false;
+  for (const auto& scheduler : schedulers_)
+    has_new_regime |= scheduler->steer(directives[scheduler->direction()]);
   for (const Direction direction : directions) {
     const Directive& directive = directives[direction];
-    has_new_regime |= schedulers_[direction].steer(directive);
     const bool schedules_each = is_paced(directive.regime) || directive.cap_bytes_per_ns > 0;
     const std::uint64_t most_bytes = directive.regime == Regime::light
                                          ? directive.first_window_bytes
@@ -236,13 +258,14 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
 
 Scheduler::Sizes Port::sizes(Direction direction) {
   const std::lock_guard guard(lock_);
-  return schedulers_[direction].sizes();
+  return schedulers_[static_cast<std::size_t>(direction)]->sizes();
 }
 
 void Port::harvest(CountedQp& qp, Report& report, std::int64_t now_ns) {
   PerDirection<Traffic> traffic;
   Counters counters;
   qp.meter.harvest(traffic, counters);
+  if (QueuePair* pair = managed(qp)) note_final_state(pair->slots(), traffic);
   if (qp.classifier) qp.classifier->observe(traffic, now_ns);
   if (qp.classifier && is_sensitive(qp.classifier->tenant_class())) {
     merge(report.sensitive, traffic);
@@ -278,9 +301,11 @@ Port::Report Port::report() {
   last_report_ns_ = now_ns;
 
   bool was_held_back = false;
-  for (const Direction direction : directions) {
-    const Scheduler::Report& own = report.schedulers[direction] =
-        schedulers_[direction].report(now_ns);
+  for (const auto& scheduler : schedulers_) {
+    const Scheduler::Report own = scheduler->report(now_ns);
+    report.schedulers[scheduler->direction()].merge(own);
+    report.traffic[scheduler->direction()].filled_window |=
+        own.was_hungry && scheduler->directive().regime == Regime::light;
     was_held_back |= own.was_hungry || own.was_capped;
     report.counters += {.pauses = own.pauses, .resumes = own.resumes, .stalls = own.stalls};
   }

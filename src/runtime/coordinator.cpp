@@ -15,8 +15,8 @@ constexpr std::int64_t first_interval_ns = 500_us;
 // They keep their pace this many times, for as long as our rate is still moving.
 constexpr int settling_reviews = 8;
 
-// What a job that is alone may post before anything is measured: a few round trips of a NIC.
-constexpr double first_window_ns = 10_us;
+// A process that has not paused for this long is taken to go on.
+constexpr std::int64_t least_steady_ns = 2_ms;
 
 constexpr PerDirection<Directive> bypass{
     {{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
@@ -26,14 +26,16 @@ constexpr PerDirection<Directive> bypass{
 Coordinator::Coordinator(const PortName& name, const Settings& settings, const Tenant& tenant,
                          DecisionLog& log, Backstop& backstop)
     : board_key_(name.board_key),
-      first_window_bytes_(static_cast<std::uint64_t>(name.link_gbps / 8 * first_window_ns)),
+      link_(name.link),
       settings_(settings),
-      port_(backstop, settings.classes_each_qp),
+      port_(backstop, settings.classes_each_qp, name.link.count),
       journal_(log, name.device, name.number, settings),
-      classifier_(settings.declared_class),
+      classifier_(settings.declared_class, name.link.bytes_per_ns),
       record_{.presence = {.tenant_id = tenant.id,
                            .weight = settings.weight,
-                           .latency_target_ns = settings.latency_target_ns},
+                           .latency_target_ns = settings.latency_target_ns,
+                           .has_not_asked = !settings.declared_class && !settings.classes_each_qp &&
+                                            settings.latency_target_ns == 0},
               .mode = settings.mode,
               .pid = static_cast<std::uint32_t>(getpid()),
               .tenant = tenant.name,
@@ -59,13 +61,17 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   budget_.spend(reads && !is_idle ? read_board(board, now_ns) : 0, now_ns);
 
   bool changed = self.tenant_class != before.tenant_class || self.qp_class != before.qp_class ||
-                 self.weight != before.weight || record_.mode != mode_before;
+                 self.never_reads != before.never_reads || self.weight != before.weight || record_.mode != mode_before;
   bool rate_moved = false;
   for (const Direction direction : directions) {
     rate_moved |= measure(direction, report, now_ns);
     changed |= self.load[direction].bulk != before.load[direction].bulk;
   }
   const PerDirection<Decision> previous = std::exchange(decisions_, decide_all());
+  const bool holds_claim = std::ranges::any_of(directions, [&](Direction direction) {
+    return self.load[direction].hungry && decisions_[direction].directive.share < 1;
+  });
+  changed |= std::exchange(holds_claim_, holds_claim) != holds_claim;
   const bool rests = is_idle && report.active_qps == 0;
   steer(rests);
 
@@ -116,13 +122,14 @@ void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
   classifier_.observe(report.traffic, now_ns);
   // Each of these QPs is light, whatever they come to together.
   PerDirection<Traffic> sensitive = report.sensitive;
-  for (Traffic& traffic : sensitive.values) traffic.peak_large_bytes = 0;
+  for (Traffic& traffic : sensitive.values) traffic.peak_large_bytes = traffic.final_large_bytes = 0;
   qp_classifier_.observe(sensitive, now_ns);
   Presence& self = record_.presence;
   self.tenant_class = classifier_.tenant_class();
   const bool is_bulk = self.tenant_class == TenantClass::bulk;
   // A bulk process's light QPs keep it on the board when its transfers have ended.
   if (self.tenant_class == TenantClass::idle) self.tenant_class = qp_classifier_.tenant_class();
+  self.never_reads = !classifier_.reads();
   self.qp_class = is_bulk ? qp_classifier_.tenant_class() : TenantClass::idle;
 }
 
@@ -136,7 +143,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   sample.unmanaged.merge(report.unmanaged[direction]);
   sample.hungry |= scheduled.was_hungry;
   sample.capped |= scheduled.was_capped;
-  sample.waited_ns += scheduled.waited_ns;
+  sample.busy_ns += scheduled.busy_ns;
 
   // A shorter time mostly measures the filling of the window, or one burst under the cap.
   const std::int64_t shortest_ns = sample.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
@@ -152,10 +159,11 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
     record_.status[direction].unmanaged_bytes_per_ns =
         per_ns(unmanaged.small_wire_bytes() + unmanaged.large_bytes);
     load.bytes_per_ns = per_ns(traffic.small_wire_bytes() + traffic.large_bytes);
-    const bool mostly_waited = 2 * std::exchange(sample.waited_ns, 0) > elapsed_ns;
-    load.capped = std::exchange(sample.capped, false) && mostly_waited;
-    load.hungry = std::exchange(sample.hungry, false) && mostly_waited && !load.capped;
-    sample.trim = next_trim(direction, record_.presence, neighbours_, sample.trim);
+    const bool hardly_paused = 10 * std::exchange(sample.busy_ns, 0) > 9 * elapsed_ns;
+    sample.steady_ns = hardly_paused ? sample.steady_ns + elapsed_ns : 0;
+    load.capped = std::exchange(sample.capped, false) && hardly_paused;
+    load.hungry =
+        std::exchange(sample.hungry, false) && sample.steady_ns >= least_steady_ns && !load.capped;
     const std::uint64_t requests = sample.flooding ? traffic.requests() : traffic.large_requests;
     const std::uint64_t bytes = traffic.large_bytes + (sample.flooding ? traffic.small_bytes : 0);
     sample.mean_request_bytes = requests > 0 ? bytes / requests : 0;
@@ -163,6 +171,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
                       is_flooding(direction, record_.presence, neighbours_,
                                   sample.small_bytes_per_ns, sample.flooding);
   }
+  if (load.hungry && !port_.has_pending_work()) load.hungry = false;
   load.bulk = classifier_.is_bulk(direction) || sample.flooding;
   load.base_delay_ns = scheduled.base_delay_ns;
   return load.bulk &&
@@ -212,7 +221,8 @@ PerDirection<Decision> Coordinator::decide_all() const {
     const Sample& sample = samples_[direction];
     decisions[direction] =
         decide(direction, record_.presence, neighbours_,
-               {.always_protect = record_.mode == Mode::always,
+               {.link = link_,
+                .always_protect = record_.mode == Mode::always,
                 .declared_sensitive = is_declared_sensitive(settings_),
                 .flooding = sample.flooding,
                 .fixed_piece_bytes = settings_.chunk_bytes,
@@ -220,8 +230,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
                 .small_bytes_per_ns = sample.small_bytes_per_ns,
                 .unmanaged_bytes_per_ns = record_.status[direction].unmanaged_bytes_per_ns,
-                .was_charging_small = decisions_[direction].directive.charge_small,
-                .trim = sample.trim});
+                .was_charging_small = decisions_[direction].directive.charge_small});
   }
   return decisions;
 }
@@ -230,9 +239,7 @@ void Coordinator::steer(bool is_idle) {
   PerDirection<Directive> directives = bypass;
   for (const Direction direction : directions) {
     if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
-    if (neighbours_.empty()) {
-      directives[direction].first_window_bytes = std::max(first_window_bytes_, light_window_bytes);
-    }
+    directives[direction].first_window_bytes = short_burst_bytes(link_.bytes_per_ns);
     record_.status[direction].regime = directives[direction].regime;
   }
   port_.steer(directives, is_idle);
@@ -244,6 +251,7 @@ void Coordinator::note_board_change() {
 
 Counters Coordinator::retire(Board& board) {
   retired_ = true;
+  holds_claim_ = false;
   next_review_ns_ = never;
   port_.steer(bypass, false);
   board.withdraw(board_key_);

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <tuple>
 
 namespace perf_shim {
 namespace {
@@ -16,6 +17,12 @@ double to_gbps(double bytes_per_ns) { return rounded(bytes_per_ns * 8, 1e6); }
 
 bool differ_by_half(std::uint64_t first, std::uint64_t second) {
   return 2 * std::max(first, second) > 3 * std::min(first, second);
+}
+
+std::string_view reason_for(Yield yield) {
+  return yield == Yield::host_is_away
+             ? "the job comes back too late for a short window, and the NIC cannot keep the pace"
+             : "a shorter queue would cost the job more than a tenth of its share";
 }
 
 std::string shortest_text(double number) {
@@ -83,10 +90,11 @@ void Journal::note_window(Direction direction, const Decision& decision,
   }
 
   const bool moved = differ_by_half(sizes.window_bytes, logged.window_bytes) ||
-                     sizes.piece_bytes != logged.piece_bytes;
+                     differ_by_half(sizes.piece_bytes, logged.piece_bytes);
   if (regime != logged.regime ||
       (load.bulk && moved && now_ns - logged.time_ns >= routine_interval_ns)) {
-    logged = {regime, sizes.window_bytes, sizes.piece_bytes, now_ns, logged.foreign_queue};
+    std::tie(logged.regime, logged.window_bytes, logged.piece_bytes, logged.time_ns) =
+        std::tie(regime, sizes.window_bytes, sizes.piece_bytes, now_ns);
     log_.write("window", {{"device", device_},
                           {"port", port_},
                           {"direction", name_of(direction)},
@@ -104,6 +112,18 @@ void Journal::note_window(Direction direction, const Decision& decision,
                           {"cap_gbps", to_gbps(decision.directive.cap_bytes_per_ns)},
                           {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
                           {"applied", applied}});
+  }
+
+  const bool may_repeat = logged.yield_ns == 0 || now_ns - logged.yield_ns >= routine_interval_ns;
+  if (may_repeat && std::exchange(logged.yield, report.yield) != report.yield &&
+      report.yield != Yield::none) {
+    logged.yield_ns = now_ns;
+    log_.write("yielded", {{"device", device_},
+                           {"port", port_},
+                           {"direction", name_of(direction)},
+                           {"reason", reason_for(report.yield)},
+                           {"window_bytes", sizes.window_bytes},
+                           {"delay_us", to_us(report.delay_ns)}});
   }
 
   if (!std::exchange(logged.foreign_queue, report.sees_foreign_queue) &&

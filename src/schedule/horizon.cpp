@@ -9,8 +9,11 @@ namespace {
 constexpr std::uint64_t growth_per_round_trip = 8;
 constexpr std::int64_t peak_rate_memory_ns = 50_ms;
 // A whole window that is polled late then adds 5%.
-constexpr std::int64_t capacity_interval_ns = 20 * commit_horizon_ns;
-constexpr double capacity_fading = 0.998;  // for each interval: by half in half a minute
+constexpr std::int64_t best_rate_interval_ns = 20 * commit_horizon_ns;
+constexpr double best_rate_fading = 0.998;  // for each interval: by half in half a minute
+// The progress thread looks in once a millisecond.
+constexpr std::int64_t short_horizon_ns = commit_horizon_ns / 4;
+constexpr std::int64_t absence_memory_ns = 60_s;
 
 }  // namespace
 
@@ -29,30 +32,37 @@ void PeakRate::observe(std::uint64_t delivered_bytes, std::int64_t delay_ns, std
   expiry_ns_ = now_ns + std::max(peak_rate_memory_ns, 4 * delay_ns);
 }
 
-void Capacity::observe(std::uint64_t total_delivered_bytes, std::int64_t now_ns) {
-  if (now_ns - start_ns_ < capacity_interval_ns) return;
-  const std::uint64_t bytes =
-      total_delivered_bytes - std::exchange(start_bytes_, total_delivered_bytes);
+void Commitment::note_delivered(std::uint64_t total_bytes, std::int64_t now_ns) {
+  if (now_ns - start_ns_ < best_rate_interval_ns) return;
+  const std::uint64_t bytes = total_bytes - std::exchange(start_bytes_, total_bytes);
   const std::int64_t elapsed_ns = now_ns - std::exchange(start_ns_, now_ns);
-  bytes_per_ns_ = std::max(bytes_per_ns_ * capacity_fading,
-                           static_cast<double>(bytes) / static_cast<double>(elapsed_ns));
+  best_bytes_per_ns_ = std::max(best_bytes_per_ns_ * best_rate_fading,
+                                static_cast<double>(bytes) / static_cast<double>(elapsed_ns));
+}
+
+void Commitment::note_absence(std::int64_t unwatched_ns, std::int64_t now_ns) {
+  if (unwatched_ns > short_horizon_ns / 2) may_stay_away_until_ns_ = now_ns + absence_memory_ns;
+}
+
+std::int64_t Commitment::horizon_ns(std::int64_t now_ns) const {
+  return now_ns < may_stay_away_until_ns_ ? commit_horizon_ns : short_horizon_ns;
 }
 
 std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivered_bytes,
-                              std::int64_t delay_ns, const Capacity& port, std::int64_t now_ns) {
+                              std::int64_t delay_ns, const Commitment& port, std::int64_t now_ns) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   // After a late poll, one quick request seems to have carried all that had piled up before it.
   rate_.observe(delivered_bytes, std::max(delay_ns, smoothed_delay_ns_), now_ns);
   // A delay that outlasts the least window is not of this flow's making, unless the link is so slow
   // that this window fills it.
   const bool fills_port =
-      2 * rate_.bytes_per_ns() > port.bytes_per_ns() && smoothed_delay_ns_ < 4 * commit_horizon_ns;
+      2 * rate_.bytes_per_ns() > port.best_bytes_per_ns() && smoothed_delay_ns_ < 4 * commit_horizon_ns;
   const bool is_foreign =
       window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_ && !fills_port;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);
 
   const double wanted =
-      rate_.bytes_per_ns() * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+      rate_.bytes_per_ns() * static_cast<double>(port.horizon_ns(now_ns) + base_delay_ns_);
   const std::uint64_t proven = std::max(window_bytes, growth_per_round_trip * delivered_bytes);
   return std::clamp(std::min(static_cast<std::uint64_t>(wanted), proven), light_window_bytes,
                     max_window_bytes);

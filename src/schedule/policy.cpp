@@ -1,7 +1,6 @@
 #include "perf_shim/schedule/policy.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -10,33 +9,28 @@
 namespace perf_shim {
 namespace {
 
-// The queue that all bulk tenants together keep on a port.
-struct QueueTarget {
-  double round_trips;        // its delay, in idle round trips
-  double min_bytes;          // for links so slow that a round trip holds less than a packet
-  double piece_round_trips;  // the time to send a piece, likewise
-};
+// A victim waits for the queue and for a piece: together under half of its round trip.
 constexpr QueueTarget latency_target{
-    .round_trips = 0.35, .min_bytes = 256, .piece_round_trips = 0.3};
+    .delay_ns = 0.12 * near_round_trip_ns, .min_bytes = 256, .piece_ns = 0.3 * near_round_trip_ns};
 // A stream of small messages has many outstanding, and does not mind a short wait.
-constexpr QueueTarget rate_target{.round_trips = 1, .min_bytes = 2_KiB, .piece_round_trips = 1};
+constexpr QueueTarget rate_target{
+    .delay_ns = near_round_trip_ns, .min_bytes = 2_KiB, .piece_ns = near_round_trip_ns};
 // With nobody to protect, a longer queue makes shares less sensitive to errors in the baseline.
-constexpr QueueTarget share_target{.round_trips = 4, .min_bytes = 16_KiB, .piece_round_trips = 2};
+constexpr QueueTarget share_target{
+    .delay_ns = 3 * near_round_trip_ns, .min_bytes = 16_KiB, .piece_ns = near_round_trip_ns};
 
 // Of a declared latency target. The rest is left for the queue's swings.
-constexpr double target_part_for_queue = 0.5;
-constexpr double target_part_for_piece = 0.2;
+constexpr double target_part_for_queue = 0.3;
+constexpr double target_part_for_piece = 0.4;
 
-constexpr double max_trim = 1.25;
-constexpr double min_port_window_bytes = 4 * min_piece_bytes;
-constexpr double max_piece_bytes = 64_KiB;
+// A rival that is held back is left room to grow by this much until it publishes again.
+constexpr double room_to_grow = 1.15;
 
 struct Census {
   struct Tenant {
     double weight = 0;
     double bytes_per_ns = 0;
     std::uint32_t processes = 0;
-    bool hungry = false;
     bool capped = false;
   };
 
@@ -46,7 +40,6 @@ struct Census {
     Tenant& tenant = bulk_tenants[process.tenant_id];
     tenant.weight = std::max(tenant.weight, process.weight);
     tenant.bytes_per_ns += load.bytes_per_ns;
-    tenant.hungry |= load.hungry;
     tenant.capped |= load.capped;
     ++tenant.processes;
     if (load.base_delay_ns > 0 && (base_delay_ns == 0 || load.base_delay_ns < base_delay_ns)) {
@@ -76,54 +69,33 @@ struct Census {
     return {.nominal = own.weight / total_weight, .actual = rest * own.weight / rest_weight};
   }
 
-  // The tenants that would send more, and `own`, as one.
-  [[nodiscard]] Tenant hungry_with(const Tenant& own) const {
-    Tenant hungry;
-    for (const auto& [id, tenant] : bulk_tenants) {
-      if (!tenant.hungry && &tenant != &own) continue;
-      hungry.weight += tenant.weight;
-      hungry.bytes_per_ns += tenant.bytes_per_ns;
-    }
-    return hungry;
-  }
-
-  // For a process that sends `load`, and is due `part_of_tenant` of what its tenant is.
-  [[nodiscard]] Contest contest_for(const Load& load, const Tenant& own,
-                                    double part_of_tenant) const {
-    const Tenant hungry = hungry_with(own);
-    const double part = part_of_tenant * own.weight / hungry.weight;
-    if (part >= 1) return {};
-    return {.part = part,
-            .own_bytes_per_ns = load.bytes_per_ns,
-            .rivals_bytes_per_ns = hungry.bytes_per_ns - load.bytes_per_ns};
-  }
-
   std::map<std::uint64_t, Tenant> bulk_tenants;
   double bytes_per_ns = 0;
   std::int64_t base_delay_ns = 0;
 };
 
-// What one process asks of the bulk on its port, if anything. A declared target can only lengthen
-// the queue, and no further than it would be with nobody to protect.
-std::optional<QueueTarget> wish_of(const Presence& process, std::int64_t base_delay_ns) {
+// What one process asks of the bulk of `self`, if anything.
+std::optional<QueueTarget> wish_of(const Presence& process, const Presence& self,
+                                   Direction direction) {
   const TenantClass kind =
       is_sensitive(process.tenant_class) ? process.tenant_class : process.qp_class;
-  if (!is_sensitive(kind)) return std::nullopt;
+  // Unless it asks, a tenant is not slowed for its own sake, nor READs for a job that only sends.
+  const bool needs_no_help = process.tenant_id == self.tenant_id ||
+                             (direction == Direction::inbound && process.never_reads);
+  if (!is_sensitive(kind) || (needs_no_help && process.has_not_asked)) return std::nullopt;
   QueueTarget wish = kind == TenantClass::latency ? latency_target : rate_target;
-  if (base_delay_ns == 0) return wish;
-  const double round_trips =
-      static_cast<double>(process.latency_target_ns) / static_cast<double>(base_delay_ns);
-  wish.round_trips =
-      std::clamp(target_part_for_queue * round_trips, wish.round_trips, share_target.round_trips);
-  wish.piece_round_trips = std::clamp(target_part_for_piece * round_trips, wish.piece_round_trips,
-                                      share_target.piece_round_trips);
+  if (process.latency_target_ns == 0) return wish;
+  const auto target_ns = static_cast<double>(process.latency_target_ns);
+  wish.delay_ns = std::clamp(target_part_for_queue * target_ns, latency_target.delay_ns / 2,
+                             share_target.delay_ns);
+  wish.piece_ns = std::clamp(target_part_for_piece * target_ns, latency_target.piece_ns / 2,
+                             share_target.piece_ns);
   return wish;
 }
 
 QueueTarget stricter(const QueueTarget& first, const QueueTarget& second) {
-  return {std::min(first.round_trips, second.round_trips),
-          std::min(first.min_bytes, second.min_bytes),
-          std::min(first.piece_round_trips, second.piece_round_trips)};
+  return {std::min(first.delay_ns, second.delay_ns), std::min(first.min_bytes, second.min_bytes),
+          std::min(first.piece_ns, second.piece_ns)};
 }
 
 // Divides a tenant's `total` rate evenly among a process and its siblings, except that what a
@@ -183,32 +155,25 @@ std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
       std::clamp<std::uint64_t>(full_packet_bytes / mean_request_bytes, 1, most));
 }
 
-// Every tenant derives the port's queue from the same published figures and keeps its own share of
-// those bytes in it. All bytes wait equally long there, so rates follow shares at any distance.
-Directive pace(Regime regime, const QueueTarget& target, const Census& census, double share) {
-  const auto base_ns = static_cast<double>(census.base_delay_ns);
-  // Each tenant overshoots its window by part of a piece, so many must aim lower.
-  const auto tenants = static_cast<double>(census.bulk_tenants.size());
-  const double round_trips =
-      target.round_trips / (regime == Regime::protect ? std::pow(tenants, 0.25) : 1);
-  const double delay_ns = std::min<double>(round_trips * base_ns, commit_horizon_ns);
-  const double queue_bytes = std::max(delay_ns * census.bytes_per_ns, target.min_bytes);
-  const double piece_bytes = std::clamp<double>(
-      target.piece_round_trips * base_ns * census.bytes_per_ns * std::sqrt(share), min_piece_bytes,
-      max_piece_bytes);
-  const double queue_ns = census.bytes_per_ns > 0
-                              ? std::max(queue_bytes, min_port_window_bytes) / census.bytes_per_ns
-                              : 0;
-  return {
-      .regime = regime,
-      .piece_bytes = std::bit_floor(static_cast<std::uint64_t>(piece_bytes)),
-      .share = share,
-      .queue_bytes = static_cast<std::uint64_t>(queue_bytes * share),
-      .min_window_bytes =
-          std::max(static_cast<std::uint64_t>(min_port_window_bytes * share), min_piece_bytes),
-      .port_bytes_per_ns = census.bytes_per_ns,
-      .round_trip_ns = static_cast<std::int64_t>(std::min<double>(base_ns + queue_ns, 1_s)),
-  };
+LinkRates rates_of(Direction direction, const Presence& self, std::span<const Presence> neighbours,
+                   const Circumstances& circumstances) {
+  const Link& link = circumstances.link;
+  const std::uint64_t request_bytes = circumstances.mean_request_bytes;
+  const auto packet_bytes = static_cast<double>(
+      request_bytes >= small_request_bytes ? std::min(request_bytes, link.mtu_bytes)
+                                           : link.mtu_bytes);
+  LinkRates rates{.reported =
+                      link.bytes_per_ns * packet_bytes / (packet_bytes + packet_overhead_bytes)};
+  for (const Presence& neighbour : neighbours) {
+    const Load& load = neighbour.load[direction];
+    const double rate = load.bytes_per_ns / link.count;
+    rates.neighbours += rate;
+    if (!load.bulk) rates.unpaced += rate;
+    if (load.bulk && (load.hungry || load.capped))
+      rates.claimed += load.hungry ? room_to_grow * rate : rate;
+  }
+  rates.all = rates.neighbours + self.load[direction].bytes_per_ns / link.count;
+  return rates;
 }
 
 }  // namespace
@@ -222,12 +187,15 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   census.count(self, own_load);
   for (const Presence& neighbour : neighbours) census.count(neighbour, neighbour.load[direction]);
 
-  // Requests and replies cross the port both ways, so protection has no direction.
   QueueTarget target = circumstances.always_protect ? latency_target : share_target;
+  std::int64_t declared_ns = 0;
   const auto heed = [&](const Presence& process) {
-    const std::optional<QueueTarget> wish = wish_of(process, census.base_delay_ns);
-    if (wish) target = stricter(target, *wish);
-    decision.protected_processes += wish ? 1 : 0;
+    const std::optional<QueueTarget> wish = wish_of(process, self, direction);
+    if (!wish) return;
+    target = stricter(target, *wish);
+    ++decision.protected_processes;
+    if (process.latency_target_ns > 0 && (declared_ns == 0 || process.latency_target_ns < declared_ns))
+      declared_ns = process.latency_target_ns;
   };
   std::ranges::for_each(neighbours, heed);
   if (self.tenant_class == TenantClass::bulk) heed(self);
@@ -241,11 +209,12 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     const Census::Tenant& tenant = census.bulk_tenants.at(self.tenant_id);
     const Census::Shares shares = census.shares_of(tenant);
     decision.even_share = shares.nominal / tenant.processes;
-    const double part_of_tenant = part_of_share(own_load, siblings);
-    directive = pace(regime, target, census, shares.actual * part_of_tenant);
-    directive.contest = census.contest_for(own_load, tenant, part_of_tenant);
-    directive.queue_bytes =
-        static_cast<std::uint64_t>(static_cast<double>(directive.queue_bytes) * circumstances.trim);
+    directive = {.regime = regime,
+                 .share = shares.actual * part_of_share(own_load, siblings),
+                 .queue = target,
+                 .latency_target_ns = declared_ns,
+                 .rates = rates_of(direction, self, neighbours, circumstances),
+                 .base_delay_ns = census.base_delay_ns};
   };
   if (circumstances.declared_sensitive) {
     directive.regime = Regime::open;
@@ -266,27 +235,9 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   }
   directive.running_limit = running_limit_for(circumstances.mean_request_bytes);
   directive.charge_small = circumstances.flooding && is_paced(directive.regime);
-  // A cruise keeps no standing queue, so its pieces may take that room too.
-  directive.cruise_piece_bytes = 2 * directive.piece_bytes;
-  if (circumstances.fixed_piece_bytes > 0)
-    directive.piece_bytes = directive.cruise_piece_bytes = circumstances.fixed_piece_bytes;
+  directive.piece_bytes = circumstances.fixed_piece_bytes;
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
-}
-
-double next_trim(Direction direction, const Presence& self, std::span<const Presence> neighbours,
-                 double trim) {
-  const Load& load = self.load[direction];
-  if (!load.bulk || !load.hungry || load.bytes_per_ns <= 0) return 1;
-  Census census;
-  census.count(self, load);
-  for (const Presence& neighbour : neighbours) census.count(neighbour, neighbour.load[direction]);
-  const Census::Tenant& own = census.bulk_tenants.at(self.tenant_id);
-  const Census::Tenant hungry = census.hungry_with(own);
-  const double shortfall = (hungry.bytes_per_ns / hungry.weight) / (own.bytes_per_ns / own.weight);
-  // It fades, so that the tenants' trims cannot drift off together.
-  const auto bounded = [](double factor) { return std::clamp(factor, 1 / max_trim, max_trim); };
-  return bounded(std::pow(trim, 0.9) * std::sqrt(bounded(shortfall)));
 }
 
 bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,

@@ -24,13 +24,14 @@ void Scheduler::add(Flow& flow, std::uint64_t peer) {
   flow.peer = &peers_.try_emplace(peer, directive().first_window_bytes).first->second;
   flow.place = activation_.add(flow);
   flow.allowance = &flow.peer->allowance;
+  flow.scheduler = this;
   flow.horizon = {};
   ++flows_;
 }
 
 void Scheduler::remove(Flow& flow) {
-  if (flow.allowance == nullptr) return;
   flows_with_work_ -= static_cast<std::size_t>(flow.progress.has_work);
+  busy_flows_ -= static_cast<std::size_t>(flow.progress.is_busy());
   flow.progress = {.completed_bytes = flow.progress.completed_bytes};
   set_slow(flow, false);
   activation_.remove(flow.place);
@@ -47,9 +48,12 @@ void Scheduler::update(Flow& flow, const Flow::Progress& progress, std::int64_t 
     last_progress_ns_ = flow.progress_ns = now_ns;
   }
   delivered_bytes_ += progress.completed_bytes - before.completed_bytes;
-  if (progress.has_work != before.has_work) {
-    count_waiting(now_ns);
+  if (progress.has_work != before.has_work)
     progress.has_work ? ++flows_with_work_ : --flows_with_work_;
+  if (progress.is_busy() != before.is_busy()) {
+    count_busy_time(now_ns);
+    if (busy_flows_ == 0) window_.note_start(now_ns);
+    progress.is_busy() ? ++busy_flows_ : --busy_flows_;
   }
   flow.progress = progress;
   place(flow);
@@ -74,8 +78,8 @@ void Scheduler::set_slow(Flow& flow, bool is_slow) {
   place(flow);
 }
 
-void Scheduler::count_waiting(std::int64_t now_ns) {
-  if (has_work()) report_.waited_ns += now_ns - counted_until_ns_;
+void Scheduler::count_busy_time(std::int64_t now_ns) {
+  if (busy_flows_ > 0) report_.busy_ns += now_ns - counted_until_ns_;
   counted_until_ns_ = now_ns;
 }
 
@@ -87,6 +91,7 @@ std::uint64_t Scheduler::own_window_bytes(const Flow& flow) const {
 }
 
 std::uint64_t Scheduler::own_piece_bytes(std::uint64_t window_bytes) const {
+  if (is_contended()) return window_.piece_bytes();
   return directive().piece_bytes > 0 ? directive().piece_bytes : std::bit_floor(window_bytes / 4);
 }
 
@@ -94,6 +99,8 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
                         std::int64_t unwatched_ns) {
   const std::int64_t delay_ns = now_ns - timing.posted_ns;
   if (delay_ns <= 0) return;
+  unwatched_ns = std::min(unwatched_ns, delay_ns);
+  commitment_.note_absence(unwatched_ns, now_ns);
   if (const bool is_slow = is_held_up_elsewhere(flow, timing, now_ns); is_slow || flow.is_slow) {
     set_slow(flow, is_slow);
     if (is_slow) return flow.peer->baseline.observe(delay_ns);
@@ -110,7 +117,7 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   if (is_contended()) return;
 
   const std::uint64_t bytes = flow.horizon.resize(
-      *flow.allowance.load(), timing.flow_delivered_bytes, delay_ns, window_.capacity(), now_ns);
+      *flow.allowance.load(), timing.flow_delivered_bytes, delay_ns, commitment_, now_ns);
   flow.own_allowance.store(bytes, std::memory_order_relaxed);
   flow.allowance.store(&flow.own_allowance, std::memory_order_release);
   if (Peer& peer = *flow.peer; bytes >= peer.allowance || now_ns >= peer.allowance_expiry_ns) {
@@ -150,6 +157,7 @@ bool Scheduler::steer(const Directive& directive) {
   const bool has_new_regime = directive.regime != window_.directive().regime;
   window_.steer(directive);
   cap_.set(directive.cap_bytes_per_ns);
+  whole_requests_cap_.set(is_contended() ? window_.contested_bytes_per_ns() : 0);
   if (has_new_regime || directive.share < 1) calm_until_bytes_ = 0;
   return has_new_regime;
 }
@@ -165,6 +173,7 @@ Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
   if (cap_.is_set()) {
     Grant& grant = turn.grant;
     grant.refills = 0;
+    grant.may_grow = false;
     grant.room_bytes = std::min(grant.room_bytes, static_cast<std::uint64_t>(balance_bytes) + 1);
     grant.whole_bytes = std::min(grant.whole_bytes, cap_.piece_bytes());
     grant.piece_bytes = std::min(grant.piece_bytes, cap_.piece_bytes());
@@ -187,6 +196,7 @@ Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
             .grant = {.direction = direction_,
                       .room_bytes = window_bytes - in_flight_bytes,
                       .window_bytes = window_bytes,
+                      .path_bytes = window_bytes,
                       .whole_bytes = is_contended() ? piece_bytes : window_bytes,
                       .piece_bytes = piece_bytes,
                       .signal_bytes = window_bytes / 4,
@@ -198,19 +208,20 @@ Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
 
 Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   const Limits& limits = window_.limits(now_ns);
-  // Each batch ends in a completion, so a trickle of small ones would keep waking the host.
-  const std::uint64_t least_room_bytes = limits.cruising ? limits.window_bytes / 4 : 0;
-  if (charged_bytes_ + least_room_bytes >= limits.window_bytes) {
-    window_.note_full();
-    note_waiting();
+  const bool is_full = charged_bytes_ >= limits.window_bytes;
+  if (is_full) window_.note_full();
+  if (is_full || (whole_requests_cap_.is_set() && whole_requests_cap_.balance_bytes(now_ns) < 0)) {
+    report_.was_hungry = true;
     return {};
   }
   const auto [flow, used_bytes] = activation_.next(limits.running_limit);
   turn_bytes_ = limits.turn_bytes;
   // A hand-over leaves the link idle for a moment, which is not worth it after a short turn.
+  // Nor is it needed while the window fits the shared queue, where the NIC's turns decide nothing.
   const bool overlaps = last_served_ != flow && last_served_ != nullptr &&
                         last_served_->charged_bytes > 0 && limits.running_limit == 1 &&
-                        (limits.cruising || last_run_bytes_ >= limits.turn_bytes / 2);
+                        limits.pace_bytes_per_ns == 0 && last_run_bytes_ >= limits.turn_bytes / 2 &&
+                        limits.window_bytes > directive().first_window_bytes;
   const std::uint64_t turn_left_bytes = turn_bytes_ - std::min(used_bytes, turn_bytes_ - 1);
   const std::size_t running = activation_.running();
   std::uint64_t refill_bytes =
@@ -224,12 +235,14 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
               // With several flows running, each posts one piece in its turn.
               .room_bytes =
                   running > 1 ? 1 : std::min(limits.window_bytes - charged_bytes_, turn_left_bytes),
-              .window_bytes = limits.cruising ? window_.window_bytes() : limits.window_bytes,
-              .whole_bytes = limits.piece_bytes,
+              .window_bytes = limits.window_bytes,
+              .path_bytes = limits.path_bytes,
+              .whole_bytes = limits.piece_bytes + limits.piece_bytes / 4,
               .piece_bytes = limits.piece_bytes,
+              .may_grow = directive().piece_bytes == 0,
               .signal_bytes = limits.signal_bytes,
-              .pace = {limits.pace_bytes_per_ns / static_cast<double>(running), limits.most_waits,
-                       limits.cruising},
+              .pace_bytes_per_ns = limits.pace_bytes_per_ns,
+              .lane = lane_,
               .now_ns = now_ns,
               .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
               .refills = static_cast<std::uint32_t>(refill_bytes / limits.piece_bytes)}};
@@ -245,7 +258,7 @@ Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
   // The bulk QPs may themselves be a piece beyond the window and the cap.
   const std::uint64_t window_bytes =
       is_contended() ? std::max(window_.limits(now_ns).window_bytes, window_.window_bytes()) : 0;
-  if (charged_bytes_ >= window_bytes + directive().piece_bytes + light_window_bytes) return {};
+  if (charged_bytes_ >= window_bytes + window_.piece_bytes() + light_window_bytes) return {};
   if (cap_.is_set() &&
       -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes)) {
     return {};
@@ -260,14 +273,16 @@ Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
                     .signal_bytes = 1}};
 }
 
-void Scheduler::served(const Turn& turn, std::uint64_t bytes, std::uint64_t cruise_capacity_bytes) {
+void Scheduler::served(const Turn& turn, std::uint64_t bytes, bool had_gaps) {
   Flow& flow = *turn.flow;
   cap_.charge(bytes);
   const bool was_ahead = turn.grant.now_ns == 0;
   bytes_ahead_ = was_ahead ? bytes_ahead_ + bytes : 0;
   if (was_ahead || !is_contended() || flow.is_slow) return;
 
-  if (turn.grant.pace.is_cruising && bytes > 0) window_.fit_cruise(cruise_capacity_bytes);
+  if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(had_gaps);
+  if (bytes > 2 * window_.window_bytes() && turn.grant.refills == 0)
+    whole_requests_cap_.charge(bytes);
   if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
   last_run_bytes_ += bytes;
   report_.resumes += static_cast<std::uint64_t>(flow.is_paused);
@@ -289,12 +304,28 @@ Scheduler::Sizes Scheduler::sizes() const {
   return {window_bytes, own_piece_bytes(window_bytes)};
 }
 
+void Scheduler::Report::merge(const Report& other) {
+  delay_ns = std::max(delay_ns, other.delay_ns);
+  if (base_delay_ns == 0) base_delay_ns = other.base_delay_ns;
+  sees_foreign_queue |= other.sees_foreign_queue;
+  was_hungry |= other.was_hungry;
+  was_capped |= other.was_capped;
+  yield = std::max(yield, other.yield);
+  busy_ns = std::max(busy_ns, other.busy_ns);
+  running_flows += other.running_flows;
+  paused_flows += other.paused_flows;
+  pauses += other.pauses;
+  resumes += other.resumes;
+  stalls += other.stalls;
+}
+
 Scheduler::Report Scheduler::report(std::int64_t now_ns) {
-  count_waiting(now_ns);
-  window_.note_delivered(delivered_bytes_, now_ns);
+  count_busy_time(now_ns);
+  commitment_.note_delivered(delivered_bytes_, now_ns);
   Report report = std::exchange(report_, {});
   report.delay_ns = window_.delay_ns();
   report.base_delay_ns = window_.base_delay_ns();
+  report.yield = window_.take_yield();
   report.sees_foreign_queue = window_.sees_foreign_queue();
   report.paused_flows = activation_.waiting();
   report.running_flows = flows_with_work_ - report.paused_flows;

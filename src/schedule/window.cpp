@@ -1,239 +1,254 @@
 #include "perf_shim/schedule/window.hpp"
 
-#include <bit>
+#include <algorithm>
 #include <cmath>
+
+#include "perf_shim/schedule/horizon.hpp"
 
 namespace perf_shim {
 namespace {
 
 constexpr int min_samples_per_round = 4;
-constexpr double queue_gain = 0.5;
-// Above one, or a rate that has dropped could never rise again.
-constexpr double pace_gain = 1.03;
-constexpr double best_rate_fading = 0.999;  // per round
-// Above what the overshoot of the least window by one piece explains.
-constexpr double foreign_delay_factor = 1.4;
-// Backing off to look again loses half of two rounds, which is then 3%.
-constexpr int rounds_to_keep_share = 32;
+// Half of the error in each round: the next one still has samples from before the step.
+constexpr double gain = 0.5;
+
+// Parts of a process's share. It may lose a tenth, of which drains and the loop's swings take some.
+constexpr double least_part = 0.94;
+// A late host stays this far below its due, so that the queue empties between its bursts.
+constexpr double late_part = 0.975;
+constexpr double pace_part = 0.995;
+
+// Each further round that falls short adds this to the growth. One alone may be a stall of the host.
+constexpr double growth_per_short_round = 0.125;
+// After so many, the NIC may be giving the process too few turns. It tries fewer QPs again later.
+constexpr int short_rounds_for_more_qps = 5;
+constexpr int good_rounds_for_fewer_qps = 128;
+constexpr std::uint32_t most_running_factor = 64;
+
+constexpr double min_port_window_bytes = 4 * min_piece_bytes;
+constexpr double max_piece_bytes = 64_KiB;
+// A gap costs the CPU about half as much as its piece.
+constexpr double late_piece_factor = 1.5;
+constexpr double most_late_pieces = 48;
 // Measuring a round costs as much as twenty pieces that are only refilled.
 constexpr std::uint64_t pieces_between_calm_rounds = 128;
+// Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
 constexpr std::uint64_t windows_per_turn = 8;
-constexpr std::uint64_t most_windows_in_a_cruise = 16;
-// Drains cost the link a few round trips each, so they thin out while nothing changes.
-constexpr std::int64_t fewest_round_trips_per_drain = 64;
-constexpr std::int64_t most_round_trips_per_drain = 1024;
-// Small enough that the probes of many tenants hardly queue behind each other.
-constexpr std::uint64_t probe_bytes = 256;
-// The port's round trip follows from its recent rate, so on a quiet port it is far too long.
-constexpr int most_probes_per_drain = 32;
-
-std::int64_t power_of_two_above(std::int64_t duration_ns) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(duration_ns)));
-}
+constexpr std::uint64_t windows_per_paced_turn = 64;
 
 }  // namespace
 
-void Baseline::observe(std::int64_t delay_ns) {
-  current_ns_ = std::min(current_ns_, delay_ns);
-  lowest_ns_ = std::min(lowest_ns_, delay_ns);
+// What is left for bulk.
+double Window::free_of(double link_bytes_per_ns) const {
+  return std::max(link_bytes_per_ns - directive_.rates.unpaced, link_bytes_per_ns / 4);
 }
 
-void Baseline::observe_drained(std::int64_t delay_ns, std::int64_t drain_start_ns) {
-  if (drain_start_ns != drain_start_ns_) {
-    drain_start_ns_ = drain_start_ns;
-    previous_ns_ = current_ns_;
-    current_ns_ = unknown;
-  }
-  observe(delay_ns);
+double Window::due_of(double link_bytes_per_ns) const {
+  const double free = free_of(link_bytes_per_ns);
+  return std::max(directive_.share * free, free - directive_.rates.claimed);
+}
+
+double Window::contested_bytes_per_ns() const {
+  return directive_.rates.claimed > 0 ? due_of(capacity_.bytes_per_ns()) : 0;
+}
+
+double Window::port_queue_bytes() const {
+  return std::max(directive_.queue.delay_ns * capacity_.bytes_per_ns(), directive_.queue.min_bytes);
+}
+
+// The burst that a victim hardly notices beside the queue that it has anyway.
+double Window::bearable_bytes() const {
+  return std::max(port_queue_bytes() + 2 * directive_.queue.piece_ns * capacity_.bytes_per_ns(),
+                  min_port_window_bytes);
+}
+
+double Window::path_bytes() const {
+  return bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
+         directive_.share * port_queue_bytes();
 }
 
 void Window::steer(const Directive& directive) {
-  const Regime previous = directive_.regime;
-  if (directive.regime != previous || directive.share != directive_.share) {
-    round_trips_per_drain_ = fewest_round_trips_per_drain;
-    cruise_.stop();
-    kept_rounds_ = 0;
-  }
-  directive_ = directive;
-  cruise_.steer(directive.contest);
+  const Directive previous = std::exchange(directive_, directive);
   limits_ns_ = 0;
-  if (directive.regime != previous) {
-    round_ = {};
-    drain_ = {};
-    best_bytes_per_ns_ = bytes_per_ns_;
-    // Go straight to the answer: the loop would need many long round trips to find it.
-    const double answer_bytes = bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
-                                static_cast<double>(directive.queue_bytes);
-    bytes_ = is_paced(previous) ? std::min(bytes_, answer_bytes) : answer_bytes;
-  }
-  bytes_ = std::max(bytes_, static_cast<double>(directive.min_window_bytes));
+  if (!is_paced(directive.regime)) return;
+  capacity_.steer(directive.rates);
+  if (directive.regime != previous.regime || directive.share != previous.share) drains_.hasten();
+  if (directive.regime == previous.regime) return resize(bytes_);
+  round_ = {};
+  // Go straight to the answer for a near peer: from below, the loop is quick and harms no victim.
+  bytes_per_ns_ = directive.share * capacity_.bytes_per_ns();
+  const double answer_bytes = bytes_per_ns_ * (near_round_trip_ns + directive.queue.piece_ns) +
+                              directive.share * port_queue_bytes();
+  resize(is_paced(previous.regime) && is_late_ ? bytes_ : answer_bytes);
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
   const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
   limits_ns_ = 0;
-
-  const bool is_probe = drain_.active && sample.posted_ns >= drain_.start_ns;
-  if (is_probe) ++drain_.probes;
-  // A cruise's samples say more of the host's sleep than of the path.
-  if (!baseline.is_known()) cruise_.stop();
-  if (!is_cruising() && is_probe) {
-    baseline.observe_drained(delay_ns, drain_.start_ns);
-  } else if (!is_cruising()) {
-    // A host that sleeps sees every probe late, but of a paced burst it sees some piece on time.
-    baseline.observe(sample.held_ns < delay_ns / 4 * 3 ? delay_ns - sample.held_ns : delay_ns);
+  const bool is_probe = drains_.count_probe(sample.posted_ns);
+  if (is_probe) {
+    baseline.observe_drained(delay_ns, drains_.start_ns());
+  } else {
+    // The time in gaps is known too roughly to give the idle delay.
+    baseline.observe(delay_ns);
   }
   base_delay_ns_ = baseline.delay_ns();
   foreign_queue_ = baseline.includes_foreign_queue();
+  // The first window after a drain meets an empty queue and would ask for more.
+  if (is_probe) round_ = {.start_ns = sample.completed_ns + smoothed_delay_ns_};
   if (is_probe) return;
 
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
-  if (is_paced(directive_.regime)) return follow_queue(sample);
-  unpaced_rate_.observe(sample.delivered_bytes, std::max(delay_ns, smoothed_delay_ns_),
-                        sample.completed_ns);
-  bytes_per_ns_ = unpaced_rate_.bytes_per_ns();
+  if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
+  add_to_round(sample);
+  if (round_.samples >= min_samples_per_round) end_round(sample.completed_ns);
 }
 
-// Keeps the directive's bytes waiting in the shared queue. A round's least delay is the standing
-// queue: a late poll can only add to a sample.
-void Window::follow_queue(const DelaySample& sample) {
+// A round's least delay is the standing queue: a late poll can only add to a sample.
+void Window::add_to_round(const DelaySample& sample) {
   const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
-  if (sample.posted_ns < round_.start_ns) return;  // sent under the previous window
-  // Only what is surely queueing counts: not the time to send the piece, nor a host that sleeps.
-  const double port_bytes_per_ns = std::max(directive_.port_bytes_per_ns, bytes_per_ns_);
+  const double link_bytes_per_ns = capacity_.bytes_per_ns();
+  // Only what is surely queueing counts: not the time to send the piece, nor a host that is away.
   const auto sending_ns = static_cast<std::int64_t>(
-      port_bytes_per_ns > 0
-          ? std::min<double>(static_cast<double>(sample.own_bytes) / port_bytes_per_ns, 1_s)
-          : 0);
+      std::min<double>(static_cast<double>(sample.own_bytes) / link_bytes_per_ns, 1_s));
   // Had it come much earlier, the next completion would be here too.
   const std::int64_t late_ns =
       sample.ran_dry ? sample.unwatched_ns : std::min(sample.unwatched_ns, sending_ns);
-  const auto queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns -
-                           (directive_.regime == Regime::protect ? sending_ns : 0);
-  round_.least_queueing_ns =
-      std::min(round_.least_queueing_ns, std::max<std::int64_t>(queueing_ns, 0));
-  round_.least_delay_ns = std::min(round_.least_delay_ns, delay_ns - sample.held_ns);
-  round_.bytes += static_cast<double>(sample.delivered_bytes);
-  round_.delay_ns += static_cast<double>(delay_ns);
-  is_late_ = sample.unwatched_ns > 0;
-  round_.held_while_late |= sample.held_ns > 0 && sample.unwatched_ns > 0;
-  if (++round_.samples < min_samples_per_round) return;
+  const std::int64_t queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns -
+                                   (directive_.regime == Regime::protect ? sending_ns : 0);
+  round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
 
-  bytes_per_ns_ = round_.bytes / round_.delay_ns;
-  const bool has_cruised = is_cruising();
-  cruise_.observe({bytes_per_ns_, round_.held_while_late, empty_rounds_ >= 4}, sample.completed_ns);
+  // The first pieces after a pause have nothing ahead of them, which is no fault of the window's.
+  const bool is_first = sample.posted_ns - busy_since_ns_ < delay_ns;
+  round_.bytes += std::max(static_cast<double>(sample.delivered_bytes), is_first ? bytes_ : 0);
+  round_.delay_ns += static_cast<double>(delay_ns);
+  ++round_.samples;
+  round_.late_samples += static_cast<int>(
+      static_cast<double>(sample.unwatched_ns) * link_bytes_per_ns > bearable_bytes());
+}
+
+void Window::end_round(std::int64_t now_ns) {
+  bytes_per_ns_ = std::max(round_.bytes, 1.0) / round_.delay_ns;
+  is_late_ = 2 * round_.late_samples >= round_.samples;
   const double previous_bytes = bytes_;
-  if (!has_cruised) resize_for_queue();
-  if (!has_cruised) keep_share(previous_bytes);
-  const bool is_calm = directive_.share >= 1 && !is_late_ && !is_cruising() &&
-                       std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes()) / 2;
-  calm_bytes_ = is_calm ? bytes_before_next_round(sample.completed_ns) : 0;
+  double step = step_for_queue();
+  if (is_late_) {
+    const double part = directive_.regime == Regime::protect ? late_part : 1;
+    const double due_bytes_per_ns = part * due_of(directive_.rates.reported);
+    step = std::min(step, gain * bytes_ * (due_bytes_per_ns / bytes_per_ns_ - 1));
+  }
+  if (directive_.latency_target_ns == 0) step = std::max(step, step_for_share(now_ns));
+  const double most_bytes = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  resize(std::min(bytes_ + std::clamp(step, -bytes_ / 2, was_full_ ? bytes_ : 0),
+                  most_bytes + port_queue_bytes()));
+
+  const bool bursts = is_late_ && !has_gaps_ && bytes_ > bearable_bytes();
+  const bool has_queue = static_cast<double>(round_.least_queueing_ns) * capacity_.bytes_per_ns() >
+                         2 * bearable_bytes();
+  yielding_lead_ += directive_.latency_target_ns == 0 && (bursts || has_queue) ? 1 : -1;
+  const bool is_calm = directive_.share >= 1 && !is_late_ && capacity_.short_rounds() == 0 &&
+                       4 * std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes_);
+  calm_bytes_ = is_calm ? bytes_before_next_round(now_ns) : 0;
   was_full_ = false;
-  round_ = {.start_ns = sample.completed_ns};
+  round_ = {.start_ns = now_ns};
+}
+
+// All bytes wait equally long in the shared queue, so rates follow shares at any distance.
+double Window::step_for_queue() {
+  const double queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
+  empty_rounds_ = round_.least_queueing_ns == 0 && was_full_ ? empty_rounds_ + 1 : 0;
+  // An empty queue does not say how much is missing, so the steps grow.
+  const double unseen_bytes = is_late_ ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
+  return gain * (directive_.share * port_queue_bytes() - queued_bytes) +
+         (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
+}
+
+// The least step. Delay misleads: it may be a slow host's, a far peer's, or that of a neighbour
+// who never backs off. The rate does not.
+double Window::step_for_share(std::int64_t now_ns) {
+  const double least_bytes_per_ns =
+      least_part * directive_.share * free_of(capacity_.bytes_per_ns());
+  const double shortfall = least_bytes_per_ns / bytes_per_ns_ - 1;
+  if (shortfall <= 0) {
+    capacity_.note_good_round(now_ns);
+    if (++good_rounds_ % good_rounds_for_fewer_qps == 0)
+      running_factor_ = std::max(running_factor_ / 2, 1U);
+    return gain * bytes_ * shortfall;
+  }
+  const double growth = growth_per_short_round * capacity_.short_rounds();
+  if (capacity_.short_rounds() >= short_rounds_for_more_qps) {
+    running_factor_ = std::min(2 * running_factor_, most_running_factor);
+    good_rounds_ = 0;
+  }
+  if (capacity_.note_short_round(bytes_per_ns_, now_ns)) return -bytes_ / 2;
+  return bytes_ * std::min(growth, 2 * shortfall);
+}
+
+void Window::resize(double bytes) {
+  const double link_bytes_per_ns = capacity_.bytes_per_ns();
+  if (directive_.latency_target_ns > 0 && is_late_ && !has_gaps_) {
+    // All of the window reaches the shared queue at once.
+    bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
+                                static_cast<double>(directive_.latency_target_ns));
+  }
+  bytes_ = std::clamp<double>(
+      bytes, std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes),
+      max_window_bytes);
+
+  // Many tenants' pieces can meet in the queue, so each must be smaller.
+  double piece_bytes = directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(directive_.share);
+  // What the path does not hold is waiting for the host, which larger pieces relieve.
+  piece_bytes = is_late_ ? std::max(late_piece_factor * piece_bytes, bytes_ / most_late_pieces)
+                         : std::max(piece_bytes, (bytes_ - path_bytes()) / 2);
+  piece_bytes = std::clamp<double>(piece_bytes, min_piece_bytes, max_piece_bytes);
+  // A whole number of them make the window, so that every step has its effect.
+  piece_bytes = std::max<double>(bytes_ / std::ceil(bytes_ / piece_bytes), min_piece_bytes);
+  piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes
+                                            : static_cast<std::uint64_t>(piece_bytes) / 128 * 128;
 }
 
 // Whoever comes late to a drain has too few probes.
 std::uint64_t Window::bytes_before_next_round(std::int64_t now_ns) const {
-  const auto most_bytes = static_cast<double>(pieces_between_calm_rounds * piece_bytes());
+  const auto most_bytes = static_cast<double>(pieces_between_calm_rounds * piece_bytes_);
   const double bytes_to_drain =
-      drain_.next_ns == 0
+      drains_.next_ns() == 0
           ? most_bytes
-          : bytes_per_ns_ * static_cast<double>(drain_.next_ns - now_ns) - 2 * bytes_;
+          : bytes_per_ns_ * static_cast<double>(drains_.next_ns() - now_ns) - 2 * bytes_;
   return static_cast<std::uint64_t>(std::clamp(bytes_to_drain, 0.0, most_bytes));
 }
 
-void Window::resize_for_queue() {
-  best_bytes_per_ns_ = std::max(best_bytes_per_ns_ * best_rate_fading, bytes_per_ns_);
-  const double queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
-  empty_rounds_ = round_.least_queueing_ns == 0 && was_full_ ? empty_rounds_ + 1 : 0;
-  const double step = queue_gain * (static_cast<double>(directive_.queue_bytes) - queued_bytes) *
-                      (1 + std::max(empty_rounds_ - 4, 0));
-  // A queue that stays however far we back off may not be ours. A drain will tell.
-  if (kept_rounds_ == 0 && round_.least_queueing_ns > 2 * base_delay_ns_ + directive_.round_trip_ns)
-    round_trips_per_drain_ = fewest_round_trips_per_drain;
-  if (step < 0 || was_full_) bytes_ = std::max(bytes_ + step, bytes_ / 2);
-  bytes_ = std::max(std::min(bytes_, paced_ceiling_bytes()),
-                    static_cast<double>(directive_.min_window_bytes));
-}
-
-// A delay that is far longer than our least window can cause is not of our making: our ACKs may be
-// waiting behind the peer's own bulk. That comes and goes too fast for a drain, so for a while we
-// keep the window that our share needs.
-void Window::keep_share(double previous_bytes) {
-  const double share_bytes_per_ns = directive_.share * capacity_.bytes_per_ns();
-  const double needed_bytes = share_bytes_per_ns * static_cast<double>(round_.least_delay_ns);
-  const auto least_bytes = static_cast<double>(directive_.min_window_bytes + min_piece_bytes);
-  const bool has_backed_off = previous_bytes < least_bytes || kept_rounds_ > 0;
-  if (has_backed_off && was_full_ && needed_bytes > foreign_delay_factor * previous_bytes) {
-    kept_bytes_ =
-        std::min(needed_bytes + min_piece_bytes,
-                 std::max<double>(share_bytes_per_ns * commit_horizon_ns, light_window_bytes));
-    kept_rounds_ = rounds_to_keep_share;
-  }
-  if (kept_rounds_ == 0) return;
-  --kept_rounds_;
-  bytes_ = std::max(bytes_, kept_bytes_);
-}
-
-double Window::pace_bytes_per_ns() const {
-  if (is_cruising()) return cruise_.pace_bytes_per_ns();
-  return pace_gain * std::max(best_bytes_per_ns_, directive_.share * directive_.port_bytes_per_ns);
-}
-
-double Window::paced_ceiling_bytes() const {
-  const auto horizon_ns = static_cast<double>(commit_horizon_ns + base_delay_ns_);
-  return std::min(bytes_per_ns_ * horizon_ns + static_cast<double>(directive_.queue_bytes),
-                  static_cast<double>(max_window_bytes));
-}
-
-// Drains fall on multiples of a power of two on the host's clock, so tenants take them together
-// without a message, even if their periods differ.
-void Window::schedule_drain(std::int64_t now_ns) {
-  if (drain_.active) {
-    if (drain_.probes < (now_ns < drain_.end_ns ? most_probes_per_drain : 1)) return;
-    drain_.active = false;
-    // The first window after a drain meets an empty queue and would ask for more.
-    round_ = {.start_ns = now_ns + smoothed_delay_ns_};
-  }
-  if (directive_.round_trip_ns == 0) return;
-  const std::int64_t period_ns =
-      power_of_two_above(std::min(round_trips_per_drain_ * directive_.round_trip_ns, 2_s));
-
-  const std::int64_t end_ns = drain_.next_ns + 2 * directive_.round_trip_ns;
-  // Whoever was idle at the appointed time has missed the others.
-  if (drain_.next_ns <= now_ns && now_ns - drain_.next_ns < period_ns / 8) {
-    drain_ = {.active = true, .start_ns = now_ns, .end_ns = end_ns};
-    round_trips_per_drain_ = std::min(2 * round_trips_per_drain_, most_round_trips_per_drain);
-  }
-  drain_.next_ns = (now_ns | (period_ns - 1)) + 1;
-}
-
-std::uint64_t Window::piece_bytes() const {
-  return is_cruising() ? directive_.cruise_piece_bytes : directive_.piece_bytes;
-}
-
 void Window::work_out_limits(std::int64_t now_ns) {
-  schedule_drain(now_ns);
-  const bool cruising = is_cruising() && !drain_.active;
-  // While gaps hold the excess back, more of it only means fewer wake-ups.
-  const std::uint64_t window = cruising ? std::clamp(cruise_capacity_bytes_ / 8 * 7, window_bytes(),
-                                                     most_windows_in_a_cruise * window_bytes())
-                                        : window_bytes();
-  // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
+  if (directive_.base_delay_ns > 0) {
+    const double queue_ns =
+        std::max(port_queue_bytes(), min_port_window_bytes) / capacity_.bytes_per_ns();
+    // A late host would see its probes late, and lose much time over them.
+    drains_.advance(
+        now_ns, directive_.base_delay_ns + static_cast<std::int64_t>(std::min<double>(queue_ns, 1_s)),
+        is_late_ ? now_ns : busy_since_ns_);
+  }
+  const bool draining = drains_.is_on();
+  const bool protects = directive_.regime == Regime::protect;
+  const bool wants_gaps = protects && is_late_ && !draining;
+  const std::uint64_t window = window_bytes();
   const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-  limits_ = {.window_bytes = drain_.active ? 1 : window,
-             .piece_bytes = drain_.active ? probe_bytes : piece_bytes(),
-             .signal_bytes = window / 4,
-             .turn_bytes = std::max(window, std::min(windows_per_turn * window, horizon_bytes)),
-             .running_limit = directive_.running_limit,
-             .draining = drain_.active,
-             .cruising = cruising};
-  if (directive_.regime != Regime::protect) return;
-  // Room that comes back in small steps is refilled in small bursts.
-  limits_.signal_bytes = window / (cruising ? 2 : 16);
-  // A host that polls makes no long bursts, and has little time to spare for posting WAITs.
-  limits_.most_waits = is_late_ || cruising ? 64 : 1;
-  limits_.pace_bytes_per_ns = drain_.active ? 0 : pace_bytes_per_ns();
+  const std::uint64_t turn_bytes = window * (wants_gaps ? windows_per_paced_turn : windows_per_turn);
+  limits_ = {
+      .window_bytes = draining ? 1 : window - std::min(piece_bytes_, window) / 2,
+      .path_bytes = std::min(window, static_cast<std::uint64_t>(wants_gaps ? path_bytes() : bytes_)),
+      .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
+      // Room that comes back in small steps is refilled in small bursts.
+      .signal_bytes = protects && !is_late_ ? piece_bytes_ / 2 : window / 8,
+      // From the reported speed: a pace that was too low could never show that.
+      .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
+      .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
+      .running_limit = directive_.running_limit * running_factor_,
+      .draining = draining};
+}
+
+Yield Window::take_yield() {
+  if (std::exchange(yielding_lead_, 0) <= 0 || directive_.regime != Regime::protect)
+    return Yield::none;
+  return is_late_ && !has_gaps_ ? Yield::host_is_away : Yield::rate_falls_short;
 }
 
 std::int64_t Window::expected_delay_ns(std::uint64_t bytes) const {

@@ -55,10 +55,9 @@ class Sender : Pinned {
 
   // What holds a piece back in its own send queue.
   struct Gap {
-    std::uint32_t waits = 0;
-    std::uint32_t enables = 0;
+    std::uint32_t wqes = 0;
+    std::uint32_t waits = 0;  // among them
     std::uint32_t held_ns = 0;
-    double fullness = 0;  // of whatever else the back end needs to keep a pace
   };
 
   Sender(ibv_qp* qp, PostSend post_send, const ProviderTraits& traits)
@@ -75,15 +74,15 @@ class Sender : Pinned {
   void post_accepted(ibv_send_wr* wrs);
   void post_accepted(Batch& batch);  // and empties it
 
-  // How to keep a pace. First, whether it can at present; the QP has `wqes` left.
-  virtual bool begin_pace(const Grant& /*grant*/, std::uint32_t /*wqes*/, bool /*is_busy*/) {
-    return false;
+  // How to keep a grant's pace. First, how many WQEs it would like for each gap, or zero if it
+  // cannot at present. The QP has `wqes` left.
+  virtual std::uint32_t begin_pace(const Grant& /*grant*/, std::uint32_t /*wqes*/) { return 0; }
+  // Then, before each piece: posts the batch so far and a gap, which is cut short to fit the room.
+  virtual Gap post_gap(Batch& /*batch*/, const Grant& /*grant*/, std::uint64_t /*bytes*/,
+                       const ControlRoom& /*room*/) {
+    return {};
   }
-  // Then, for each piece: posts the batch so far and a gap, or nothing if that needs more room.
-  virtual std::optional<Gap> post_gap(Batch& /*batch*/, const Pace& /*pace*/,
-                                      std::uint64_t /*bytes*/, const ControlRoom& /*room*/) {
-    return Gap{};
-  }
+  virtual void end_pace() {}
 
   // How to park and resume. One QP posts a signalled WQE that resumes another, which posts one that
   // parks it until then. If the first has not run by its deadline, the CPU does its work.

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
 
@@ -25,7 +26,7 @@ namespace perf_shim {
   X(query_qp_data_in_order, "1.14") X(qp_to_qp_ex, "1.6")
 #define PERF_SHIM_MLX5DV(X)                                                                  \
   X(is_supported, "1.8") X(open_device, "1.7") X(devx_obj_create, "1.7") X(create_cq, "1.1") \
-  X(create_qp, "1.3") X(init_obj, "1.2") X(qp_ex_from_ibv_qp_ex, "1.10")
+  X(create_qp, "1.3") X(init_obj, "1.2") X(query_device, "1.0") X(qp_ex_from_ibv_qp_ex, "1.10")
 // clang-format on
 
 struct VerbsLibrary {
@@ -69,6 +70,9 @@ const char* variable_disabling_locks();
 
 // Throws std::system_error.
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port);
+
+// Likewise.
+Link link_of(ibv_context* context, std::uint8_t port);
 
 // A QP to be created, whichever of the three calls the application used.
 struct QpRequest {

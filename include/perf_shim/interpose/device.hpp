@@ -83,6 +83,7 @@ class Device : Pinned {
     std::uint8_t port_number = 0;
     std::uint64_t peer = 0;
     std::uint32_t max_reads = 1;
+    std::uint32_t serial = 0;
   };
 
   // What a QP would have without us. Soft-RoCE reports less at creation than it gives.
@@ -152,6 +153,7 @@ class Device : Pinned {
   std::map<std::array<std::uint64_t, 8>, NativeCaps> native_caps_;
   std::unordered_map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
   std::set<ibv_pd*> thread_domain_pds_;
+  std::uint32_t initialised_qps_ = 0;
   QpRecord* departures_ = nullptr;  // being destroyed
 
   std::atomic<bool> has_logged_priority_{false};

@@ -55,10 +55,9 @@ class Admission {
     if (length >= glance(limits->free_below_bytes)) [[unlikely]]
       return false;
     const Slots::Tail tail = slots.tail();
-    const std::uint32_t outstanding = slots.outstanding(tail);
-    if (outstanding >= slots.depth()) [[unlikely]]
+    if (slots.outstanding(tail) >= slots.depth()) [[unlikely]]
       return false;
-    meter.count_small(wr.opcode == IBV_WR_RDMA_READ, length, outstanding);
+    meter.count_small(wr.opcode == IBV_WR_RDMA_READ, length);
     slots.take(tail.posted + 1, is_signalled(wr));
     return true;
   }

@@ -33,8 +33,17 @@ class Backlog {
   [[nodiscard]] bool copy(const ibv_send_wr& wr);
   void push(bool may_split, bool needs_grant);
 
-  // Posts what a grant allows, and returns the bytes that it is charged, earlier refills included.
-  std::uint64_t issue(const Grant& grant, Batch& batch, std::uint32_t max_reads);
+  struct Means {
+    Batch& batch;
+    std::uint32_t max_reads = 1;   // outstanding on the wire
+    std::size_t waiting_qps = 1;  // that can hold parts of the window
+  };
+  struct Issued {
+    std::uint64_t bytes = 0;  // that it is charged, earlier refills included
+    bool had_gaps = false;
+  };
+  // Posts what a grant allows.
+  Issued issue(const Grant& grant, const Means& means);
   // Posts the requests at the head that need no grant.
   void issue_free();
   // From now on none needs one. What finds no slot follows as slots come back.
@@ -65,16 +74,14 @@ class Backlog {
     return requests_.empty() && (is_uncounted || free_slots() >= requests);
   }
   [[nodiscard]] Flow::Progress progress(Direction direction, bool may_post);
-  // How much fits with its gaps, going by the last grant. Zero if it had none.
-  [[nodiscard]] std::uint64_t cruise_capacity_bytes() const { return cruise_capacity_bytes_; }
 
  private:
   struct Issue;
 
-  Pace plan_slots(const Grant& grant);
-  bool issue_plain_pieces(Issue& issue, std::uint64_t room_bytes);
+  void plan(Issue& issue, const Means& means);
+  bool issue_plain_pieces(Issue& issue);
   bool issue_piece(Issue& issue);
-  bool leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken, bool can_wait);
+  void leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken);
   void cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry);
   void signal_unseen(ibv_send_wr& wr);
   std::uint32_t free_slots();
@@ -94,12 +101,11 @@ class Backlog {
   Ledger ledger_;
   std::uint32_t retired_position_ = 0;  // in the Slots
   std::uint32_t extra_slots_ = 0;       // that our own WRs take
-  std::uint32_t most_extra_slots_ = 0;
+  std::uint32_t most_extra_slots_ = 2;  // enough for a hand-over, until the first grant
   std::uint32_t refills_left_ = 0;
   std::uint64_t refilled_bytes_ = 0;
   bool has_unsignalled_extras_ = false;
   bool is_blocked_ = false;  // until the next completion
-  std::uint64_t cruise_capacity_bytes_ = 0;
 };
 
 }  // namespace perf_shim

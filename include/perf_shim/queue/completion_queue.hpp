@@ -74,6 +74,8 @@ class CompletionQueue : Pinned {
   void forget_work_of(std::uint32_t qp_number, bool destroyed);
 
  private:
+  static constexpr std::uint32_t polls_of_a_busy_loop = 8;
+
   struct Stashed {
     ibv_wc wc;
     bool frees_slots;  // when the application gets it
@@ -113,7 +115,9 @@ class CompletionQueue : Pinned {
   Timing untold_timing_;
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
-  std::uint64_t polls_ = 0;  // since the last sweep
+  std::uint64_t polls_ = 0;
+  std::uint64_t polls_at_sweep_ = 0;
+  std::uint64_t polls_at_news_ = 0;  // when a port last heard from us
 
   // The application's view of notification.
   bool armed_ = false;

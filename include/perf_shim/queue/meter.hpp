@@ -23,22 +23,19 @@ class Meter {
     Counters counters;
   };
 
-  [[gnu::always_inline]] void count_small(bool is_read, std::uint64_t length,
-                                          std::uint32_t earlier_outstanding) {
+  [[gnu::always_inline]] void count_small(bool is_read, std::uint64_t length) {
     if (is_read) [[unlikely]]
       totals.small_reads += one_read + length;
     ++totals.counters.requests;
-    outstanding_bits |= earlier_outstanding;
     totals.small_bytes += length;
   }
 
-  void count_request(Direction direction, std::uint64_t length, std::uint32_t earlier_outstanding) {
-    if (length < small_request_bytes)
-      return count_small(direction == Direction::inbound, length, earlier_outstanding);
-    count_small(false, 0, earlier_outstanding);
+  void count_request(Direction direction, std::uint64_t length, std::uint32_t earlier_in_flight) {
+    if (length < small_request_bytes) return count_small(direction == Direction::inbound, length);
+    count_small(false, 0);
     ++totals.large_requests[direction];
     std::uint64_t& peak_bytes = peak_large_bytes_[direction];
-    peak_bytes = std::max(peak_bytes, (earlier_outstanding + std::uint64_t{1}) * length);
+    peak_bytes = std::max(peak_bytes, (earlier_in_flight + std::uint64_t{1}) * length);
   }
 
   // Adds what happened since the last call.
@@ -46,7 +43,6 @@ class Meter {
   [[nodiscard]] bool has_news() const;
 
   Totals totals;
-  std::uint32_t outstanding_bits = 0;  // cheaper than a maximum, and exact up to four
 
  private:
   PerDirection<std::uint64_t> peak_large_bytes_;

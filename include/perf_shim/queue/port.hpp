@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
@@ -11,7 +12,7 @@
 
 namespace perf_shim {
 
-// All of a process's QPs on one physical port, and their two schedulers. Whichever thread brings
+// All of a process's QPs on one physical port, and a scheduler for each link and direction. Whichever thread brings
 // news (a deferred request, a completion, a directive) also posts the work that the news makes
 // possible. A passing QP never comes here.
 //
@@ -27,12 +28,13 @@ class Port : Pinned {
     std::size_t active_qps = 0;  // managed ones
   };
 
-  explicit Port(Backstop& backstop, bool classes_each_qp = false);
+  explicit Port(Backstop& backstop, bool classes_each_qp = false, std::uint32_t links = 1);
 
   PassingLimits& limits() { return limits_; }
 
-  // `peer` is the same for all QPs to one destination. Throws std::bad_alloc.
-  void attach(CountedQp& qp, std::uint64_t peer);
+  // `peer` is the same for all QPs to one destination. On a bond, QPs get the links in the order
+  // of their `serial`. Throws std::bad_alloc.
+  void attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial = 0);
   void detach(CountedQp& qp);
 
   // The QP's backlog has changed, by a post or a change of state.
@@ -70,7 +72,8 @@ class Port : Pinned {
   Lock lock_;
   Backstop& backstop_;
   const bool classes_each_qp_;
-  PerDirection<Scheduler> schedulers_;
+  PerDirection<RateCap> caps_;
+  std::vector<std::unique_ptr<Scheduler>> schedulers_;  // by link, then by direction
   IndexedSet<CountedQp, &CountedQp::port_index> qps_;
   IndexedSet<QueuePair, &QueuePair::tended_index> tended_qps_;
   std::unordered_map<CompletionQueue*, CqUse> cqs_;

@@ -55,12 +55,19 @@ class Slots {
   [[nodiscard]] std::uint64_t outstanding_large_bytes() const {
     return (glance(posted_) - glance(freed_)) >> 32U << 10U;
   }
+  // The oldest signalled request and those behind it. Unsignalled ones before it may be long done.
+  // Any thread may ask, and may get an answer that is out of date.
+  [[nodiscard, gnu::no_sanitize_thread]] std::uint32_t in_flight() const {
+    const std::uint32_t begin = glance(marks_begin_);
+    if (begin == glance(marks_end_)) return 0;
+    return ahead(posted() + 1, static_cast<std::uint32_t>(marks_[begin & mask_]));
+  }
   [[nodiscard]] bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
 
   void free_to_next_mark() {
-    const std::uint32_t begin = marks_begin_;
+    const std::uint32_t begin = glance(marks_begin_);
     if (static_cast<std::int32_t>(begin - marks_end_.load(std::memory_order_acquire)) >= 0) return;
-    marks_begin_ = begin + 1;
+    marks_begin_.store(begin + 1, std::memory_order_relaxed);
     freed_.store(marks_[begin & mask_], std::memory_order_release);
   }
   // For a completion of ours, where the provider frees slots unasked.
@@ -88,7 +95,7 @@ class Slots {
   std::unique_ptr<Mark[]> marks_;
   std::atomic<Mark> posted_{0};
   std::atomic<std::uint32_t> marks_end_{0};
-  std::uint32_t marks_begin_ = 0;
+  std::atomic<std::uint32_t> marks_begin_{0};
   std::atomic<Mark> freed_{0};
   std::atomic<bool> has_failed_{false};
 };

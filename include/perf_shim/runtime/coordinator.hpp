@@ -22,7 +22,7 @@ struct PortName {
   std::string board_key;
   std::string device;
   int number;
-  double link_gbps;
+  Link link;
 };
 
 // Runs the policy for one port, off the data path: classes the traffic, exchanges records with
@@ -52,7 +52,10 @@ class Coordinator : Pinned {
     return next_review_ns_ != never && !budget_.is_spent();
   }
   void note_board_change();
-  [[nodiscard]] std::int64_t next_review_ns() const { return next_review_ns_; }
+  // Rivals leave a hungry process its share, so they must soon hear when it stops.
+  [[nodiscard]] std::int64_t next_review_ns() const {
+    return holds_claim_ && !port_.has_pending_work() ? 0 : next_review_ns_;
+  }
 
  private:
   // Traffic since the rates were last worked out.
@@ -61,11 +64,11 @@ class Coordinator : Pinned {
     Traffic unmanaged;
     bool hungry = false;
     bool capped = false;
-    std::int64_t waited_ns = 0;
+    std::int64_t busy_ns = 0;
+    std::int64_t steady_ns = 0;  // over the earlier samples too
     std::int64_t since_ns = 0;
     double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
-    double trim = 1;
     bool flooding = false;
   };
 
@@ -78,7 +81,7 @@ class Coordinator : Pinned {
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
-  const std::uint64_t first_window_bytes_;  // while it has no neighbour
+  const Link link_;
   const Settings& settings_;
   Port port_;
   Journal journal_;
@@ -93,6 +96,7 @@ class Coordinator : Pinned {
   std::int64_t next_review_ns_ = never;
   std::int64_t last_read_ns_ = 0;
   int patience_ = 0;
+  bool holds_claim_ = false;
   bool retired_ = false;
 };
 

@@ -35,6 +35,8 @@ class Journal {
     std::uint64_t piece_bytes = 0;
     std::int64_t time_ns = 0;
     bool foreign_queue = false;
+    Yield yield = Yield::none;
+    std::int64_t yield_ns = 0;
   };
 
   void note_setting(const char* setting, std::string_view value, std::string_view previous,

@@ -17,8 +17,11 @@ struct Traffic {
   std::uint64_t small_bytes = 0;
   std::uint64_t large_requests = 0;
   std::uint64_t large_bytes = 0;       // counted as they reach the provider, not as they are posted
-  std::uint64_t peak_large_bytes = 0;  // outstanding at once, summed over the QPs
-  std::uint32_t peak_requests = 0;     // outstanding on one QP; small ones count only up to five
+  std::uint64_t peak_large_bytes = 0;  // in flight at once
+  // In flight at the interval's end: the bytes of all QPs, and the requests of the fullest.
+  std::uint64_t final_large_bytes = 0;
+  std::uint32_t peak_requests = 0;
+  bool filled_window = false;  // which is at least a short burst
 
   [[nodiscard]] std::uint64_t requests() const { return small_requests + large_requests; }
   [[nodiscard]] std::uint64_t small_wire_bytes() const {
@@ -33,7 +36,9 @@ class Classifier {
   static constexpr std::int64_t bulk_linger_ns = 2_s;
   static constexpr std::int64_t small_linger_ns = 3_s;
 
-  explicit Classifier(std::optional<TenantClass> declared) : declared_(declared) {}
+  // Without a link's speed it goes by what is in flight alone.
+  explicit Classifier(std::optional<TenantClass> declared, double link_bytes_per_ns = 0)
+      : declared_(declared), link_bytes_per_ns_(link_bytes_per_ns) {}
 
   void observe(const PerDirection<Traffic>& traffic, std::int64_t now_ns);
 
@@ -44,10 +49,16 @@ class Classifier {
 
   [[nodiscard]] TenantClass tenant_class() const { return class_; }
   [[nodiscard]] bool is_bulk(Direction direction) const { return bulk_[direction]; }
+  [[nodiscard]] bool reads() const { return observed_ns_ < reads_until_ns_; }
   [[nodiscard]] std::string_view reason() const;
 
  private:
+  [[nodiscard]] bool is_heavy(const Traffic& sent, double elapsed_ns) const;
+
   std::optional<TenantClass> declared_;
+  double link_bytes_per_ns_;
+  std::int64_t observed_ns_ = 0;
+  std::int64_t reads_until_ns_ = 0;
   TenantClass class_ = TenantClass::idle;
   PerDirection<bool> bulk_;
   PerDirection<std::int64_t> bulk_until_ns_;

@@ -11,6 +11,8 @@
 
 namespace perf_shim {
 
+class Scheduler;
+
 // A window that a passing QP reads without the port's lock.
 using Allowance = std::atomic<std::uint64_t>;
 
@@ -32,12 +34,14 @@ struct Flow {
     std::uint64_t completed_bytes = 0;
     bool has_work = false;  // that a grant would move
 
+    [[nodiscard]] bool is_busy() const { return has_work || in_flight_bytes > 0; }
     bool operator==(const Progress&) const = default;
   };
 
   // Its own window, or its peer's until it has been measured. Null while it has no port.
   std::atomic<const Allowance*> allowance{nullptr};
   void* owner = nullptr;
+  Scheduler* scheduler = nullptr;
 
   // The rest is the scheduler's.
   Progress progress;
@@ -53,22 +57,18 @@ struct Flow {
   bool is_paused = false;
 };
 
-// How a flow's NIC is to space its pieces.
-struct Pace {
-  double bytes_per_ns = 0;       // zero: not at all
-  std::uint16_t most_waits = 0;  // before one piece
-  bool is_cruising = false;      // the gaps set the rate, not the window
-};
-
 // Leave for one flow to post.
 struct Grant {
   Direction direction;
   std::uint64_t room_bytes;  // stop once this much is posted
   std::uint64_t window_bytes;
+  std::uint64_t path_bytes;   // the part of the window that must be on its way at once
   std::uint64_t whole_bytes;  // split only a request above this size
   std::uint64_t piece_bytes;
+  bool may_grow;               // the pieces, if the window needs that
   std::uint64_t signal_bytes;  // between two completions
-  Pace pace;
+  double pace_bytes_per_ns;    // at which the NIC is to space the pieces; zero: not at all
+  std::uint32_t lane;          // the same for all flows that share that pace
   std::int64_t now_ns;            // zero: take no delay samples
   std::uint32_t delivered_bytes;  // by the port so far; wraps
   std::uint32_t refills;          // pieces that it may replace as they complete, without asking

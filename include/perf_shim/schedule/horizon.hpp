@@ -22,17 +22,23 @@ class PeakRate {
   std::int64_t expiry_ns_ = 0;
 };
 
-// What a port has shown that it can deliver: its best rate over times that no burst can fill.
-class Capacity {
+// What the flows of one link go by together.
+class Commitment {
  public:
-  void observe(std::uint64_t total_delivered_bytes, std::int64_t now_ns);
+  void note_delivered(std::uint64_t total_bytes, std::int64_t now_ns);
+  // Completions may have waited this long for the host.
+  void note_absence(std::int64_t unwatched_ns, std::int64_t now_ns);
 
-  [[nodiscard]] double bytes_per_ns() const { return bytes_per_ns_; }
+  // The best rate over times that no burst can fill.
+  [[nodiscard]] double best_bytes_per_ns() const { return best_bytes_per_ns_; }
+  // How much work to hand the NIC. A host that always comes back soon needs less.
+  [[nodiscard]] std::int64_t horizon_ns(std::int64_t now_ns) const;
 
  private:
-  double bytes_per_ns_ = 0;
+  double best_bytes_per_ns_ = 0;
   std::uint64_t start_bytes_ = 0;
   std::int64_t start_ns_ = 0;
+  std::int64_t may_stay_away_until_ns_ = 0;
 };
 
 // One flow's own window. It follows that flow's rate, so flows that share a link come to one
@@ -41,7 +47,7 @@ class Horizon {
  public:
   // Returns the new window. `delivered_bytes` are the flow's, while the sample was in flight.
   std::uint64_t resize(std::uint64_t window_bytes, std::uint64_t delivered_bytes,
-                       std::int64_t delay_ns, const Capacity& port, std::int64_t now_ns);
+                       std::int64_t delay_ns, const Commitment& port, std::int64_t now_ns);
 
  private:
   PeakRate rate_;

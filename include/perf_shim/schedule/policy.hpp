@@ -11,7 +11,7 @@ namespace perf_shim {
 
 struct Load {
   bool bulk = false;    // competes for bandwidth
-  bool hungry = false;  // had more to send than its window allowed, most of the time
+  bool hungry = false;  // never paused, and had more to send than its window allowed
   double bytes_per_ns = 0;
   std::int64_t base_delay_ns = 0;  // zero until measured
   bool capped = false;             // or than its rate cap allowed
@@ -24,11 +24,14 @@ struct Presence {
   TenantClass tenant_class = TenantClass::idle;
   TenantClass qp_class = TenantClass::idle;  // of its other QPs, if it is bulk and classes each QP
   std::int64_t latency_target_ns = 0;        // the added delay that it accepts; zero: the default
+  bool has_not_asked = false;                // for protection, by a class or a target
+  bool never_reads = false;
   PerDirection<Load> load;
 };
 
 // What only the process itself knows.
 struct Circumstances {
+  Link link;
   bool always_protect = false;
   bool declared_sensitive = false;  // declared latency or rate: never paced
   bool flooding = false;
@@ -39,7 +42,6 @@ struct Circumstances {
   double small_bytes_per_ns = 0;  // on managed QPs
   double unmanaged_bytes_per_ns = 0;
   bool was_charging_small = false;
-  double trim = 1;  // see next_trim()
 };
 
 struct Decision {
@@ -53,11 +55,6 @@ struct Decision {
 
 Decision decide(Direction direction, const Presence& self, std::span<const Presence> neighbours,
                 const Circumstances& circumstances);
-
-// Tenants do not measure the shared queue quite alike, so their rates miss their weights a little.
-// The trim scales a process's part of the queue to make up for that. Call it once per new rate.
-double next_trim(Direction direction, const Presence& self, std::span<const Presence> neighbours,
-                 double trim);
 
 // Whether a process's small requests take more of the link than a starved bulk neighbour gets.
 bool is_flooding(Direction direction, const Presence& self, std::span<const Presence> neighbours,

@@ -11,7 +11,7 @@
 
 namespace perf_shim {
 
-// Who may send how much, in one direction of one port. Only add() allocates.
+// Who may send how much, in one direction of one link. Only add() allocates.
 //
 // Each flow has a window of its own, and waits for nobody. Only under contention do they take turns
 // in the port's window, and even then a slow or stuck flow stands aside.
@@ -24,12 +24,15 @@ class Scheduler : Pinned {
     bool sees_foreign_queue = false;
     bool was_hungry = false;
     bool was_capped = false;
-    std::int64_t waited_ns = 0;  // with work that had no room
+    Yield yield = Yield::none;
+    std::int64_t busy_ns = 0;  // with work waiting or in flight
     std::size_t running_flows = 0;
     std::size_t paused_flows = 0;
     std::uint64_t pauses = 0;
     std::uint64_t resumes = 0;
     std::uint64_t stalls = 0;
+
+    void merge(const Report& other);  // of another link
   };
 
   struct Turn {
@@ -39,7 +42,9 @@ class Scheduler : Pinned {
     Grant grant;
   };
 
-  explicit Scheduler(Direction direction) : direction_(direction) {}
+  // The links of a bond share their port's cap.
+  Scheduler(Direction direction, std::uint32_t lane, RateCap& cap)
+      : direction_(direction), lane_(lane), cap_(cap) {}
 
   // `peer` is the same for all flows to one destination. Throws std::bad_alloc.
   void add(Flow& flow, std::uint64_t peer);
@@ -55,16 +60,18 @@ class Scheduler : Pinned {
   bool steer(const Directive& directive);
   void place(Flow& flow);
 
-  // Each turn must end in served() or note_waiting(), and then an update.
+  // Each turn must end in served(), and then an update.
   Turn next(std::int64_t now_ns);
-  // For a latency QP, out of turn and on an overdraft that the bulk QPs then make up for.
+  // For a QP with little to send, out of turn and on an overdraft that the bulk QPs then make up for.
   Turn next_ahead(Flow& flow, std::int64_t now_ns);
-  // `cruise_capacity_bytes`: how much the flow can hold with its gaps.
-  void served(const Turn& turn, std::uint64_t bytes, std::uint64_t cruise_capacity_bytes);
-  void note_waiting() { report_.was_hungry = true; }
+  void served(const Turn& turn, std::uint64_t bytes, bool had_gaps);
 
+  [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Directive& directive() const { return window_.directive(); }
   [[nodiscard]] bool has_work() const { return flows_with_work_ > 0; }
+  [[nodiscard]] bool has_work_besides(const Flow& flow) const {
+    return flows_with_work_ > (flow.progress.has_work ? 1 : 0);
+  }
   [[nodiscard]] std::int64_t stall_timeout_ns() const;
   // How soon its waiting work may be able to move.
   [[nodiscard]] std::int64_t sweep_interval_ns(std::int64_t now_ns) const;
@@ -82,16 +89,20 @@ class Scheduler : Pinned {
   [[nodiscard]] bool is_held_up_elsewhere(const Flow& flow, const Timing& timing,
                                           std::int64_t now_ns) const;
   void set_slow(Flow& flow, bool is_slow);
-  void count_waiting(std::int64_t now_ns);
+  void count_busy_time(std::int64_t now_ns);
   Turn next_on_its_own(std::int64_t now_ns);
   Turn next_in_port_window(std::int64_t now_ns);
 
   const Direction direction_;
+  const std::uint32_t lane_;
+  RateCap& cap_;
   Window window_;
-  RateCap cap_;
+  RateCap whole_requests_cap_;  // holds those that overshoot any window to the share
+  Commitment commitment_;
   std::map<std::uint64_t, Peer> peers_;
   std::size_t flows_ = 0;
   std::size_t flows_with_work_ = 0;
+  std::size_t busy_flows_ = 0;
   std::size_t slow_flows_ = 0;
   Ring<Flow*> ready_;
   std::uint64_t latest_own_window_bytes_ = light_window_bytes;

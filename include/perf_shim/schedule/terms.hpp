@@ -1,6 +1,7 @@
 // The vocabulary of scheduling.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -62,15 +63,40 @@ inline constexpr std::uint64_t packet_overhead_bytes = 82;
 inline constexpr std::uint64_t light_window_bytes = 16_KiB;
 // Smaller pieces lose more than 4% of the link to headers.
 inline constexpr std::uint64_t min_piece_bytes = 2_KiB;
+inline constexpr std::uint32_t most_links = 4;  // in a bond
 inline constexpr std::uint64_t max_window_bytes = 2_GiB;
 // A posted request cannot be recalled, so this is how long a newcomer may have to wait.
 inline constexpr std::int64_t commit_horizon_ns = 5_ms;
+// The idle round trip of a small message through one switch. A victim is taken to be no farther
+// from its peer: timing its requests would slow them, and a bulk job's distance says nothing of it.
+inline constexpr double near_round_trip_ns = 2200;
 
-// Among the processes that would send more. As it stands, the process has no rival.
-struct Contest {
-  double part = 1;              // that is due to it
-  double own_bytes_per_ns = 0;  // both as last published
-  double rivals_bytes_per_ns = 0;
+// What a process may send at once and still be a victim: about one fill of a NIC's transmit queue.
+constexpr std::uint64_t short_burst_bytes(double link_bytes_per_ns) {
+  return std::max(static_cast<std::uint64_t>(link_bytes_per_ns * 12_us), light_window_bytes);
+}
+
+// As the port reports it. A bond has several.
+struct Link {
+  double bytes_per_ns = 12.5;
+  std::uint64_t mtu_bytes = 4_KiB;
+  std::uint32_t count = 1;
+};
+
+// The queue that all bulk tenants together keep on a link.
+struct QueueTarget {
+  double delay_ns = 0;
+  double min_bytes = 0;  // for links so slow that this time holds less than a packet
+  double piece_ns = 0;   // the time to send a piece
+};
+
+// The rates on one link, as the board last showed them. All are in bytes per nanosecond.
+struct LinkRates {
+  double reported = 0;  // the link's speed, less the headers of this process's packets
+  double all = 0;
+  double neighbours = 0;
+  double unpaced = 0;  // of the processes that are not bulk
+  double claimed = 0;  // by other bulk processes that never pause
 };
 
 // What the policy tells one direction of one port.
@@ -82,14 +108,15 @@ struct Directive {
   std::uint64_t first_window_bytes = light_window_bytes;  // of a flow that has not been measured
 
   // For the paced regimes only.
-  double share = 1;                    // of the port, for this process
-  std::uint64_t queue_bytes = 0;       // to keep waiting in the port's shared queue
-  std::uint64_t min_window_bytes = 0;  // never back off below this
+  double share = 1;  // of the port, for this process
+  QueueTarget queue;
+  std::int64_t latency_target_ns = 0;  // the least that was declared; it comes before the rate
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
-  double port_bytes_per_ns = 0;
-  std::int64_t round_trip_ns = 0;  // with the intended queue; the same for all tenants
-  std::uint64_t cruise_piece_bytes = 0;
-  Contest contest;
+  LinkRates rates;
+  std::int64_t base_delay_ns = 0;  // the same for all tenants
 };
+
+// Why a process keeps more in the shared queue than its victims can bear.
+enum class Yield : std::uint8_t { none, host_is_away, rate_falls_short };
 
 }  // namespace perf_shim

@@ -1,43 +1,22 @@
-// The closed loop: how many bytes one direction of a contended port may have in flight.
+// The closed loop: how many bytes one direction of a contended link may have in flight.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <utility>
 
-#include "perf_shim/schedule/cruise.hpp"
-#include "perf_shim/schedule/horizon.hpp"
+#include "perf_shim/schedule/baseline.hpp"
+#include "perf_shim/schedule/capacity.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
-
-// The completion delay to one peer when nothing of ours is queued: the least seen since the
-// drain before last. It can therefore rise, when a queue that no tenant drains has appeared.
-class Baseline {
- public:
-  void observe(std::int64_t delay_ns);
-  void observe_drained(std::int64_t delay_ns, std::int64_t drain_start_ns);
-
-  [[nodiscard]] std::int64_t delay_ns() const { return std::min(current_ns_, previous_ns_); }
-  [[nodiscard]] bool is_known() const { return lowest_ns_ != unknown; }
-  [[nodiscard]] bool includes_foreign_queue() const { return delay_ns() / 4 > lowest_ns_; }
-
- private:
-  static constexpr std::int64_t unknown = std::numeric_limits<std::int64_t>::max();
-
-  std::int64_t current_ns_ = unknown;
-  std::int64_t previous_ns_ = unknown;
-  std::int64_t lowest_ns_ = unknown;
-  std::int64_t drain_start_ns_ = 0;
-};
 
 struct DelaySample {
   std::int64_t posted_ns;
   std::int64_t completed_ns;
   std::uint64_t delivered_bytes;  // by all of the process's QPs between the two times
   std::uint64_t own_bytes;        // that this completion covers
-  std::int64_t held_ns = 0;       // by WAITs in its own send queue
+  std::int64_t held_ns = 0;       // by gaps in its own send queue
   std::int64_t unwatched_ns = 0;  // how long the CQ had not been looked at
   bool ran_dry = false;           // nothing else was still in flight
 };
@@ -45,35 +24,32 @@ struct DelaySample {
 // What may be posted now.
 struct Limits {
   std::uint64_t window_bytes;  // post while less than this is in flight
+  std::uint64_t path_bytes;    // the part of it that is on its way, not waiting for the host
   std::uint64_t piece_bytes;
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
-  std::uint16_t most_waits;  // before one piece
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
-  bool cruising;  // the gaps set the rate, not the window
 };
 
+// Three rules size it, each overriding the one before:
+// 1. Keep the process's share of the target queue waiting, and no more.
+// 2. A host that comes late sees little of that queue, so it stops at the rate that is its due.
+// 3. Never back off so far that the rate falls short of the share.
 class Window {
  public:
   void steer(const Directive& directive);
   void observe(const DelaySample& sample, Baseline& baseline);
 
-  void note_delivered(std::uint64_t total_bytes, std::int64_t now_ns) {
-    capacity_.observe(total_bytes, now_ns);
-  }
-
-  // How much may go untimed after a round in which nobody competed and the window needed no change.
-  std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
+  // There is work again after a pause.
+  void note_start(std::int64_t now_ns) { busy_since_ns_ = now_ns; }
   // Work had to wait for the window. Only a window that is in full use grows.
   void note_full() { was_full_ = true; }
-
-  // The running QP can hold this much with its gaps.
-  void fit_cruise(std::uint64_t bytes) {
-    cruise_capacity_bytes_ = bytes;
-    limits_ns_ = 0;
-  }
+  // Whether the back end kept the last pace that it was given.
+  void note_gaps(bool has_gaps) { has_gaps_ = has_gaps; }
+  // How much may go untimed after a round in which nobody competed and the window needed no change.
+  std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
 
   // For the paced regimes. Starts and ends drains, too.
   const Limits& limits(std::int64_t now_ns) {
@@ -83,68 +59,66 @@ class Window {
 
   // How long the port should take over so many bytes.
   [[nodiscard]] std::int64_t expected_delay_ns(std::uint64_t bytes) const;
+  // The rate that leaves the rivals their shares. Zero if none of them claims anything.
+  [[nodiscard]] double contested_bytes_per_ns() const;
 
   [[nodiscard]] const Directive& directive() const { return directive_; }
   [[nodiscard]] std::uint64_t window_bytes() const { return static_cast<std::uint64_t>(bytes_); }
-  [[nodiscard]] std::uint64_t piece_bytes() const;
-  [[nodiscard]] const Capacity& capacity() const { return capacity_; }
+  [[nodiscard]] std::uint64_t piece_bytes() const { return piece_bytes_; }
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
-  [[nodiscard]] bool is_cruising() const { return cruise_.pace_bytes_per_ns() > 0; }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
+  // Why protection yielded in most rounds since the last call, if it did.
+  Yield take_yield();
 
  private:
   // The samples of about one round trip.
   struct Round {
     std::int64_t start_ns = 0;
     std::int64_t least_queueing_ns = std::numeric_limits<std::int64_t>::max();
-    std::int64_t least_delay_ns = std::numeric_limits<std::int64_t>::max();
     double bytes = 0;
     double delay_ns = 0;
     int samples = 0;
-    bool held_while_late = false;
+    int late_samples = 0;
   };
 
-  // A pause in which all tenants let the port's queue run empty and measure the delay.
-  struct Drain {
-    bool active = false;
-    int probes = 0;
-    std::int64_t start_ns = 0;
-    std::int64_t end_ns = 0;
-    std::int64_t next_ns = 0;
-  };
-
+  void add_to_round(const DelaySample& sample);
+  void end_round(std::int64_t now_ns);
+  double step_for_queue();
+  double step_for_share(std::int64_t now_ns);
+  void resize(double bytes);
   void work_out_limits(std::int64_t now_ns);
-  void follow_queue(const DelaySample& sample);
   [[nodiscard]] std::uint64_t bytes_before_next_round(std::int64_t now_ns) const;
-  void resize_for_queue();
-  void keep_share(double previous_bytes);
-  [[nodiscard]] double pace_bytes_per_ns() const;
-  void schedule_drain(std::int64_t now_ns);
-  [[nodiscard]] double paced_ceiling_bytes() const;
+
+  [[nodiscard]] double free_of(double link_bytes_per_ns) const;
+  [[nodiscard]] double due_of(double link_bytes_per_ns) const;
+  [[nodiscard]] double port_queue_bytes() const;
+  [[nodiscard]] double bearable_bytes() const;
+  [[nodiscard]] double path_bytes() const;
 
   Directive directive_;
-  double bytes_ = light_window_bytes;
-  bool was_full_ = false;
-  std::uint64_t calm_bytes_ = 0;
-
-  double bytes_per_ns_ = 0;
-  double best_bytes_per_ns_ = 0;  // while paced
-  PeakRate unpaced_rate_;
   Capacity capacity_;
+  Drains drains_;
+  Round round_;
+  double bytes_ = light_window_bytes;
+  std::uint64_t piece_bytes_ = min_piece_bytes;
+  std::uint64_t calm_bytes_ = 0;
+  std::int64_t busy_since_ns_ = 0;
+  bool was_full_ = false;
+  bool has_gaps_ = false;
+
+  // Of the last round.
+  double bytes_per_ns_ = 0;
+  bool is_late_ = false;
+  int empty_rounds_ = 0;  // in a row, without any queue
+
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
-  bool is_late_ = false;
   bool foreign_queue_ = false;
-  double kept_bytes_ = 0;  // against a delay that is not ours
-  int kept_rounds_ = 0;
+  std::uint32_t running_factor_ = 1;  // more QPs than the directive's, while the rate needs them
+  int good_rounds_ = 0;               // since that last changed
+  int yielding_lead_ = 0;             // rounds in which protection yielded, less the others
 
-  int empty_rounds_ = 0;  // in a row, without any queue
-  std::int64_t round_trips_per_drain_ = 0;
-  Cruise cruise_;
-  std::uint64_t cruise_capacity_bytes_ = 0;
-  Round round_;
-  Drain drain_;
   Limits limits_{};
   std::int64_t limits_ns_ = 0;  // when they were worked out
 };

@@ -1,14 +1,31 @@
 #include "perf_shim/backend/mlx5/backend.hpp"
 
+#include "perf_shim/backend/mlx5/filler.hpp"
 #include "perf_shim/backend/mlx5/gate_pool.hpp"
+#include "perf_shim/backend/mlx5/laps.hpp"
+#include "perf_shim/backend/mlx5/metronome.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
 
-// CQE numbers wrap. If hand-overs went on past a WAIT that is held up, as behind a SEND without a
-// receive, it would come to wait for a CQE of the next lap.
-constexpr std::uint32_t most_hand_overs_past_a_pause = 4096;
+// Both are well below the 2^23 at which a WAIT takes a past CQE for a future one.
+constexpr std::uint32_t hand_overs_per_lap = 2048;
+constexpr std::uint32_t beats_per_lap = 1U << 21U;
+constexpr std::uint32_t most_nops_in_a_gap = 255;
+// Of a piece's time. Shorter requests share a gap, which costs the CPU as much as one of them.
+constexpr double least_gap_part = 0.6;
+
+std::uint32_t grant_pieces(const Grant& grant) {
+  return static_cast<std::uint32_t>(2 * grant.room_bytes / grant.piece_bytes + 1);
+}
+
+// One direction of one link.
+struct Lane {
+  std::atomic<bool> is_wanted{false};
+  Lock lock;  // from begin_pace() to end_pace()
+  std::unique_ptr<Metronome> metronome;
+};
 
 // What the QPs of one context share.
 struct Commons {
@@ -17,20 +34,13 @@ struct Commons {
     if (!wish.load() && !wish.exchange(true)) backstop.request(backstop.review_wanted);
   }
 
-  std::unique_ptr<Gate> take(GatePool& pool) {
-    ask_for(pool.is_wanted);
-    return pool.take();
-  }
-
   Examination& examination;
   Backstop& backstop;
-  std::atomic<const Capabilities*> capabilities{nullptr};  // once WAIT may be used
-  // Never gets a CQE. On a gate's CQ, a constant index would become a future one after 2^23.
-  std::optional<PrivateCq> silent_cq;
+  Owned<ibv_pd> pd;
   GatePool gates;
-  GatePool timers;
-  std::atomic<std::uint32_t> parked_qps{0};
-  std::atomic<std::uint32_t> hand_overs{0};  // since none was parked
+  std::array<Lane, most_links * directions.size()> lanes;
+  Laps hand_overs{hand_overs_per_lap};
+  Laps beats{beats_per_lap};
 };
 
 class Mlx5Sender final : public Sender {
@@ -39,58 +49,69 @@ class Mlx5Sender final : public Sender {
              std::uint32_t create_flags)
       : Sender(qp, post_send, traits), raw_(qp), commons_(commons), create_flags_(create_flags) {}
 
-  bool begin_pace(const Grant& grant, std::uint32_t wqes, bool is_busy) override {
+  std::uint32_t begin_pace(const Grant& grant, std::uint32_t wqes) override {
     const Capabilities* able = capabilities();
-    if (able == nullptr || !borrow_fields()) return false;
-    if (grant.pace.is_cruising && is_busy) {
-      pacer_.advance_while_busy(grant.now_ns, wqes, able->times);
-    } else {
-      pacer_.advance(grant.now_ns, wqes, able->times);
+    if (able == nullptr || able->times.plain_ns == 0 || !borrow_fields()) return 0;
+    Lane& lane = commons_.lanes[grant.lane];
+    if (can_wait() && commons_.beats.allow(grant_pieces(grant))) {
+      commons_.ask_for(lane.is_wanted);
+      lane.lock.lock();
+      lane_ = &lane;
+      if (lane.metronome && lane.metronome->begin(grant.now_ns)) return 1;
+      end_pace();
     }
-    return true;
+    filler_.advance(grant.now_ns, wqes, able->times.plain_ns);
+    return most_nops_in_a_gap;
   }
 
-  std::optional<Gap> post_gap(Batch& batch, const Pace& pace, std::uint64_t bytes,
-                              const ControlRoom& room) override {
-    const Capabilities& able = *commons_.capabilities.load(std::memory_order_relaxed);
-    if (pace.is_cruising && able.enable && !timer_) {
-      timer_ = commons_.take(commons_.timers);
-      timer_position_ = room.position;
-      set_needs_tending(needs_tending() || timer_);
+  Gap post_gap(Batch& batch, const Grant& grant, std::uint64_t bytes,
+               const ControlRoom& room) override {
+    const double duration_ns = static_cast<double>(bytes) / grant.pace_bytes_per_ns;
+    const double least_gap_ns =
+        least_gap_part * static_cast<double>(grant.piece_bytes) / grant.pace_bytes_per_ns;
+    const auto borrowed = borrow_fields();
+    // Only the first of a batch can follow a memory window operation.
+    const std::uint8_t fence = batch.size == 0 ? small_fence : 0;
+    const auto post_run = [&](const ControlWqe& wqe, std::uint32_t count) {
+      post_accepted(batch);
+      post_raw(std::array{wqe}, room.wr_id, count);
+    };
+    if (lane_ == nullptr) {
+      const std::uint32_t nops = filler_.admit(duration_ns, least_gap_ns, borrowed ? room.wqes : 0);
+      if (nops > 0) post_run(nop_wqe(qp()->qp_num, fence), nops);
+      return {.wqes = nops, .held_ns = bounded_ns(filler_.held_ns())};
     }
-    const std::uint32_t room_ticks = pace.is_cruising && timer_ ? timer_->room() : 0;
-    const bool has_timer = pace.is_cruising && timer_ && !timer_->is_broken();
-    YieldPacer planned = pacer_;
-    const Yield yield =
-        planned.admit(bytes, {pace.bytes_per_ns, pace.most_waits, has_timer}, able.times);
-    if (yield.wqes() > room.wqes || yield.timer_ticks > room_ticks) return std::nullopt;
-    if (yield.wqes() > 0 && !post_yield(batch, yield, room)) return Gap{};
-    pacer_ = planned;
-    const std::uint32_t timers = yield.timer_ticks > 0 ? 1 : 0;
-    const double free_ticks = has_timer ? room_ticks - yield.timer_ticks : Yield::ticks_per_timer;
-    return Gap{
-        .waits = yield.waits + timers,
-        .enables = timers,
-        .held_ns = static_cast<std::uint32_t>(std::min<double>(pacer_.held_ns(able.times), 1_s)),
-        .fullness = 1 - free_ticks / Yield::ticks_per_timer};
+    const auto beat = lane_->metronome->admit(duration_ns, least_gap_ns);
+    const std::uint32_t held_ns = bounded_ns(lane_->metronome->held_ns());
+    if (!beat || !borrowed || room.wqes == 0 || std::exchange(awaited_beat_, beat) == beat)
+      return {.held_ns = held_ns};
+    post_run(wait_wqe(qp()->qp_num, beat->cq_number, beat->cqe_index, fence), 1);
+    commons_.beats.note_wait(beat_waits_, room.position);
+    set_needs_tending(true);
+    return {.wqes = 1, .waits = 1, .held_ns = held_ns};
+  }
+
+  void end_pace() override {
+    Lane* lane = std::exchange(lane_, nullptr);
+    if (lane == nullptr) return;
+    if (lane->metronome) lane->metronome->end();
+    lane->lock.unlock();
   }
 
   std::optional<Ticket> post_resume(const ControlRoom& room, std::int64_t deadline_ns) override {
-    const Capabilities* able = capabilities();
     const auto borrowed = borrow_fields();
-    if (commons_.parked_qps == 0) commons_.hand_overs = 0;
-    if (able == nullptr || !able->enable || !borrowed || gate_ ||
-        commons_.hand_overs >= most_hand_overs_past_a_pause) {
+    if (!can_wait() || !capabilities()->enable || !borrowed || gate_ ||
+        !commons_.hand_overs.allow(1)) {
       return std::nullopt;
     }
-    gate_ = commons_.take(commons_.gates);
+    commons_.ask_for(commons_.gates.is_wanted);
+    gate_ = commons_.gates.take();
     if (!gate_) return std::nullopt;
     const GateTicket ticket = gate_->close();
     if (post_raw(std::array{gate_->enable_from(qp()->qp_num)}, room.wr_id) != 0) {
       commons_.gates.give_back(std::move(gate_));
       return std::nullopt;
     }
-    ++commons_.hand_overs;
     gate_position_ = room.position;
     gate_deadline_ns_ = deadline_ns;
     set_needs_tending(true);
@@ -100,10 +121,8 @@ class Mlx5Sender final : public Sender {
   bool post_park(const Ticket& ticket, const ControlRoom& room) override {
     const auto borrowed = borrow_fields();
     const ControlWqe wait = wait_wqe(qp()->qp_num, ticket[0], ticket[1], small_fence);
-    if (capabilities() == nullptr || !borrowed || post_raw(std::array{wait}, room.wr_id) != 0) {
-      return false;
-    }
-    if (!std::exchange(park_position_, room.position)) ++commons_.parked_qps;
+    if (!can_wait() || !borrowed || post_raw(std::array{wait}, room.wr_id) != 0) return false;
+    commons_.hand_overs.note_wait(park_waits_, room.position);
     set_needs_tending(true);
     return true;
   }
@@ -113,22 +132,27 @@ class Mlx5Sender final : public Sender {
       return static_cast<std::int32_t>(oldest_position - position) > 0;
     };
     if (gate_ && has_ended(gate_position_)) commons_.gates.give_back(std::move(gate_));
-    if (timer_ && has_ended(timer_position_)) commons_.timers.give_back(std::move(timer_));
-    if (park_position_ && has_ended(*park_position_)) {
-      park_position_.reset();
-      --commons_.parked_qps;
-    }
     if (gate_ && now_ns >= gate_deadline_ns_) gate_->open();
-    if (timer_ && now_ns != end_of_time) timer_->open_if_broken(now_ns);
-    set_needs_tending(gate_ || timer_ || park_position_);
+    const bool is_parked = commons_.hand_overs.retire(park_waits_, has_ended);
+    const bool awaits_beat = commons_.beats.retire(beat_waits_, has_ended);
+    set_needs_tending(gate_ || is_parked || awaits_beat);
   }
 
  private:
-  // Null if this QP cannot WAIT, or not yet.
+  static std::uint32_t bounded_ns(double duration_ns) {
+    return static_cast<std::uint32_t>(std::min<double>(duration_ns, 1_s));
+  }
+
+  // Null until the self-test has run.
   const Capabilities* capabilities() {
-    const Capabilities* able = commons_.capabilities.load(std::memory_order_acquire);
+    const Capabilities* able = commons_.examination.result.load(std::memory_order_acquire);
     if (able == nullptr) commons_.ask_for(commons_.examination.is_wanted);
-    return able != nullptr && able->create_flags == create_flags_ ? able : nullptr;
+    return able;
+  }
+
+  bool can_wait() {
+    const Capabilities* able = capabilities();
+    return able != nullptr && able->wait && able->create_flags == create_flags_;
   }
 
   // Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.
@@ -146,32 +170,16 @@ class Mlx5Sender final : public Sender {
     return raw_.post(wqes, wr_id, times, builder_fields().provider_calls);
   }
 
-  bool post_yield(Batch& batch, const Yield& yield, const ControlRoom& room) {
-    const auto borrowed = borrow_fields();
-    if (!borrowed) return false;
-    // Only the first of a batch can follow a memory window operation.
-    const std::uint8_t fence = batch.size == 0 ? small_fence : 0;
-    post_accepted(batch);
-    if (yield.timer_ticks > 0) {
-      post_raw(timer_->timer_for(qp()->qp_num, yield.timer_ticks, fence), room.wr_id);
-      timer_position_ = room.position;
-    } else {
-      const std::uint32_t silent_cq = commons_.silent_cq->number();
-      post_raw(std::array{wait_wqe(qp()->qp_num, silent_cq, already_arrived, fence)}, room.wr_id,
-               yield.waits);
-    }
-    return true;
-  }
-
   RawPoster raw_;
   Commons& commons_;
-  YieldPacer pacer_;
+  Filler filler_;
+  Lane* lane_ = nullptr;  // while its metronome keeps the pace of a grant
+  std::optional<GateTicket> awaited_beat_;
+  Laps::Waits beat_waits_;
+  Laps::Waits park_waits_;
   std::unique_ptr<Gate> gate_;
-  std::unique_ptr<Gate> timer_;
   std::int64_t gate_deadline_ns_ = 0;
   std::uint32_t gate_position_ = 0;
-  std::uint32_t timer_position_ = 0;
-  std::optional<std::uint32_t> park_position_;
   const std::uint32_t create_flags_;
 };
 
@@ -200,10 +208,15 @@ class Mlx5Backend final : public Backend {
   void prepare() override try {
     const Capabilities* result = commons_.examination.result;
     if (result == nullptr || !result->wait || has_failed_) return;
-    if (!commons_.silent_cq) commons_.silent_cq.emplace(context_);
-    commons_.capabilities = result;
-    commons_.gates.fill_if_wanted(context_, result->create_flags, Gate::hand_over_ticks);
-    commons_.timers.fill_if_wanted(context_, result->create_flags, Yield::ticks_per_timer);
+    if (!commons_.pd) commons_.pd = own(real_verbs().alloc_pd(context_), "cannot allocate a PD");
+    commons_.gates.fill_if_wanted(commons_.pd.get(), result->create_flags);
+    for (Lane& lane : commons_.lanes) {
+      if (!lane.is_wanted || lane.metronome) continue;
+      auto made = std::make_unique<Metronome>(commons_.pd.get(), result->create_flags,
+                                              result->times.plain_ns);
+      const std::lock_guard guard(lane.lock);
+      lane.metronome = std::move(made);
+    }
   } catch (const std::exception& error) {
     has_failed_ = true;
     warn({"the CPU will do some of the NIC's pacing: ", error.what()});

@@ -4,9 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/provider.hpp"
-#include "perf_shim/base/units.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -32,8 +30,7 @@ void device_store_barrier() {
 
 // If the helper fails, every tick is flushed with a CQE.
 Gate::Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks)
-    : helper_(pd, create_flags | managed_send_flag, capacity_ticks, capacity_ticks),
-      capacity_ticks_(capacity_ticks) {
+    : helper_(pd, create_flags, capacity_ticks, capacity_ticks) {
   mlx5dv_obj objects{.qp = {.in = helper_.qp(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_QP) != 0) {
     throw std::runtime_error("libmlx5 does not describe its QPs");
@@ -61,14 +58,8 @@ GateTicket Gate::close(std::uint32_t ticks) {
   return {.cq_number = helper_.cq().number(), .cqe_index = closings_++ & 0xffffffU};
 }
 
-ControlWqe Gate::enable_from(std::uint32_t poster, std::uint8_t flags) const {
-  return enable_wqe(poster, helper_.number(), queued_ticks_, flags);
-}
-
-std::array<ControlWqe, 2> Gate::timer_for(std::uint32_t poster, std::uint32_t ticks,
-                                          std::uint8_t fence) {
-  const GateTicket ticket = close(ticks);
-  return {enable_from(poster, fence), wait_wqe(poster, ticket.cq_number, ticket.cqe_index, 0)};
+ControlWqe Gate::enable_from(std::uint32_t poster) const {
+  return enable_wqe(poster, helper_.number(), queued_ticks_, signalled | small_fence);
 }
 
 void Gate::open() {
@@ -80,20 +71,6 @@ void Gate::open() {
   device_store_barrier();
   *static_cast<volatile std::uint64_t*>(layout_.bf.reg) = doorbell;
   device_store_barrier();
-}
-
-void Gate::open_if_broken(std::int64_t now_ns) {
-  constexpr std::int64_t check_interval_ns = 100_ms;
-  if (now_ns < next_check_ns_ || pending() == 0) return;
-  next_check_ns_ = now_ns + check_interval_ns;
-  // A failed helper may flush nothing without a doorbell. Asking is slow, so only if it is silent.
-  if (std::exchange(popped_at_check_, helper_.cq().popped()) == helper_.cq().popped()) {
-    ibv_qp_attr attributes{};
-    ibv_qp_init_attr unused{};
-    real_verbs().query_qp(helper(), &attributes, IBV_QP_STATE, &unused);
-    broken_ |= attributes.qp_state == IBV_QPS_ERR;
-  }
-  if (broken_) open();
 }
 
 std::uint32_t Gate::pending() {

@@ -1,6 +1,5 @@
 #include "perf_shim/backend/mlx5/self_test.hpp"
 
-#include <functional>
 #include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
@@ -15,6 +14,7 @@ constexpr std::int64_t completion_timeout_ns = 2_s;
 constexpr std::int64_t silence_ns = 200_us;  // a hundred round trips
 // For a whole trial: libmlx5 frees no slot, as it never polls the CQ.
 constexpr std::uint32_t witness_depth = 64;
+constexpr std::uint32_t timed_wqes = 4000;
 
 void require(bool passed, const std::string& failure) {
   if (!passed) throw std::runtime_error(failure);
@@ -34,6 +34,11 @@ class Trial {
         witness_(pd, create_flags, witness_depth),
         passed_(passed_steps) {}
 
+  void test_nop() {
+    post(witness_, nop_wqe(witness_.number()));
+    expect_success(witness_, "a raw NOP");
+  }
+
   void test_wait() {
     Loopback feeder(pd_, create_flags_);
     Loopback waiter(pd_, create_flags_);
@@ -47,8 +52,6 @@ class Trial {
       require(!entry, "a WAIT did not hold its QP");
     };
 
-    post(waiter, nop_wqe(waiter.number()));
-    expect_success(waiter, "a raw NOP");
     wait_for_cqe(already_arrived);
     expect_success(waiter, "a 0_WAIT");
 
@@ -72,35 +75,49 @@ class Trial {
     passed_.emplace_back("the flush of a parked WAIT");
   }
 
-  double time_wqe_ns(bool waits) {
-    constexpr std::uint32_t count = 4000;
-    return time_run_ns(count, "a long run of WQEs",
-                       [&](Loopback& runner, std::uint32_t cq_number) {
-                         runner.post(waits ? wait_wqe(runner.number(), cq_number, 0, 0)
-                                           : nop_wqe(runner.number(), 0),
-                                     count);
-                       }) /
-           count;
+  // The run is let go at once, so every error makes the result too high.
+  double time_wait_ns() {
+    Loopback feeder(pd_, create_flags_);
+    Loopback runner(pd_, create_flags_, timed_wqes + 2);
+    runner.post(wait_wqe(runner.number(), feeder.cq().number(), 0, 0), timed_wqes);
+    post(runner, nop_wqe(runner.number()));
+    run_nop(witness_);
+
+    const std::int64_t start_ns = monotonic_ns();
+    post(feeder, nop_wqe(feeder.number()));
+    require_success(runner, "a long run of WAITs");
+    return static_cast<double>(monotonic_ns() - start_ns) / timed_wqes;
   }
 
-  // Without its ticks.
-  double time_timer_ns(double tick_ns) {
-    constexpr std::uint32_t ticks = 2;
-    constexpr std::uint32_t count = 500;
-    const std::string step = "a long run of timers";
-    Gate timer(pd_, create_flags_, count * ticks);
-    const double run_ns = time_run_ns(2 * count, step, [&](Loopback& runner, std::uint32_t) {
-      for (std::uint32_t made = 0; made < count; ++made) {
-        RawPoster(runner.qp()).post(timer.timer_for(runner.number(), ticks, 0), 0);
-      }
-    });
-    require(timer.is_usable(), step + " left some of its NOPs behind");
+  // A pace needs this to a percent, so it is taken between two looks at the run under way: how late
+  // either of them comes does not matter.
+  double time_tick_ns() {
+    constexpr std::uint32_t ticks_per_cqe = 8;
+    const std::string step = "a long run of NOPs";
+    Gate gate(pd_, create_flags_, timed_wqes);
+    for (std::uint32_t made = 0; made < timed_wqes; made += ticks_per_cqe) gate.close(ticks_per_cqe);
+    struct Look {
+      std::uint32_t pending;
+      std::int64_t time_ns;
+    };
+    const Look start{timed_wqes, monotonic_ns()};
+    gate.open();
+    Look first = start;
+    Look last = start;
+    for (Look look = start; look.pending > 0; look = {gate.pending(), monotonic_ns()}) {
+      require(look.time_ns < start.time_ns + completion_timeout_ns, step + " did not complete");
+      if (first.pending == timed_wqes) first = look;
+      last = look;
+      pause_(1_us);
+    }
+    require(!gate.is_broken(), step + " failed");
     passed_.push_back(step);
-    return std::max(run_ns / count - ticks * tick_ns, tick_ns);
+    if (first.pending - last.pending < timed_wqes / 4) first = start, last = {0, monotonic_ns()};
+    return static_cast<double>(last.time_ns - first.time_ns) / (first.pending - last.pending);
   }
 
   void test_enable() {
-    Gate gate(pd_, create_flags_);
+    Gate gate(pd_, create_flags_ | managed_send_flag);
     Loopback running(pd_, create_flags_);
     Loopback paused(pd_, create_flags_);
     const auto pause = [&] {
@@ -130,47 +147,7 @@ class Trial {
     require(gate.is_usable(), "a late ENABLE disturbed the managed QP");
   }
 
-  // A NIC that ran a timer's ENABLE again would move the helper's index backwards. A SEND without a
-  // receive makes it go back in the send queue.
-  void test_retransmission() {
-    const std::string step = "a retransmission before timers";
-    Gate timer(pd_, create_flags_);
-    Loopback feeder(pd_, create_flags_);
-    Loopback runner(pd_, create_flags_);
-    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
-    post(runner, empty_send_wqe(runner.number()));
-    for (int made = 0; made < 4; ++made) {
-      for (const ControlWqe& wqe : timer.timer_for(runner.number(), 1, 0)) post(runner, wqe);
-    }
-    run_nop(feeder);
-    const PrivateCq::Entry entry = await_entry(runner, step);
-    require(entry.failed && (entry.syndrome == MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR ||
-                             entry.syndrome == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR),
-            step + " could not be provoked");
-    give_device_time();
-    timer.pending();
-    require(!timer.is_broken(), step + " ran their ENABLEs again");
-    passed_.push_back(step);
-  }
-
  private:
-  // The run is let go at once, so every error makes the result too high, which is the safe side.
-  // `post_run` also gets a CQ whose first CQE will have come.
-  double time_run_ns(std::uint32_t wqes, const std::string& step,
-                     const std::function<void(Loopback&, std::uint32_t)>& post_run) {
-    Loopback feeder(pd_, create_flags_);
-    Loopback runner(pd_, create_flags_, wqes + 2);
-    post(runner, wait_wqe(runner.number(), feeder.cq().number(), 0, 0));
-    post_run(runner, feeder.cq().number());
-    post(runner, nop_wqe(runner.number()));
-    run_nop(witness_);
-
-    const std::int64_t start_ns = monotonic_ns();
-    post(feeder, nop_wqe(feeder.number()));
-    require_success(runner, step);
-    return static_cast<double>(monotonic_ns() - start_ns);
-  }
-
   PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) const {
     for (const std::int64_t deadline_ns = monotonic_ns() + completion_timeout_ns;; pause_(1_us)) {
       const bool is_late = monotonic_ns() >= deadline_ns;
@@ -213,12 +190,12 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, const Pause& paus
   Capabilities result{.create_flags = create_flags};
   try {
     Trial trial(pd, create_flags, pause, result.passed_steps);
+    trial.test_nop();
+    result.times.plain_ns = trial.time_tick_ns();
     trial.test_wait();
-    result.times = {.plain_ns = trial.time_wqe_ns(false), .wait_ns = trial.time_wqe_ns(true)};
+    result.times.wait_ns = trial.time_wait_ns();
     result.wait = true;
     trial.test_enable();
-    result.times.timer_ns = trial.time_timer_ns(result.times.plain_ns);
-    trial.test_retransmission();
     result.enable = true;
   } catch (const std::exception& error) {
     result.failure = error.what();

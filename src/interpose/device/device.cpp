@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <system_error>
 
-#include "perf_shim/backend/link_speed.hpp"
 #include "perf_shim/host/physical_port.hpp"
 #include "perf_shim/log/warning.hpp"
 
@@ -115,7 +114,7 @@ Port& Device::port_numbered(std::uint8_t number) {
                                                           be64toh(attributes_.node_guid), number),
                            .device = context_->device->name,
                            .number = number,
-                           .link_gbps = link_gbps(query_port(context_, number))});
+                           .link = link_of(context_, number)});
   }
   return *ports_[number];
 }

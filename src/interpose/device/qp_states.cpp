@@ -41,6 +41,8 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   const auto entered = [&](ibv_qp_state state) { return error == 0 && next == state; };
   const auto failed_to_enter = [&](ibv_qp_state state) { return error != 0 && next == state; };
   if (error == 0) record.connection.follow(*attributes, mask);
+  // The kernel deals a context's QPs out to the links of a bond in this order.
+  if (entered(IBV_QPS_INIT)) record.connection.serial = initialised_qps_++;
   if (entered(IBV_QPS_RESET)) {
     detach(record.counted());
     forget_work(record, false);
@@ -83,7 +85,7 @@ void Device::join_port(ibv_qp* qp, QpRecord& record) try {
   const Connection& connection = record.connection;
   if (counted_of(qp) == nullptr) return;
   Port& port = port_numbered(connection.port_number);
-  if (record.counted().port == nullptr) port.attach(record.counted(), connection.peer);
+  if (record.counted().port == nullptr) port.attach(record.counted(), connection.peer, connection.serial);
   if (record.unmanaged) return;
   record.pair->queue.start(
       {.limits = &port.limits(),

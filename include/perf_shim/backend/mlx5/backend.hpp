@@ -15,8 +15,8 @@ struct Examination {
   std::atomic<const Capabilities*> result{nullptr};
 };
 
-// Yields with 0_WAITs and, if the device can, pauses with WAIT and resumes with ENABLE. Until the
-// examination allows that, it does as the software back end does.
+// Keeps a pace with WAITs, or else with NOPs, and hands over with WAIT and ENABLE. Until the
+// examination allows any of that, it does as the software back end does.
 std::unique_ptr<Backend> make_backend(ibv_context* context, Examination& examination,
                                       Backstop& backstop);
 

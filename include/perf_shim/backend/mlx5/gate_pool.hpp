@@ -6,8 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
-#include "perf_shim/backend/provider.hpp"
 #include "perf_shim/base/lock.hpp"
 
 namespace perf_shim::mlx5 {
@@ -19,13 +19,11 @@ class GatePool {
   std::atomic<bool> is_wanted{false};
 
   // Does its work once, and may throw then.
-  void fill_if_wanted(ibv_context* context, std::uint32_t create_flags,
-                      std::uint32_t capacity_ticks) {
+  void fill_if_wanted(ibv_pd* pd, std::uint32_t create_flags) {
     constexpr int gate_count = 4;
     if (!is_wanted || std::exchange(is_filled_, true)) return;
-    pd_ = own(real_verbs().alloc_pd(context), "cannot allocate a PD");
     for (int made = 0; made < gate_count; ++made) {
-      auto gate = std::make_unique<Gate>(pd_.get(), create_flags, capacity_ticks);
+      auto gate = std::make_unique<Gate>(pd, create_flags | managed_send_flag);
       const std::lock_guard guard(lock_);
       free_.reserve(gate_count);
       free_.push_back(std::move(gate));
@@ -49,7 +47,6 @@ class GatePool {
 
  private:
   bool is_filled_ = false;
-  Owned<ibv_pd> pd_;
   Lock lock_;
   std::vector<std::unique_ptr<Gate>> free_;
 };

@@ -7,9 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "perf_shim/backend/mlx5/yield_pacer.hpp"
-
 namespace perf_shim::mlx5 {
+
+// How long a QP takes over a WQE. Zero if it cannot run it.
+struct WqeTimes {
+  double plain_ns = 0;
+  double wait_ns = 0;
+};
 
 struct Capabilities {
   bool wait = false;

@@ -35,10 +35,6 @@ inline ControlWqe nop_wqe(std::uint32_t qp_number, std::uint8_t flags = signalle
   return control_wqe(MLX5_OPCODE_NOP, qp_number, 1, flags);
 }
 
-inline ControlWqe empty_send_wqe(std::uint32_t qp_number) {
-  return control_wqe(MLX5_OPCODE_SEND, qp_number, 1, signalled);
-}
-
 // Holds the QP until the CQ has received its CQE number `cqe_index`, counting from zero.
 inline ControlWqe wait_wqe(std::uint32_t qp_number, std::uint32_t cq_number,
                            std::uint32_t cqe_index, std::uint8_t flags) {

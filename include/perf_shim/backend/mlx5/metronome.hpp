@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "perf_shim/backend/mlx5/gate.hpp"
+
+namespace perf_shim::mlx5 {
+
+// Keeps one pace for any number of QPs. A helper QP works through NOPs, its ticks, of which some
+// are signalled. Each such CQE is a beat, and a piece WAITs for its beat. The helper waits for
+// nobody, so every beat comes.
+class Metronome {
+ public:
+  Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns)
+      : gate_(pd, create_flags, capacity_ticks), tick_ns_(tick_ns) {}
+
+  // Before a run of pieces. Returns whether the helper still works.
+  bool begin(std::int64_t now_ns) {
+    const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
+    pending_ticks_ = gate_.pending();
+    if (pending_ticks_ == 0) {
+      beat_.reset();
+      owed_ns_ = std::max(owed_ns_ - elapsed_ns, 0.0);
+    }
+    return !gate_.is_broken();
+  }
+
+  // Returns the beat, if any, for a piece that takes `duration_ns` at the pace. Beats are at least
+  // `least_gap_ns` apart, so short pieces share one.
+  std::optional<GateTicket> admit(double duration_ns, double least_gap_ns) {
+    const auto ticks = static_cast<std::uint32_t>(
+        std::min<double>(owed_ns_ / tick_ns_, capacity_ticks - pending_ticks_));
+    if (owed_ns_ >= least_gap_ns && ticks > 0) {
+      beat_ = gate_.close(ticks);
+      pending_ticks_ += ticks;
+      has_new_beats_ = true;
+      // What did not fit is forgiven.
+      owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
+    }
+    owed_ns_ += duration_ns;
+    return beat_;
+  }
+
+  void end() {
+    if (std::exchange(has_new_beats_, false)) gate_.open();
+  }
+
+  // Until the newest beat.
+  [[nodiscard]] double held_ns() const { return pending_ticks_ * tick_ns_; }
+  [[nodiscard]] ibv_qp* helper() const { return gate_.helper(); }
+
+ private:
+  static constexpr std::uint32_t capacity_ticks = 4095;
+
+  Gate gate_;
+  const double tick_ns_;
+  std::optional<GateTicket> beat_;  // the newest, unless it is known to have come
+  std::uint32_t pending_ticks_ = 0;
+  bool has_new_beats_ = false;
+  double owed_ns_ = 0;  // for the pieces since that beat
+  std::int64_t last_ns_ = 0;
+};
+
+}  // namespace perf_shim::mlx5
