@@ -38,7 +38,8 @@ inline constexpr HostCosts stock_costs{
 
 // The shim's counts. Change them when bench/cpu/run does.
 namespace shim_instructions {
-inline constexpr double added_to_post = 44;  // of a request that passes
+inline constexpr double added_to_post = 19;
+inline constexpr double added_to_request = 25;  // that passes
 inline constexpr double added_to_empty_poll = 14;
 inline constexpr double added_to_cqe = 41;
 inline constexpr double added_to_wait = 25;
@@ -50,8 +51,8 @@ inline constexpr double added_to_piece = 150;
 
 // With the shim in the process, for a small request.
 inline constexpr HostCosts passing_costs{
-    .post = stock_costs.post,
-    .wqe = stock_costs.wqe + shim_instructions::added_to_post,
+    .post = stock_costs.post + shim_instructions::added_to_post,
+    .wqe = stock_costs.wqe + shim_instructions::added_to_request,
     .wait = stock_costs.wait + shim_instructions::added_to_wait,
     .poll = stock_costs.poll + shim_instructions::added_to_empty_poll,
     .cqe = stock_costs.cqe + shim_instructions::added_to_cqe,

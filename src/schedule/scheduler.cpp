@@ -234,7 +234,7 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
               .direction = direction_,
               // With several flows running, each posts one piece in its turn.
               .room_bytes =
-                  running > 1 ? 1 : std::min(limits.window_bytes - charged_bytes_, turn_left_bytes),
+                  std::min(limits.window_bytes - charged_bytes_, running > 1 ? limits.piece_bytes : turn_left_bytes),
               .window_bytes = limits.window_bytes,
               .path_bytes = limits.path_bytes,
               .whole_bytes = limits.piece_bytes + limits.piece_bytes / 4,
