@@ -46,11 +46,8 @@ subdir('bench')
 
 # Here, so that they land at the top of the build tree, from where they find the libraries.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)
-modelled_figures = executable(
-  'modelled-figures',
-  files('bench/model/calibration.cpp', 'bench/model/main.cpp', 'bench/model/targets.cpp'),
-  dependencies: [ab_front, spdlog],
-)
+modelled_figures = executable('modelled-figures', dependencies: modelled_figures_parts)
+modelled_harm = executable('modelled-harm', dependencies: modelled_harm_parts)
 
 subdir('packaging')
 

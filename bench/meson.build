@@ -12,3 +12,12 @@ executable(
   ['flows/busy_qps.cpp', 'flows/main.cpp', 'flows/slow_peer.cpp', 'flows/stuck_peers.cpp'],
   dependencies: rig,
 )
+
+modelled_figures_parts = declare_dependency(
+  sources: files('model/calibration.cpp', 'model/main.cpp', 'model/targets.cpp'),
+  dependencies: [ab_front, spdlog],
+)
+modelled_harm_parts = declare_dependency(
+  sources: files('model/harm/draw.cpp', 'model/harm/fair_share.cpp', 'model/harm/main.cpp', 'model/harm/trial.cpp'),
+  dependencies: [ab_front, spdlog, dependency('CLI11', include_type: 'system')],
+)
