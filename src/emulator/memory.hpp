@@ -2,9 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "perf_shim/base/posix.hpp"
 
@@ -16,12 +19,22 @@ class Memory {
   Memory() = default;
   explicit Memory(Descriptor file) : file_(std::move(file)) {}
 
+  // While the process is known not to run, neighbouring reads share one system call.
+  void set_frozen(bool is_frozen) {
+    is_frozen_ = is_frozen;
+    lines_.clear();
+  }
+
   bool read_bytes(std::uint64_t address, std::span<std::byte> bytes) const {
-    return pread(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address)) ==
-           std::ssize(bytes);
+    const std::uint64_t offset = address % line_bytes;
+    if (!is_frozen_ || offset + bytes.size() > line_bytes) return read_now(address, bytes);
+    const Line* line = line_at(address - offset);
+    if (line != nullptr) std::copy_n(&line->bytes[offset], bytes.size(), bytes.begin());
+    return line != nullptr;
   }
 
   bool write_bytes(std::uint64_t address, std::span<const std::byte> bytes) const {
+    lines_.clear();
     return pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address)) ==
            std::ssize(bytes);
   }
@@ -39,7 +52,31 @@ class Memory {
   }
 
  private:
+  static constexpr std::size_t line_bytes = 1024;
+  static constexpr std::size_t most_lines = 4;
+
+  struct Line {
+    std::uint64_t address;
+    std::array<std::byte, line_bytes> bytes;
+  };
+
+  [[nodiscard]] bool read_now(std::uint64_t address, std::span<std::byte> bytes) const {
+    return pread(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address)) ==
+           std::ssize(bytes);
+  }
+
+  const Line* line_at(std::uint64_t address) const {
+    const auto found = std::ranges::find(lines_, address, &Line::address);
+    if (found != lines_.end()) return &*found;
+    if (lines_.size() == most_lines) lines_.clear();
+    if (read_now(address, lines_.emplace_back(Line{address}).bytes)) return &lines_.back();
+    lines_.clear();
+    return nullptr;
+  }
+
   Descriptor file_;
+  bool is_frozen_ = false;
+  mutable std::vector<Line> lines_;
 };
 
 }  // namespace perf_shim::nic

@@ -3,11 +3,14 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <limits>
 
 #include "draw.hpp"
 #include "tool/ab/scenario_file.hpp"
+#include "tool/runner/ticket.hpp"
 #include "trial.hpp"
 
 namespace perf_shim::ab {
@@ -21,6 +24,7 @@ struct Search {
   std::uint64_t first_seed = 1;
   std::uint64_t count = 1;
   std::string backend = "auto";
+  std::string cache;
   bool shows_all = false;
   bool is_control = false;
 };
@@ -43,15 +47,16 @@ class Tally {
 
   void try_seed(std::uint64_t seed) {
     const Drawn drawn = draw_scenario(seed);
-    const Plan plain{.backend = search_.backend, .profile = drawn.profile, .seed = seed};
-    Plan treated = plain;
+    const Scenario scenario = cli::parse_scenario(drawn.file, "drawn");
+    Plan plan{.backend = search_.backend, .profile = drawn.profile, .seed = seed};
+    const Unshimmed unshimmed = recall_or_run(drawn, scenario, plan);
     if (search_.is_control) {
-      treated.seed = ~seed;
+      plan.seed = ~seed;
     } else {
-      treated.treatment = Treatment::shim;
+      plan.treatment = Treatment::shim;
     }
     try {
-      add(seed, try_scenario(cli::parse_scenario(drawn.file, "drawn"), plain, treated));
+      add(seed, try_scenario(scenario, unshimmed, plan));
     } catch (const std::exception& error) {
       fmt::print("  seed {}: FAILED: {}\n", seed, error.what());
       note_harm(seed, std::numeric_limits<double>::infinity());
@@ -70,10 +75,11 @@ class Tally {
     if (harmed_ > 0) {
       fmt::print("The worst harm: {:.2f}x, at seed {} (target: {}x){}\n", worst_times_, worst_seed_,
                  wanted_worst_times, is_mild ? "" : "  MISSED");
+      fmt::print("  to replay it: modelled-harm {} --scenario\n", worst_seed_);
     }
-    fmt::print("Within {}x of idle:\n", near_idle);
-    report_victims("latency tenants", [](const Victim&) { return true; });
-    report_victims("victims, who are not without the shim",
+    fmt::print("Within {}x of idle with the shim:\n", near_idle);
+    report_victims("all latency tenants", [](const Victim&) { return true; });
+    report_victims("victims (those beyond it without the shim)",
                    [](const Victim& victim) { return victim.without > near_idle; });
     report_victims("victims whose neighbours all have the shim", [](const Victim& victim) {
       return victim.without > near_idle && !victim.has_unshimmed_neighbour;
@@ -82,6 +88,21 @@ class Tally {
   }
 
  private:
+  [[nodiscard]] Unshimmed recall_or_run(const Drawn& drawn, const Scenario& scenario,
+                                        const Plan& plan) const {
+    if (search_.cache.empty()) return run_unshimmed(scenario, plan);
+    const std::string path = fmt::format("{}/{}.json", search_.cache, plan.seed);
+    auto kept = nlohmann::json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
+    if (kept.is_object() && kept["file"] == drawn.file)
+      return {kept["alone"].get<std::vector<Figures>>(),
+              kept["together"].get<std::vector<Figures>>()};
+    Unshimmed fresh = run_unshimmed(scenario, plan);
+    std::filesystem::create_directories(search_.cache);
+    std::ofstream(path) << nlohmann::json{
+        {"file", drawn.file}, {"alone", fresh.alone}, {"together", fresh.together}};
+    return fresh;
+  }
+
   void add(std::uint64_t seed, const Verdict& verdict) {
     victims_.insert(victims_.end(), verdict.victims.begin(), verdict.victims.end());
     std::string line;
@@ -135,6 +156,9 @@ int main(int argc, char** argv) try {
   app.add_option("FIRST_SEED", search.first_seed)->required()->check(CLI::NonNegativeNumber);
   app.add_option("COUNT", search.count)->check(CLI::PositiveNumber);
   app.add_option("--backend", search.backend)->check(CLI::IsMember({"auto", "software", "mlx5"}));
+  app.add_option("--cache", search.cache,
+                 "Keep the runs without the shim here. Empty it when the model changes")
+      ->type_name("DIR");
   app.add_flag("--all", search.shows_all, "Print every figure, not only harm");
   app.add_flag("--scenario", prints_scenario, "Only print the scenario file and its ab flags");
   app.add_flag("--control", search.is_control,

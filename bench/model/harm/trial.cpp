@@ -20,19 +20,30 @@ bool waits_for_little(const Tenant& tenant) {
          (one_round_at_a_time && tenant.message_bytes < 16_KiB && tenant.depth * tenant.qps <= 8);
 }
 
+// Without the shim nothing is learned and nothing depends on a pause, so it can be short.
+Figures run_alone(Tenant tenant, const Plan& plan) {
+  tenant.start = 0;
+  tenant.gap_ns = std::min<std::int64_t>(tenant.gap_ns, waits_for_little(tenant) ? 5_us : 100_us);
+  Scenario solo{.modelled_duration_ns = 3_ms, .warm_up = 0.1, .tenants = {tenant}};
+  for (;; solo.modelled_duration_ns *= 4) {
+    Figures figures = run(solo, plan).tenants[0];
+    if (!sends_in_transfers(tenant) || figures.transfer_mean_us > 0) return figures;
+  }
+}
+
 class Trial {
  public:
-  Trial(const Scenario& scenario, const Plan& plain, const Plan& treated)
+  Trial(const Scenario& scenario, const Unshimmed& unshimmed, const Plan& plan)
       : scenario_(scenario),
-        plain_(plain),
+        profile_(plan.profile),
         measured_ns_(static_cast<double>(scenario.modelled_duration_ns) * (1 - scenario.warm_up)),
-        without_(run(scenario, plain).tenants),
-        with_(run(scenario, treated).tenants) {
+        alone_(unshimmed.alone),
+        without_(unshimmed.together),
+        with_(run(scenario, plan).tenants) {
     std::vector<Demand> demands;
     for (const Tenant& tenant : scenario.tenants)
-      demands.push_back(demand_of(tenant, alone_.emplace_back(run_alone(tenant))));
-    stretches_ =
-        fair_stretches(demands, plain.profile.link_gbps * plain.profile.links() / 8, measured_ns_);
+      demands.push_back(demand_of(tenant, alone_.at(demands.size())));
+    stretches_ = fair_stretches(demands, profile_.link_gbps * profile_.links() / 8, measured_ns_);
   }
 
   Verdict judge() {
@@ -47,22 +58,10 @@ class Trial {
   }
 
  private:
-  // Without the shim nothing is learned and nothing depends on a pause, so it can be short.
-  [[nodiscard]] Figures run_alone(Tenant tenant) const {
-    tenant.start = 0;
-    tenant.gap_ns = std::min<std::int64_t>(tenant.gap_ns, waits_for_little(tenant) ? 5_us : 100_us);
-    Scenario solo{.modelled_duration_ns = 4_ms, .warm_up = 0.1, .tenants = {tenant}};
-    for (;; solo.modelled_duration_ns *= 4) {
-      Figures figures = run(solo, plain_).tenants[0];
-      if (!sends_in_transfers(tenant) || figures.transfer_mean_us > 0) return figures;
-    }
-  }
-
   // Bytes on the wire for each byte of a message.
   [[nodiscard]] double wire_factor(const Tenant& tenant) const {
     const auto bytes = static_cast<double>(tenant.message_bytes);
-    const nic::Profile& profile = plain_.profile;
-    return 1 + std::ceil(bytes / profile.mtu_bytes) * profile.packet_overhead_bytes / bytes;
+    return 1 + std::ceil(bytes / profile_.mtu_bytes) * profile_.packet_overhead_bytes / bytes;
   }
 
   [[nodiscard]] Demand demand_of(const Tenant& tenant, const Figures& alone) const {
@@ -96,16 +95,8 @@ class Trial {
     return total;
   }
 
-  // A host's own stalls hit about one message in a hundred, which makes its p99 a matter of luck.
-  [[nodiscard]] double tail_part() const { return plain_.profile.host.stalls ? 0.9 : 0.99; }
-  [[nodiscard]] std::string tail_name() const {
-    return plain_.profile.host.stalls ? "p90 us" : "p99 us";
-  }
-  [[nodiscard]] double tail_us(const Figures& figures) const {
-    for (const auto& [part, latency_us] : figures.latency_quantiles) {
-      if (part >= tail_part()) return latency_us;
-    }
-    return measured_ns_ / 1_us;
+  [[nodiscard]] double p99_us(const Figures& figures) const {
+    return figures.p99_us > 0 ? figures.p99_us : measured_ns_ / 1_us;
   }
 
   void add_time(std::size_t index, const std::string& figure, double with, double without,
@@ -128,8 +119,7 @@ class Trial {
       verdict_.findings.push_back(
           {tenant.name, "Gb/s", with.gbps, without.gbps, fair, times, times > most_times_worse});
     }
-    if (tenant.step_bytes > 0)
-      add_time(index, "steps' " + tail_name(), tail_us(with), tail_us(without), 0);
+    if (tenant.step_bytes > 0) add_time(index, "steps' p99 us", p99_us(with), p99_us(without), 0);
   }
 
   // A READ's request goes out, and its data comes in.
@@ -139,38 +129,44 @@ class Trial {
       if (&other == &tenant || (other.opcode == Opcode::read && tenant.opcode != Opcode::read))
         continue;
       bytes += wire_factor(other) * static_cast<double>(std::min<std::uint64_t>(
-                                        other.message_bytes, plain_.profile.mtu_bytes));
+                                        other.message_bytes, profile_.mtu_bytes));
     }
-    return 8 * bytes / plain_.profile.link_gbps / 1_us;
+    return 8 * bytes / profile_.link_gbps / 1_us;
   }
 
   void judge_latency(std::size_t index) {
     constexpr double least_samples = 100;
     const Tenant& tenant = scenario_.tenants[index];
     if (static_cast<double>(tenant.gap_ns) * least_samples > measured_ns_) return;
-    const double idle_us = tail_us(alone_[index]);
-    const double with_us = tail_us(with_[index]);
-    const double without_us = tail_us(without_[index]);
-    add_time(index, tail_name(), with_us, without_us,
+    const double idle_us = p99_us(alone_[index]);
+    const double with_us = p99_us(with_[index]);
+    const double without_us = p99_us(without_[index]);
+    add_time(index, "p99 us", with_us, without_us,
              idle_us * stretches_[index].worst + neighbours_packets_us(tenant));
     verdict_.victims.push_back({with_us / idle_us, without_us / idle_us,
                                 !std::ranges::all_of(scenario_.tenants, &Tenant::managed)});
   }
 
   const Scenario& scenario_;
-  const Plan& plain_;
+  const nic::Profile& profile_;
   const double measured_ns_;
-  const std::vector<Figures> without_;
+  const std::vector<Figures>& alone_;
+  const std::vector<Figures>& without_;
   const std::vector<Figures> with_;
-  std::vector<Figures> alone_;
   std::vector<Stretch> stretches_;
   Verdict verdict_;
 };
 
 }  // namespace
 
-Verdict try_scenario(const Scenario& scenario, const Plan& plain, const Plan& treated) {
-  return Trial(scenario, plain, treated).judge();
+Unshimmed run_unshimmed(const Scenario& scenario, const Plan& plan) {
+  Unshimmed unshimmed{.together = run(scenario, plan).tenants};
+  for (const Tenant& tenant : scenario.tenants) unshimmed.alone.push_back(run_alone(tenant, plan));
+  return unshimmed;
+}
+
+Verdict try_scenario(const Scenario& scenario, const Unshimmed& unshimmed, const Plan& plan) {
+  return Trial(scenario, unshimmed, plan).judge();
 }
 
 }  // namespace perf_shim::ab

@@ -39,7 +39,15 @@ struct Verdict {
   std::vector<Victim> victims;
 };
 
-// `treated` is compared with `plain`.
-Verdict try_scenario(const Scenario& scenario, const Plan& plain, const Plan& treated);
+// By tenant. No change to the shim changes these.
+struct Unshimmed {
+  std::vector<Figures> alone;
+  std::vector<Figures> together;
+};
+
+Unshimmed run_unshimmed(const Scenario& scenario, const Plan& plan);
+
+// Runs it under `plan`, and compares.
+Verdict try_scenario(const Scenario& scenario, const Unshimmed& unshimmed, const Plan& plan);
 
 }  // namespace perf_shim::ab
