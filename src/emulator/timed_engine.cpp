@@ -32,6 +32,8 @@ TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, bool has_shim) {
   time_ns_ = time_ns;
+  context.memory.set_frozen(true);
+  const ScopeExit thaw([&] { context.memory.set_frozen(false); });
   double done_ns = time_ns + profile_.host.time_ns(costs_of(has_shim, true).poll);
   host_is_scheduling_ = false;
   for (auto& [handle, cq] : context.cqs) {
@@ -57,8 +59,14 @@ double TimedEngine::instructions_for(const Wqe& wqe, const HostCosts& costs) {
   return costs.wait + tick_instructions * static_cast<std::uint16_t>(wqe.index - previous);
 }
 
-// Fetches the QP's new WQEs. A doorbell is taken to follow each signalled WQE, each change between
-// data and WAITs, and the last WQE.
+// Doorbells cannot be seen. One is taken to follow each signalled WQE and each change between data
+// and WAITs. Without the shim, WAITs are the paper's, whose provider posts them with their piece.
+bool TimedEngine::rings_between(const Wqe& earlier, const Wqe& later) const {
+  if (!host_has_shim_ && is_control(later)) return false;
+  return earlier.signalled || is_control(earlier) != is_control(later);
+}
+
+// Fetches the QP's new WQEs.
 void TimedEngine::enqueue(Qp& qp) {
   if (qp.state() == IBV_QPS_RESET) return remove_stream(qp);
   Stream& stream = streams_.try_emplace(qp.number, Stream{.qp = &qp}).first->second;
@@ -76,13 +84,12 @@ void TimedEngine::enqueue(Qp& qp) {
   while (progress.send_position != progress.send_limit) {
     Job job{fetch(qp, progress.send_position), progress.send_position};
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
-    const bool control = is_control(job.wqe);
-    if (unrung < stream.jobs.size() && is_control(stream.jobs.back().wqe) != control) ring(*costs);
-    costs = &costs_of(host_has_shim_, control || job.wqe.length < large_request_bytes);
+    if (unrung < stream.jobs.size() && rings_between(stream.jobs.back().wqe, job.wqe)) ring(*costs);
+    costs = &costs_of(host_has_shim_, is_control(job.wqe) || job.wqe.length < large_request_bytes);
     if (host_ns_)
       *host_ns_ +=
           profile_.host.time_ns(instructions_for(job.wqe, *costs) + scheduling_once(*costs));
-    if (stream.jobs.emplace_back(std::move(job)).wqe.signalled) ring(*costs);
+    stream.jobs.push_back(std::move(job));
   }
   ring(*costs);
   schedule(time_ns_, Step::look, qp.number);

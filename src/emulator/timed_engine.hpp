@@ -99,6 +99,7 @@ class TimedEngine final : public Engine {
   // timed_engine.cpp
   void read_all_doorbells(Context& context) { read_doorbells(context, SIZE_MAX); }
   void enqueue(Qp& qp) override;
+  [[nodiscard]] bool rings_between(const Wqe& earlier, const Wqe& later) const;
   double scheduling_once(const HostCosts& costs);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);

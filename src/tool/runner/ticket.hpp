@@ -48,4 +48,11 @@ inline bool is_bulk(const Tenant& tenant) {
   return tenant.message_bytes >= 1_KiB && !is_latency_probe(tenant);
 }
 
+inline bool runs_baseline(const Ticket& ticket) {
+  return ticket.treatment >= Treatment::paper && is_bulk(ticket.tenant) && ticket.tenant.managed;
+}
+
+// Enough that a stall or a slow wake-up does not leave the link idle.
+inline constexpr std::uint32_t baseline_pieces_in_flight = 192;
+
 }  // namespace perf_shim::ab

@@ -9,8 +9,8 @@
 namespace perf_shim::ab {
 namespace {
 
-// Sends messages one after another in pieces, so the tenant has one QP at work at a time. Only
-// the last piece carries an immediate, and a SEND, which takes one receive, is one piece.
+// Sends messages one after another in pieces. Only the last piece carries an immediate, and a SEND,
+// which takes one receive, is one piece.
 class Splitting : public Transport {
  public:
   void post(std::uint32_t qp, bool signalled) override {
@@ -33,18 +33,17 @@ class Splitting : public Transport {
   }
 
  protected:
-  static constexpr std::uint32_t max_outstanding_pieces = 48;
-
   Splitting(Endpoint& endpoint, Tenant tenant, std::uint64_t piece_bytes)
       : endpoint_(endpoint),
         tenant_(std::move(tenant)),
         piece_bytes_(tenant_.opcode == Opcode::send ? tenant_.message_bytes : piece_bytes) {}
 
   [[nodiscard]] bool has_piece() const {
-    return !messages_.empty() && outstanding_pieces_ < max_outstanding_pieces;
+    return !messages_.empty() && outstanding_pieces_ < baseline_pieces_in_flight;
   }
 
   virtual bool may_send() = 0;
+  [[nodiscard]] virtual std::size_t carrier_of(std::uint32_t qp) const { return qp; }
   virtual void piece_sent(ibv_qp* qp, std::uint64_t bytes) = 0;
   virtual void probe_completed() {}
 
@@ -75,8 +74,9 @@ class Splitting : public Transport {
           Receipt{message.qp, std::exchange(unsignalled_pieces_, 0),
                   static_cast<std::uint16_t>(offset_ == 0 && message.ends_list)});
     }
-    post_or_throw(endpoint_.qps[message.qp].get(), wr);
-    piece_sent(endpoint_.qps[message.qp].get(), sge.length);
+    ibv_qp* carrier = endpoint_.qps[carrier_of(message.qp)].get();
+    post_or_throw(carrier, wr);
+    piece_sent(carrier, sge.length);
   }
 
   Endpoint& endpoint_;
@@ -88,13 +88,19 @@ class Splitting : public Transport {
   std::uint16_t unsignalled_pieces_ = 0;
 };
 
-// PeRF as published: 16 KiB pieces, and 16 0_WAITs after each while a small tenant is there.
+// PeRF as published: 16 KiB pieces, 16 0_WAITs after each while a small tenant is there, and one QP
+// at work at a time. Where we do not know its workings, it gets the better case: a shorter piece
+// has fewer WAITs, and one QP carries all for a peer, which makes a hand-over free.
 class Paper final : public Splitting {
  public:
   Paper(Endpoint& endpoint, const Ticket& ticket)
-      : Splitting(endpoint, ticket.tenant, 16_KiB), waits_(ticket.has_small_tenants ? 16 : 0) {
-    while (endpoint.qps.size() < ticket.tenant.qps)
-      endpoint.add_raw_qp((max_outstanding_pieces + 1) * 17);
+      : Splitting(endpoint, ticket.tenant, piece_bytes),
+        yields_(ticket.has_small_tenants),
+        peers_(ticket.device.empty() ? ticket.tenant.distances.size() : 1) {
+    while (endpoint.qps.size() < ticket.tenant.qps) {
+      const bool carries = endpoint.qps.size() < peers_;
+      endpoint.add_raw_qp(carries ? (baseline_pieces_in_flight + 1) * (waits_in_piece + 1) : 1);
+    }
     silent_cq_.emplace(endpoint.host.context.get());
   }
 
@@ -103,16 +109,23 @@ class Paper final : public Splitting {
   }
 
  private:
-  bool may_send() override { return true; }
+  static constexpr std::uint64_t piece_bytes = 16_KiB;
+  static constexpr std::uint32_t waits_in_piece = 16;
 
-  void piece_sent(ibv_qp* qp, std::uint64_t /*bytes*/) override {
-    if (waits_ == 0 || !silent_cq_) return;
+  bool may_send() override { return true; }
+  [[nodiscard]] std::size_t carrier_of(std::uint32_t qp) const override { return qp % peers_; }
+
+  void piece_sent(ibv_qp* qp, std::uint64_t bytes) override {
+    const auto waits =
+        static_cast<std::uint32_t>(std::min(bytes, piece_bytes) * waits_in_piece / piece_bytes);
+    if (!yields_ || waits == 0 || !silent_cq_) return;
     mlx5::RawPoster(qp).post(
         std::array{mlx5::wait_wqe(qp->qp_num, silent_cq_->number(), mlx5::already_arrived, 0)}, 0,
-        waits_);
+        waits);
   }
 
-  std::uint32_t waits_;
+  bool yields_;
+  std::size_t peers_;
   std::optional<mlx5::PrivateCq> silent_cq_;
 };
 
@@ -128,7 +141,7 @@ class Justitia final : public Splitting {
         max_bytes_per_ns_(link_gbps(ticket) / 8 / ticket.bulk_tenants),
         min_bytes_per_ns_(link_gbps(ticket) / 8 / (ticket.bulk_tenants + 1)),
         bytes_per_ns_(max_bytes_per_ns_) {
-    while (endpoint.qps.size() < ticket.tenant.qps) endpoint.add_qp(max_outstanding_pieces);
+    while (endpoint.qps.size() < ticket.tenant.qps) endpoint.add_qp(baseline_pieces_in_flight);
     endpoint.add_qp(1);
   }
 

@@ -22,9 +22,12 @@ std::uint32_t checked_receives(const nlohmann::json& near) {
 
 // Twice the depth, for a receive may complete after its request; and enough for a far end that
 // has to be woken.
-std::uint32_t receives_for(const Tenant& tenant) {
+std::uint32_t receives_for(const Ticket& ticket) {
   constexpr std::uint32_t least_in_all = 1024;
-  return takes_receive(tenant.opcode) ? std::max(2 * tenant.depth, least_in_all / tenant.qps) : 0;
+  const Tenant& tenant = ticket.tenant;
+  const std::uint32_t depth =
+      std::max(tenant.depth, runs_baseline(ticket) ? baseline_pieces_in_flight : 0);
+  return takes_receive(tenant.opcode) ? std::max(2 * depth, least_in_all / tenant.qps) : 0;
 }
 
 FarEnd::FarEnd(const nlohmann::json& near, const Ticket& ticket, bool sleeps)

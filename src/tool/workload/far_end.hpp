@@ -26,6 +26,6 @@ class FarEnd {
 };
 
 // How many receives each of the far end's QPs should hold for this tenant.
-std::uint32_t receives_for(const Tenant& tenant);
+std::uint32_t receives_for(const Ticket& ticket);
 
 }  // namespace perf_shim::ab

@@ -152,7 +152,7 @@ class Workload {
 };
 
 std::unique_ptr<Transport> make_transport(Endpoint& endpoint, const Ticket& ticket) {
-  if (ticket.treatment < Treatment::paper || !is_bulk(ticket.tenant) || !ticket.tenant.managed) {
+  if (!runs_baseline(ticket)) {
     return ticket.tenant.is_nccl ? make_nccl_transport(endpoint, ticket.tenant)
                                  : make_plain_transport(endpoint, ticket.tenant);
   }
@@ -201,8 +201,9 @@ void run_tenant(const Ticket& ticket) {
   const auto leave = [&] {
     if (is_modelled) perf_shim_nic_leave();
   };
+  const std::uint32_t spare_entries = 64 + (runs_baseline(ticket) ? baseline_pieces_in_flight : 0);
   Endpoint endpoint(ticket.device, ticket.gid_index, tenant.message_bytes, tenant.sleeps,
-                    static_cast<int>(tenant.qps * tenant.depth / tenant.list + 64));
+                    static_cast<int>(tenant.qps * tenant.depth / tenant.list + spare_entries));
   const ScopeExit leave_before_closing(leave);
   if (is_modelled) perf_shim_nic_settle();
   const auto transport = make_transport(endpoint, ticket);

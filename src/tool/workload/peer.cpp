@@ -67,7 +67,7 @@ nlohmann::json receive_line(const Descriptor& stream) {
 }  // namespace
 
 Peer::Peer(Endpoint& near, const Ticket& ticket) {
-  const std::uint32_t receives = receives_for(ticket.tenant);
+  const std::uint32_t receives = receives_for(ticket);
   nlohmann::json request = near.describe();
   request["wanted_receives"] = receives;
   if (ticket.peer.empty()) {
