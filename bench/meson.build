@@ -13,11 +13,21 @@ executable(
   dependencies: rig,
 )
 
+modelled_parts = [ab_front, spdlog, dependency('CLI11', include_type: 'system')]
 modelled_figures_parts = declare_dependency(
-  sources: files('model/calibration.cpp', 'model/main.cpp', 'model/targets.cpp'),
-  dependencies: [ab_front, spdlog],
+  sources: files(
+    'model/bench.cpp',
+    'model/calibration.cpp',
+    'model/main.cpp',
+    'model/protection.cpp',
+    'model/scenarios.cpp',
+    'model/shares.cpp',
+    'model/table.cpp',
+  ),
+  compile_args: '-DPERF_SHIM_SCENARIOS="@0@"'.format(meson.current_source_dir() / 'model/scenarios'),
+  dependencies: modelled_parts,
 )
 modelled_harm_parts = declare_dependency(
   sources: files('model/harm/draw.cpp', 'model/harm/fair_share.cpp', 'model/harm/main.cpp', 'model/harm/trial.cpp'),
-  dependencies: [ab_front, spdlog, dependency('CLI11', include_type: 'system')],
+  dependencies: modelled_parts,
 )

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 #include <stdexcept>
 
 #include "perf_shim/base/units.hpp"
@@ -42,6 +43,12 @@ std::string_view variant_name(nic::Variant variant) {
       ->first;
 }
 
+auto entry_named(const auto& table, const std::string& name) {
+  const auto found = std::ranges::find(table, name, [](const auto& entry) { return entry.first; });
+  if (found == table.end()) throw std::runtime_error("the model has no " + name);
+  return found->second;
+}
+
 }  // namespace
 
 void ModelFlag::set(Profile& profile, const std::string& text) const {
@@ -75,6 +82,28 @@ std::string changed_model_flags(const Profile& profile) {
   if (profile.variant != usual.variant)
     text += fmt::format(" --variant {}", variant_name(profile.variant));
   return std::string(trimmed(text));
+}
+
+Profile profile_from_flags(const std::string& flags) {
+  Profile profile;
+  std::istringstream words(flags);
+  for (std::string name; words >> name;) {
+    std::string value;
+    if (name != "--stalls") words >> value;
+    const auto* flag = std::ranges::find(numeric_model_flags, name, &ModelFlag::name);
+    if (flag != numeric_model_flags.end()) {
+      flag->set(profile, value);
+    } else if (name == "--stalls") {
+      profile.host.stalls = true;
+    } else if (name == "--profile") {
+      profile = entry_named(nic::profile_names, value);
+    } else if (name == "--variant") {
+      profile.variant = entry_named(nic::variant_names, value);
+    } else {
+      throw std::runtime_error("the model has no flag " + name);
+    }
+  }
+  return profile;
 }
 
 nlohmann::ordered_json model_json(const Profile& profile) {

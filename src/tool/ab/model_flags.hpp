@@ -30,6 +30,9 @@ std::span<const ModelFlag> model_flags();
 // The flags that differ from the defaults, as they would be typed. Not --profile.
 std::string changed_model_flags(const nic::Profile& profile);
 
+// The reverse, with any --profile first. Throws.
+nic::Profile profile_from_flags(const std::string& flags);
+
 nlohmann::ordered_json model_json(const nic::Profile& profile);
 
 }  // namespace perf_shim::cli
