@@ -5,6 +5,7 @@ endforeach
 operator_front = static_library(
   'operator_front',
   files(
+    'doctor/costs.cpp',
     'doctor/devices.cpp',
     'doctor/host.cpp',
     'doctor/nccl.cpp',

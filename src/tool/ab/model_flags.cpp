@@ -37,12 +37,6 @@ std::optional<double> parse_exact_ns(const std::string& text) {
   return word.ends_with("ns") ? parse_number(word.substr(0, word.size() - 2)) : parse_ns(word);
 }
 
-std::string_view variant_name(nic::Variant variant) {
-  return std::ranges::find(nic::variant_names, variant,
-                           [](const auto& entry) { return entry.second; })
-      ->first;
-}
-
 auto entry_named(const auto& table, const std::string& name) {
   const auto found = std::ranges::find(table, name, [](const auto& entry) { return entry.first; });
   if (found == table.end()) throw std::runtime_error("the model has no " + name);
@@ -69,6 +63,12 @@ std::string ModelFlag::text_of(double value) const {
 }
 
 std::span<const ModelFlag> model_flags() { return numeric_model_flags; }
+
+std::string_view variant_name(nic::Variant variant) {
+  return std::ranges::find(nic::variant_names, variant,
+                           [](const auto& entry) { return entry.second; })
+      ->first;
+}
 
 std::string changed_model_flags(const Profile& profile) {
   const Profile usual;

@@ -27,6 +27,8 @@ struct ModelFlag {
 
 std::span<const ModelFlag> model_flags();
 
+std::string_view variant_name(nic::Variant variant);
+
 // The flags that differ from the defaults, as they would be typed. Not --profile.
 std::string changed_model_flags(const nic::Profile& profile);
 

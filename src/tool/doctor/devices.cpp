@@ -52,9 +52,9 @@ Finding port_finding(ibv_context* context, std::uint8_t number) {
   return {warning, "port", name, "start a subnet manager", "up, but not active"};
 }
 
-void examine_backend(ibv_device* device, const Settings& settings, Findings& findings) {
+void examine_backend(ibv_context* context, const Settings& settings, Findings& findings) {
   DecisionLog no_log("none", "");
-  const auto verdict = BackendSelector(settings, no_log).examine(device);
+  const auto verdict = BackendSelector(settings, no_log).examine(context->device);
   const mlx5::Capabilities& abilities = verdict.capabilities;
   for (const std::string& step : abilities.passed_steps)
     findings.push_back({ok, "self-test", step});
@@ -76,6 +76,14 @@ void examine_backend(ibv_device* device, const Settings& settings, Findings& fin
     choice.fix = "set the backend to auto, or each job will warn that it cannot have mlx5";
   }
   findings.push_back(choice);
+
+  // WAIT has been timed only if the settings allow what it needs.
+  Settings allowing = settings;
+  allowing.backend = BackendChoice::mlx5;
+  findings.push_back(
+      device_costs(context, verdict.would_pass_on_shared_doorbell
+                                ? BackendSelector(allowing, no_log).examine(context->device)
+                                : verdict));
 }
 
 void examine_device(ibv_device* device, const Settings& settings, Findings& findings) try {
@@ -90,7 +98,7 @@ void examine_device(ibv_device* device, const Settings& settings, Findings& find
   for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
     findings.push_back(port_finding(context.get(), static_cast<std::uint8_t>(number)));
   }
-  examine_backend(device, settings, findings);
+  examine_backend(context.get(), settings, findings);
 } catch (const std::system_error& error) {
   findings.push_back(
       {problem, "device", error.what(),

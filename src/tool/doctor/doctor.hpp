@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "perf_shim/backend/selector.hpp"
 #include "perf_shim/config/configuration.hpp"
 
 namespace perf_shim::cli {
@@ -30,6 +31,10 @@ void restart_without_shim();
 Findings examine_host(const Configuration& configuration);
 void examine_nccl(const Configuration& configuration, Findings& findings);
 void examine_devices(const Settings& settings, Findings& findings);
+
+// As flags of `perf-shim ab`. A device's include the host's.
+Finding host_costs();
+Finding device_costs(ibv_context* context, const BackendSelector::Verdict& verdict);
 
 bool has_problem(const Findings& findings);
 void print_findings(std::ostream& out, const Findings& findings);

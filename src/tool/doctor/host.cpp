@@ -165,6 +165,7 @@ Findings examine_host(const Configuration& configuration) {
   findings.insert(findings.end(), {library_finding(), board_finding(settings.board_directory),
                                    log_finding(settings.log), memlock_finding()});
   examine_nccl(configuration, findings);
+  findings.push_back(host_costs());
   examine_devices(settings, findings);
   return findings;
 }
