@@ -1,7 +1,10 @@
 #include "bench.hpp"
 
+#include <map>
+
 #include "cases.hpp"
 #include "tool/ab/model_flags.hpp"
+#include "tool/runner/ticket.hpp"
 
 namespace perf_shim::ab {
 
@@ -25,8 +28,22 @@ Figures Bench::alone(Tenant tenant) const {
   tenant.start = 0;
   tenant.stop = 1;
   tenant.gap_ns = std::min<std::int64_t>(tenant.gap_ns, 1_us);
-  return run(Treatment::none,
-             {.modelled_duration_ns = 6_ms, .warm_up = 0.1, .tenants = {tenant}})[0];
+  // A p99 needs thousands of samples, so each is taken once.
+  static std::map<std::string, Figures> known;
+  const nlohmann::json key{tenant,
+                           cli::changed_model_flags(plan.profile),
+                           plan.profile.link_gbps,
+                           plan.profile.is_bond,
+                           plan.profile.network_ns,
+                           plan.seed};
+  const auto [entry, is_new] = known.try_emplace(key.dump());
+  if (is_new) {
+    const std::int64_t duration_ns = tenant.message_bytes > 16_KiB ? 5_ms : 20_ms;
+    entry->second =
+        run(Treatment::none,
+            {.modelled_duration_ns = duration_ns, .warm_up = 0.1, .tenants = {tenant}})[0];
+  }
+  return entry->second;
 }
 
 double Bench::part_of_link(std::span<const Figures> tenants) const {

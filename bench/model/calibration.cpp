@@ -54,6 +54,18 @@ constexpr ByOpcode published_sends{Opcode::send, 1.02, 6.25,  1.24,  6.59,
 constexpr ByOpcode published_reads{Opcode::read, 1.98, 12.38, 2.29,  12.72,
                                    6.88,         1.34, 98.04, 96.97, 97.97};
 
+// The published script posts up to 1 KiB in lists, and perftest signals few requests of up to 8
+// KiB.
+Tenant background_of(std::uint64_t bytes) {
+  Tenant background = bulk("bulk", 1, bytes);
+  if (bytes <= 1_KiB) {
+    background.list = 32;
+  } else if (bytes <= 8_KiB) {
+    background.signal_every = 100;
+  }
+  return background;
+}
+
 class Errors {
  public:
   Errors(const Bench& bench, double most_percent) : bench_(bench), most_percent_(most_percent) {}
@@ -74,7 +86,7 @@ class Errors {
   void against_sizes(std::size_t mtu, std::span<const BySize> sizes) {
     bench_.plan.profile.mtu_bytes = published_mtus.at(mtu);
     for (const BySize& published : sizes) {
-      const Tenant background = bulk("bulk", 1, published.bytes);
+      const Tenant background = background_of(published.bytes);
       const std::string name = fmt::format("beside {} B", published.bytes);
       latency_rows(name, {background}, published.us.at(mtu));
       row("message rate " + name + ", M/s", published.mops.at(mtu),

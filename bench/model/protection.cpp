@@ -142,31 +142,37 @@ void departure(Bench& bench) {
                   {Reading{"95% of the link after", late_ms, " ms"}.at_most(30)});
 }
 
-void sleeping(Bench& bench) {
-  // Nothing is promised where the NIC cannot keep the pace.
-  const auto sleeper_row = [&](const std::string& name, const std::string& variant,
-                               const Tenant& sender, const Tenant& probe, bool is_promised) {
-    const Outcome outcome = bench.on("--variant " + variant).shimmed({sender, probe}, 40_ms);
-    const Protection result = bench.protection(outcome, probe);
-    Reading p99 = result.p99();
-    Reading cores{"cores", outcome[0].cpu_cores, "", 2};
-    if (is_promised && bench.plan.backend != "software") {
-      p99 = p99.at_most(2);
-      if (variant == "works") cores = cores.at_most(0.3);
-    }
-    bench.table.row(name, {p99,
-                           result.rate().at_least(90),
-                           cores,
-                           {"wake-ups a ms", outcome[0].wakeups_per_second / 1000, "", 0}});
+struct Promise {
+  double most_ratio = Reading::unbounded;
+  double most_cores = Reading::unbounded;
+};
+
+// Nothing but the rate is promised where the NIC does not keep the pace.
+void sleeper_rows(const Bench& bench, const std::string& variant, Promise promise) {
+  if (bench.plan.backend == "software") promise = {};
+  const Bench host = bench.on("--variant " + variant);
+  const auto row = [&](const std::string& name, std::uint32_t qps, const Tenant& probe) {
+    const Outcome outcome = host.shimmed({sleeper("sleeper", qps), probe}, 40_ms);
+    const Protection result = host.protection(outcome, probe);
+    bench.table.row(name,
+                    {result.p99().at_most(promise.most_ratio),
+                     result.rate().at_least(90),
+                     Reading{"cores", outcome[0].cpu_cores, "", 2}.at_most(promise.most_cores),
+                     {"wake-ups a ms", outcome[0].wakeups_per_second / 1000, "", 0}});
   };
-  sleeper_row("a bulk job that sleeps", "works", sleeper(), latency(), true);
-  sleeper_row("  beside a sparse probe", "works", sleeper(), sparse_probe(), true);
-  sleeper_row("  with 8 QPs", "works", sleeper("sleeper", 8), latency(), true);
-  for (const std::string variant : {"needs-shared-doorbell", "no-enable", "refuses"}) {
-    const bool is_promised = variant == "needs-shared-doorbell";
-    sleeper_row("--variant " + variant, variant, sleeper(), latency(), is_promised);
-    sleeper_row("  with 8 QPs", variant, sleeper("sleeper", 8), latency(), is_promised);
-  }
+  row("asleep, --variant " + variant, 1, latency());
+  row("  beside a sparse probe", 1, sparse_probe());
+  row("  with 8 QPs", 8, latency());
+}
+
+void sleeping(Bench& bench) {
+  sleeper_rows(bench, "works", {.most_ratio = 2, .most_cores = 0.3});
+  sleeper_rows(bench, "no-enable", {});
+  sleeper_rows(bench, "refuses", {});
+}
+
+void shared_doorbell(Bench& bench) {
+  sleeper_rows(bench, "needs-shared-doorbell", {.most_ratio = 2});
 }
 
 void each_qp(Bench& bench) {
@@ -239,6 +245,7 @@ Cases protection_cases() {
           {"newcomer", newcomer},
           {"departure", departure},
           {"sleeping", sleeping},
+          {"shared-doorbell", shared_doorbell},
           {"per-qp", each_qp},
           {"many", many_tenants},
           {"inference", inference},

@@ -17,8 +17,8 @@ struct Split {
 
 void split_row(const Bench& bench, const std::string& name, const Split& split) {
   std::vector<Tenant> tenants = split.senders;
-  if (split.has_probe) tenants.push_back(latency(7_us));
-  const Outcome outcome = bench.shimmed(tenants, split.has_probe ? 60_ms : 20_ms);
+  if (split.has_probe) tenants.push_back(latency());
+  const Outcome outcome = bench.shimmed(tenants, split.has_probe ? 100_ms : 20_ms);
   const double total = bench.part_of_link(std::span(outcome).first(split.senders.size()));
   const double share = bench.part_of_link(std::span(outcome).first(split.count)) / total;
   bench.table.row(
@@ -104,7 +104,7 @@ void rate_cap(Bench& bench) {
   reader.opcode = Opcode::read;
   cap_row(bench, "  8 QPs that read and sleep", {reader}, 1, 10);
   cap_row(bench, "  over 4 processes", team_of(4), 4, 10);
-  cap_row(bench, "  beside bulk and latency", {bulk("capped"), bulk(), latency(7_us)}, 1, 10);
+  cap_row(bench, "  beside bulk and latency", {bulk("capped"), bulk(), latency()}, 1, 10);
   cap_row(bench, "a cap of 1 Gb/s on 16 B", {rate()}, 1, 1);
 }
 
