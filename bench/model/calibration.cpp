@@ -54,15 +54,10 @@ constexpr ByOpcode published_sends{Opcode::send, 1.02, 6.25,  1.24,  6.59,
 constexpr ByOpcode published_reads{Opcode::read, 1.98, 12.38, 2.29,  12.72,
                                    6.88,         1.34, 98.04, 96.97, 97.97};
 
-// The published script posts up to 1 KiB in lists, and perftest signals few requests of up to 8
-// KiB.
+// The published script, test0.sh, posts up to 1 KiB in lists.
 Tenant background_of(std::uint64_t bytes) {
   Tenant background = bulk("bulk", 1, bytes);
-  if (bytes <= 1_KiB) {
-    background.list = 32;
-  } else if (bytes <= 8_KiB) {
-    background.signal_every = 100;
-  }
+  if (bytes <= 1_KiB) background.list = 32;
   return background;
 }
 
@@ -186,6 +181,11 @@ void validation(Bench& bench) {
   errors.summarise("READs");
   errors.against_opcode(published_sends);
   errors.summarise("SENDs");
+
+  // The default host is too slow to fill the link with single posts of 2 KiB.
+  Errors on_fast_host(bench.on("--doorbell 0"), Reading::unbounded);
+  on_fast_host.against_sizes(2, std::span(by_size).subspan(first_fitted_size - 1, 1));
+  on_fast_host.summarise("2 KiB with --doorbell 0");
 }
 
 }  // namespace

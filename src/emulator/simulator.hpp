@@ -28,6 +28,8 @@ class Simulator : Pinned {
   // Lets a new process run until it first pauses. False if `has_failed()` says so first.
   bool admit(pid_t process, const std::function<bool()>& has_failed);
 
+  void spare_from_stalls(pid_t process) { processes_.at(process).stalls.reset(); }
+
   // Until all processes have left. Throws if the clock passes `limit_ns`.
   void run(double limit_ns);
 

@@ -161,9 +161,7 @@ class Draw {
         fmt::format("\n[tenant {}{}]\nkind = latency\n", is_sparse ? "sparse" : "latency", index);
     set("opcode", one_of({"write", "write", "write", "write", "read", "send"}));
     set_size("message", one_of<std::uint64_t>({16, 16, 16, 256, 1_KiB, 4_KiB, 14_KiB}));
-    // With pauses, luck would decide how many of its own stalls a p99 includes.
-    const bool may_pause = !profile_.host.stalls;
-    const bool sends_several = may_pause && chance(0.2);
+    const bool sends_several = chance(0.2);
     if (sends_several) {
       const int messages = one_of({4, 8});
       const bool on_one_qp = chance(0.5);
@@ -173,10 +171,12 @@ class Draw {
     // About 200 to 2,000 samples: enough for a p99, and still cheap.
     const double samples = is_sparse ? spread_over(2, 10) : spread_over(250, 2000);
     const double gap_us = std::round(measured_ns / samples / 1_us);
-    if (is_sparse || sends_several || (may_pause && (is_quiet_ || chance(0.7))))
+    if (is_sparse || sends_several || is_quiet_ || chance(0.7))
       set("gap", std::max(gap_us, sends_several ? 50.0 : 0.0), "us");
     if (chance(0.15)) set("distance", one_of({2, 5}));
     if (chance(0.1)) set("sleeps", "yes");
+    // Luck would decide whether its p99 is one of its own stalls, with the shim or without.
+    if (profile_.host.stalls) set("stalls", "no");
   }
 
   const std::uint64_t seed_;

@@ -167,7 +167,7 @@ bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
     return std::tuple(tenant.opcode, tenant.is_nccl, ab::requests_per_completion(tenant),
                       tenant.message_bytes, tenant.qps, tenant.depth, tenant.list, tenant.gap_ns,
                       tenant.transfer_bytes, tenant.sleeps, tenant.poll_every_ns, tenant.step_bytes,
-                      tenant.distances);
+                      tenant.distances, tenant.stalls);
   };
   return traffic(first) == traffic(second);
 }

@@ -173,6 +173,7 @@ std::string describe_traffic(const ab::Tenant& tenant) {
   if (tenant.step_bytes > 0) text += ", beside steps of " + format_bytes(tenant.step_bytes);
   if (tenant.sleeps) text += ", sleeping";
   if (tenant.poll_every_ns > 0) text += ", polling every " + format_ns(tenant.poll_every_ns);
+  if (!tenant.stalls) text += ", never stalled";
   if (!tenant.managed) text += ", never shimmed";
   if (tenant.weight != 1) text += fmt::format(", weight {:g}", tenant.weight);
   if (!tenant.group.empty()) text += ", in group " + tenant.group;

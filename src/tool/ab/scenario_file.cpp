@@ -188,6 +188,7 @@ ab::Tenant read_tenant(Keys& keys) {
   keys.read("sleeps", tenant.sleeps);
   keys.read("poll_every", tenant.poll_every_ns,
             {parse_ns, 0, 100_ms, "a time such as 20us, at most 100ms"});
+  keys.read("stalls", tenant.stalls);
   keys.read("managed", tenant.managed);
   keys.read("step", tenant.step_bytes, {parse_bytes, 1, 16_KiB, "a size from 1 B to 16 KiB"});
   if (const IniEntry* group = keys.find("group"))

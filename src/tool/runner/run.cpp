@@ -78,6 +78,7 @@ Result run_modelled(const Scenario& scenario, const Plan& plan, const fs::path& 
     step_bytes[child.pid()].resize(timeline_steps);
     if (!simulator.admit(child.pid(), [&] { return child.has_ended(); }))
       child.fail("did not start");
+    if (!tenant.stalls) simulator.spare_from_stalls(child.pid());
   }
   simulator.run(static_cast<double>(modelled_start_ns + ticket.duration_ns + 1_s));
 

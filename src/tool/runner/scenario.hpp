@@ -28,6 +28,7 @@ struct Tenant {
   std::uint64_t transfer_bytes = 0;  // sent to the end before the next begins; zero: endless
   bool sleeps = false;               // on a completion channel; else it polls
   std::int64_t poll_every_ns = 0;    // it has other work between two polls
+  bool stalls = true;                // on a modelled host that has them
   bool managed = true;               // false: it runs without the shim in every run
   double weight = 1;
   std::string group;  // processes with one group are one tenant; empty: its own name
