@@ -41,14 +41,7 @@ struct LeanConnection {
     qp = rig::own(ibv_create_qp(host.pd.get(), &attributes));
     rig::connect(qp.get(), qp->qp_num, host.address, 1);
 
-    ibv_sge sge = buffer.sge(0, 16);
-    ibv_send_wr wr{.sg_list = &sge,
-                   .num_sge = 1,
-                   .opcode = IBV_WR_RDMA_WRITE,
-                   .send_flags = IBV_SEND_SIGNALED,
-                   .wr = {.rdma = {buffer.address(16), buffer.region->rkey}}};
-    ibv_send_wr* bad_wr = nullptr;
-    rig::require(ibv_post_send(qp.get(), &wr, &bad_wr) == 0, "cannot post");
+    rig::post_write(qp.get(), 0, buffer.sge(0, 16), buffer, 16);
     rig::require(rig::collect(cq.get(), 1)[0].status == IBV_WC_SUCCESS, "the WRITE failed");
   }
 

@@ -17,14 +17,7 @@ int main() try {
   const auto far_cq = far.make_cq(1);
   const rig::Connection connection(near, near_cq.get(), far, far_cq.get(), {.depth = 1});
 
-  ibv_sge sge = source.sge(0, length);
-  ibv_send_wr wr{.sg_list = &sge,
-                 .num_sge = 1,
-                 .opcode = IBV_WR_RDMA_WRITE,
-                 .send_flags = IBV_SEND_SIGNALED,
-                 .wr = {.rdma = {target.address(), target.region->rkey}}};
-  ibv_send_wr* bad_wr = nullptr;
-  rig::require(ibv_post_send(connection.near.get(), &wr, &bad_wr) == 0, "cannot post");
+  rig::post_write(connection.near.get(), 0, source.sge(0, length), target);
   rig::require(rig::collect(near_cq.get(), 1)[0].status == IBV_WC_SUCCESS, "the WRITE failed");
   rig::require(std::ranges::equal(source.part(0, length), target.part(0, length)), "wrong data");
 

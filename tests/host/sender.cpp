@@ -23,15 +23,8 @@ struct Stream {
 };
 
 void post(Stream& stream, const rig::Buffer& source, const rig::Buffer& target) {
-  ibv_sge sge = source.sge(0, source.region->length);
-  ibv_send_wr wr{.wr_id = stream.posted++,
-                 .sg_list = &sge,
-                 .num_sge = 1,
-                 .opcode = IBV_WR_RDMA_WRITE,
-                 .send_flags = IBV_SEND_SIGNALED,
-                 .wr = {.rdma = {target.address(), target.region->rkey}}};
-  ibv_send_wr* bad_wr = nullptr;
-  rig::require(ibv_post_send(stream.connection.near.get(), &wr, &bad_wr) == 0, "cannot post");
+  rig::post_write(stream.connection.near.get(), stream.posted++,
+                  source.sge(0, source.region->length), target);
 }
 
 void retire(std::list<Stream>& streams, const ibv_wc& wc) {

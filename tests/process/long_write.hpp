@@ -13,14 +13,7 @@ struct LongWrite {
   }
 
   void post(const rig::Connection& connection, std::uint64_t wr_id) const {
-    ibv_sge sge = source.sge(0, length_bytes);
-    const ibv_send_wr wr{.wr_id = wr_id,
-                         .sg_list = &sge,
-                         .num_sge = 1,
-                         .opcode = IBV_WR_RDMA_WRITE,
-                         .send_flags = IBV_SEND_SIGNALED,
-                         .wr = {.rdma = {target.address(), target.region->rkey}}};
-    rig::require(Fixture::post(connection, wr) == 0, "cannot post");
+    rig::post_write(connection.near.get(), wr_id, source.sge(0, length_bytes), target);
   }
 
   // Calls `step` until the last byte is there, and never gives up the CPU.

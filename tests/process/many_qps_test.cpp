@@ -20,16 +20,8 @@ TEST_CASE("10,000 busy QPs all finish", "[many-qps]") {
   }
 
   const auto start = std::chrono::steady_clock::now();
-  ibv_sge sge = source.sge(0, message_bytes);
   for (std::size_t request = 0; request < depth * qp_count; ++request) {
-    ibv_send_wr wr{.wr_id = request,
-                   .sg_list = &sge,
-                   .num_sge = 1,
-                   .opcode = IBV_WR_RDMA_WRITE,
-                   .send_flags = IBV_SEND_SIGNALED,
-                   .wr = {.rdma = {target.address(), target.region->rkey}}};
-    ibv_send_wr* bad_wr = nullptr;
-    rig::require(ibv_post_send(qps[request % qp_count], &wr, &bad_wr) == 0, "cannot post");
+    rig::post_write(qps[request % qp_count], request, source.sge(0, message_bytes), target);
   }
 
   const auto poll_a_few = [](ibv_cq* queue, int wanted, ibv_wc* into) {

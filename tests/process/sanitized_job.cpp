@@ -14,15 +14,8 @@ bool write_arrives() {
   source.fill(1);
   const auto cq = host.make_cq(4);
   const rig::Connection connection(host, cq.get(), host, cq.get());
-  ibv_sge sge = source.sge(0, length_bytes);
-  ibv_send_wr wr{.sg_list = &sge,
-                 .num_sge = 1,
-                 .opcode = IBV_WR_RDMA_WRITE,
-                 .send_flags = IBV_SEND_SIGNALED,
-                 .wr = {.rdma = {target.address(), target.region->rkey}}};
-  ibv_send_wr* bad_wr = nullptr;
-  return ibv_post_send(connection.near.get(), &wr, &bad_wr) == 0 &&
-         rig::collect(cq.get(), 1)[0].status == IBV_WC_SUCCESS &&
+  rig::post_write(connection.near.get(), 0, source.sge(0, length_bytes), target);
+  return rig::collect(cq.get(), 1)[0].status == IBV_WC_SUCCESS &&
          std::ranges::equal(source.part(0, length_bytes), target.part(0, length_bytes));
 }
 

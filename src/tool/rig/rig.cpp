@@ -165,6 +165,18 @@ void move_to(ibv_qp* qp, ibv_qp_state state) {
   require(ibv_modify_qp(qp, &attributes, IBV_QP_STATE) == 0, "cannot change a QP's state");
 }
 
+void post_write(ibv_qp* qp, std::uint64_t wr_id, ibv_sge source, const Buffer& target,
+                std::size_t offset) {
+  ibv_send_wr wr{.wr_id = wr_id,
+                 .sg_list = &source,
+                 .num_sge = 1,
+                 .opcode = IBV_WR_RDMA_WRITE,
+                 .send_flags = IBV_SEND_SIGNALED,
+                 .wr = {.rdma = {target.address(offset), target.region->rkey}}};
+  ibv_send_wr* bad_wr = nullptr;
+  require(ibv_post_send(qp, &wr, &bad_wr) == 0, "cannot post");
+}
+
 void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge) {
   ibv_recv_wr wr{.wr_id = wr_id, .sg_list = &sge, .num_sge = 1};
   ibv_recv_wr* bad_wr = nullptr;

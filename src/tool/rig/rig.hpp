@@ -103,6 +103,9 @@ struct Connection {
 void connect(ibv_qp* qp, std::uint32_t peer_number, const ibv_ah_attr& address, std::uint8_t reads,
              ibv_mtu mtu = IBV_MTU_4096, std::uint8_t timeout_code = 20);
 void move_to(ibv_qp* qp, ibv_qp_state state);
+// A signalled WRITE, to `offset` in the target.
+void post_write(ibv_qp* qp, std::uint64_t wr_id, ibv_sge source, const Buffer& target,
+                std::size_t offset = 0);
 void post_receive(ibv_qp* qp, std::uint64_t wr_id, ibv_sge sge);
 
 // Makes the ibv_wr_* calls for a chain, from ibv_wr_start up to ibv_wr_complete or ibv_wr_abort.
