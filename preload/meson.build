@@ -5,6 +5,7 @@ shim = shared_library(
   'perf_shim',
   preload_sources,
   dependencies: core,
+  cpp_args: core_arguments,
   gnu_symbol_visibility: 'inlineshidden',
   link_args: preload_link_args + ['-Wl,--version-script=' + exports_map],
   link_depends: 'exports.map',

@@ -34,11 +34,14 @@ const char* variable_disabling_locks() {
   return nullptr;
 }
 
+void check_verb(int error, const char* what) {
+  if (error != 0) throw std::system_error(error, std::generic_category(), what);
+}
+
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port) {
   ibv_port_attr attributes{};
-  const int error =
-      real_verbs().query_port(context, port, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
-  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot query the port");
+  auto* older_type = reinterpret_cast<_compat_ibv_port_attr*>(&attributes);
+  check_verb(real_verbs().query_port(context, port, older_type), "cannot query the port");
   return attributes;
 }
 

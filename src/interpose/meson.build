@@ -4,9 +4,7 @@ core_sources += files(
   'device/device.cpp',
   'device/qp_creation.cpp',
   'device/qp_states.cpp',
-  'entry_points.cpp',
   'hooks/builders.cpp',
-  'hooks/context.cpp',
   'hooks/poll.cpp',
   'hooks/post.cpp',
   'hooks/setters.cpp',
@@ -17,6 +15,3 @@ core_sources += files(
   'loader/lookup.cpp',
   'loader/rdma_core.cpp',
 )
-
-# For programs that use the mlx5 back end without the preloaded library.
-ioctl_hook = files('ioctl_hook.cpp')

@@ -4,13 +4,6 @@
 #include <cstring>
 
 namespace perf_shim {
-namespace {
-
-bool has_inline_data(const ibv_send_wr& wr) {
-  return (wr.send_flags & IBV_SEND_INLINE) != 0 && wr.num_sge > 0;
-}
-
-}  // namespace
 
 Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue) {
   std::memcpy(&provider_, qp, calls_end_bytes());
@@ -114,7 +107,6 @@ void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) try {
     length += static_cast<std::uint32_t>(buffer.length);
   }
   if (length > 0) set_sge({reinterpret_cast<std::uintptr_t>(copy.data()), length, 0});
-  last_->wr.send_flags |= IBV_SEND_INLINE;
 } catch (const std::bad_alloc&) {
   fail(ENOMEM);
 }
@@ -123,7 +115,14 @@ SendQueue::Posted Builder::post() {
   if (error_ != 0 || last_ == &head_) return {.error = error_};
   ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
   std::uint32_t count = 0;
-  for (const ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next) ++count;
+  for (ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next, ++count) {
+    // With these calls, the setter decides that, and not the application's flags.
+    const std::vector<char>& copy = reinterpret_cast<Step*>(wr)->inline_data;
+    const bool is_inline = wr->num_sge == 1 && !copy.empty() &&
+                           wr->sg_list->addr == reinterpret_cast<std::uintptr_t>(copy.data());
+    wr->send_flags =
+        (wr->send_flags & ~unsigned{IBV_SEND_INLINE}) | (is_inline ? IBV_SEND_INLINE : 0);
+  }
   const SendQueue::Posted posted =
       queue_.post_together(head_.wr.next, count, [this] { return replay(); });
   last_->wr.next = unused_steps;
@@ -141,7 +140,7 @@ int Builder::replay() {
     replay_operation(wr);
     const bool takes_data = wr.opcode != IBV_WR_LOCAL_INV && wr.opcode != IBV_WR_BIND_MW &&
                             wr.opcode != IBV_WR_ATOMIC_WRITE;
-    if (has_inline_data(wr)) {
+    if ((wr.send_flags & IBV_SEND_INLINE) != 0) {
       provider_.wr_set_inline_data(qp_, reinterpret_cast<void*>(wr.sg_list->addr),
                                    wr.sg_list->length);
     } else if (wr.num_sge == 1) {

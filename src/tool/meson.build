@@ -1,3 +1,6 @@
+# For programs that use the mlx5 back end without the preloaded library.
+ioctl_hook = files('ioctl_hook.cpp')
+
 foreach folder : ['rig', 'nccl', 'runner', 'workload', 'ab', 'live']
   subdir(folder)
 endforeach

@@ -67,7 +67,8 @@ ProviderTraits traits_of(const ibv_device_attr& device);
 // The environment variable that turns the providers' locks off, or null.
 const char* variable_disabling_locks();
 
-// Throws std::system_error.
+// Both throw std::system_error. The first is for a verb that returns its error.
+void check_verb(int error, const char* what);
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port);
 
 // A QP to be created, whichever of the three calls the application used.

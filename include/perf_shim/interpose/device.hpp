@@ -6,12 +6,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
-#include <string_view>
-#include <unordered_map>
 
-#include "perf_shim/interpose/tags.hpp"
-#include "perf_shim/interpose/unmanaged_qp.hpp"
+#include "perf_shim/interpose/hooks.hpp"
 #include "perf_shim/queue/channel.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 
@@ -28,62 +26,49 @@ inline constexpr Obstacle locks_are_off{"the provider's locks are off",
 // QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.
 class Device : Pinned {
  public:
+  // Manages the context that `open` gives, if it can. The device of an imported one is not known.
+  static ibv_context* open(ibv_device* device, const std::function<ibv_context*()>& open);
+  static int close(ibv_context* context);
+
   // The provider's function pointers, before we replaced them.
-  struct Provider {
-    ibv_context_ops ops;
-    decltype(verbs_context::create_cq_ex) create_cq_ex;
-    decltype(verbs_context::create_qp_ex) create_qp_ex;
-    decltype(verbs_context::alloc_parent_domain) alloc_parent_domain;
-  };
+  [[nodiscard]] const ibv_context_ops& provider() const { return provider_; }
 
-  // Throws.
-  Device(ibv_context* context, Runtime& runtime);
-  ~Device();
-
-  [[nodiscard]] const Provider& provider() const { return provider_; }
-
-  // Opened before a fork. Our thread is the parent's and may have held any lock, so the set-up
-  // calls then take none, and manage nothing.
-  [[nodiscard]] bool is_inherited() const { return getpid() != process_; }
+  // device/device.cpp
+  int dealloc_pd(ibv_pd* pd);
+  // Before a region changes or goes: deferred work must not meet a recycled key.
+  void release_work_using(const ibv_mr* mr);
 
   // device/completions.cpp
   ibv_comp_channel* create_channel(ibv_context* context);
   int destroy_channel(ibv_comp_channel* channel);
   ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_channel* channel,
                     int vector);
-  using CreateExtendedCq = std::function<ibv_cq_ex*(ibv_cq_init_attr_ex*)>;
-  ibv_cq_ex* create_extended_cq(ibv_cq_init_attr_ex* attributes, const mlx5dv_cq_init_attr* vendor,
-                                const CreateExtendedCq& create);
+  // There is a `vendor`, if only a null one, when the call is libmlx5's.
+  ibv_cq_ex* create_extended_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
+                                std::optional<mlx5dv_cq_init_attr*> vendor);
   int destroy_cq(ibv_cq* cq);
 
   // device/qp_creation.cpp
   ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
-  using CreateQp = std::function<ibv_qp*()>;  // exactly as the application asked
-  ibv_qp* create_extended_qp(ibv_qp_init_attr_ex* attributes, const mlx5dv_qp_init_attr* vendor,
-                             const CreateQp& create_unmanaged);
+  ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
+                             std::optional<mlx5dv_qp_init_attr*> vendor);
+  mlx5dv_devx_obj* create_devx_object(ibv_context* context, const void* command,
+                                      std::size_t command_bytes, void* reply,
+                                      std::size_t reply_bytes);
 
   // device/qp_states.cpp
   int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
   int destroy_qp(ibv_qp* qp);
+  static int query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial);
+  static int query_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags);
+  static ibv_qp_ex* extended_qp(ibv_qp* qp);
   // The application is about to write WQEs or read CQEs itself. Either may be null.
-  void expose(ibv_qp* qp, ibv_cq* cq);
-
-  // device/device.cpp
-  ibv_pd* alloc_parent_domain(ibv_parent_domain_init_attr* attributes);
-  int dealloc_pd(ibv_pd* pd);
-  // Before a region changes or goes: deferred work must not meet a recycled key.
-  void release_work_using(const ibv_mr* mr);
-  void count_unmanaged_qp(const Obstacle& obstacle, bool was_managed = false);
+  static void expose(ibv_qp* qp, ibv_cq* cq);
 
  private:
-  // What the QP's transitions have told us of where it leads.
-  struct Connection {
-    void follow(const ibv_qp_attr& attributes, int mask);
-
-    std::uint8_t port_number = 0;
-    std::uint64_t peer = 0;
-    std::uint32_t max_reads = 1;
-  };
+  // Opened before a fork. Our thread is the parent's and may have held any lock, so the set-up
+  // calls then take none, and manage nothing.
+  [[nodiscard]] bool is_inherited() const { return getpid() != process_; }
 
   // What a QP would have without us. Soft-RoCE reports less at creation than it gives.
   struct NativeCaps {
@@ -104,20 +89,27 @@ class Device : Pinned {
     // One that we have given up has both.
     std::unique_ptr<QueuePair> pair;
     std::unique_ptr<UnmanagedQp> unmanaged;
-    Connection connection;
-    QpRecord* next_departure = nullptr;
+    // What its transitions have told us of where it leads.
+    std::uint8_t port_number = 0;
+    std::uint64_t peer = 0;
+    std::uint32_t max_reads = 1;
     bool is_gone = false;
   };
 
-  using CreateCq = std::function<ibv_cq*(int entries, ibv_comp_channel* channel, bool is_managed)>;
+  Device(ibv_context* context, verbs_context& extended, Runtime& runtime);  // throws
+  ~Device();
+  ibv_pd* alloc_parent_domain(ibv_parent_domain_init_attr* attributes);
+  bool lacks_locks(ibv_pd* pd);
+  Obstacle obstacle_of(const void* object, const Obstacle& if_unknown);
+  void count_unmanaged_qp(const Obstacle& obstacle, bool was_managed = false);
+
   ibv_cq* create_any_cq(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor,
-                        const CreateCq& create);
+                        const auto& create);
   std::optional<Obstacle> obstacle_to_filtering(const ibv_cq_init_attr_ex& attributes,
                                                 const mlx5dv_cq_init_attr* vendor);
-  bool is_thread_domain(ibv_pd* pd);
 
   std::optional<Obstacle> obstacle_to_managing(const QpRequest& request);
-  ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const CreateQp& create_unmanaged);
+  ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const auto& create_as_asked);
   ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
   Owned<ibv_qp> create_with_extra_slots(const QpRequest& request, Backlog::Shape& shape);
   ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_cap& caps,
@@ -136,7 +128,10 @@ class Device : Pinned {
 
   ibv_context* const context_;
   Runtime& runtime_;
-  const Provider provider_;
+  const ibv_context_ops provider_;
+  const decltype(verbs_context::create_cq_ex) provider_create_cq_;
+  const decltype(verbs_context::create_qp_ex) provider_create_qp_;
+  const decltype(verbs_context::alloc_parent_domain) provider_alloc_domain_;
   const ibv_device_attr attributes_;
   const ProviderTraits traits_;
   Supervisor& supervisor_;
@@ -146,13 +141,13 @@ class Device : Pinned {
   std::unique_ptr<Backend> backend_;
 
   // Under the supervisor's mutex, which is never held across the application's call to the kernel.
-  std::unordered_map<Channel*, std::unique_ptr<Channel>> channels_;
-  std::unordered_map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
-  std::unordered_map<ibv_qp*, QpRecord> qps_;
+  std::map<ibv_comp_channel*, Channel> channels_;  // by the provider's
+  std::map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
+  std::map<ibv_qp*, QpRecord> qps_;
+  std::multimap<ibv_qp*, QpRecord> departures_;  // being destroyed
   std::map<std::array<std::uint64_t, 8>, NativeCaps> native_caps_;
-  std::unordered_map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
+  std::map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
   std::set<ibv_pd*> thread_domain_pds_;
-  QpRecord* departures_ = nullptr;  // being destroyed
 
   std::atomic<bool> has_logged_priority_{false};
   std::array<std::atomic<Port*>, 256> ports_{};  // by number

@@ -4,14 +4,15 @@
 
 #include <infiniband/verbs.h>
 
-#include "perf_shim/interpose/unmanaged_qp.hpp"
+#include "perf_shim/base/clock.hpp"
+#include "perf_shim/interpose/tags.hpp"
 
 namespace perf_shim {
 
-void hook_inline_verbs(ibv_context* context);
 int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr);
 int bind_mw_hook(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind);
 int poll_cq_hook(ibv_cq* cq, int capacity, ibv_wc* completions);
+int req_notify_cq_hook(ibv_cq* cq, int solicited_only);
 
 // ibv_wr_*, for a managed QP that has a Builder.
 void hook_builders(ibv_qp_ex* qp, std::uint64_t operations);
@@ -26,6 +27,25 @@ void hook_cursor(ibv_cq_ex* cq);
 template <class Function>
 void replace_if_present(Function*& pointer, std::type_identity_t<Function*> hook) {
   if (pointer != nullptr) pointer = hook;
+}
+
+// Repeats a post that lacked only slots which would have been free without us: those of our pieces,
+// and those that this provider frees without a poll.
+SendQueue::Posted post_with_retries(QueuePair& qp, auto post) {
+  constexpr std::int64_t patience_ns = 20 * commit_horizon_ns;
+  SendQueue::Posted posted = post();
+  const bool is_full = posted.error == ENOMEM || posted.error == ENOSPC;
+  if (!posted.is_crowded_out && !(is_full && qp.queue.shape().traits.frees_slots_on_ack))
+    return posted;
+  const CancellationDeferred cancellation_deferred;
+  const auto has_verdict = [&] {
+    qp.send_cq.reap();
+    posted = post();
+    return !posted.is_crowded_out;
+  };
+  wait_until(has_verdict, patience_ns);
+  posted.needs_port = true;
+  return posted;
 }
 
 }  // namespace perf_shim

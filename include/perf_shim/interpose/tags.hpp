@@ -4,10 +4,38 @@
 #include <infiniband/verbs.h>
 
 #include "perf_shim/queue/completion_queue.hpp"
+#include "perf_shim/queue/port.hpp"
 
 namespace perf_shim {
 
 class Device;
+
+// A QP that we can never schedule. Its requests still count toward its tenant's class; a few may be
+// missed if threads post at once.
+struct UnmanagedQp : CountedQp {
+  explicit UnmanagedQp(std::uint32_t sges) : CountedQp(false), max_sges(std::max(sges, 1U)) {}
+
+  void count(Direction direction, std::uint64_t length) {
+    Port* known = port.load(std::memory_order_acquire);
+    if (known == nullptr) return;
+    known->limits().note_traffic();
+    meter.count_request(direction, length, 0);
+    if (length < small_request_bytes) return;
+    meter.totals.large_bytes[direction] += length;
+    meter.totals.counters.large_bytes += length;
+    meter.totals.counters.count_unsplit(Unsplit::unmanaged, length);
+  }
+
+  const std::uint32_t max_sges;  // that the application asked for
+
+  // The provider's, if the QP has the ibv_wr_* calls.
+  decltype(ibv_qp_ex::wr_rdma_read) rdma_read = nullptr;
+  decltype(ibv_qp_ex::wr_set_sge) set_sge = nullptr;
+  decltype(ibv_qp_ex::wr_set_sge_list) set_sge_list = nullptr;
+  decltype(ibv_qp_ex::wr_set_inline_data) set_inline_data = nullptr;
+  decltype(ibv_qp_ex::wr_set_inline_data_list) set_inline_data_list = nullptr;
+  Direction next_direction = Direction::outbound;  // of the request being built
+};
 
 inline Device* device_of(ibv_context* context) {
   return static_cast<Device*>(tag_of(context).object);

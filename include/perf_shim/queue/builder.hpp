@@ -41,7 +41,7 @@ class Builder : Pinned {
   ibv_send_wr& add(const ibv_qp_ex& qp, ibv_wr_opcode opcode) {
     last_ = reinterpret_cast<Step*>(last_->wr.next);
     last_->wr.wr_id = qp.wr_id;
-    last_->wr.send_flags = qp.wr_flags & ~unsigned{IBV_SEND_INLINE};
+    last_->wr.send_flags = qp.wr_flags;  // post() corrects IBV_SEND_INLINE
     last_->wr.num_sge = 0;
     last_->wr.opcode = opcode;
     return last_->wr;

@@ -2,10 +2,9 @@
 
 #include <atomic>
 #include <cerrno>
-#include <system_error>
+#include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
-#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -46,9 +45,8 @@ void connect_to_itself(ibv_qp* qp) {
   attributes.port_num = attributes.ah_attr.port_num;
   const auto move_to = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
-    if (const int error = real_verbs().modify_qp(qp, &attributes, IBV_QP_STATE | mask)) {
-      throw std::system_error(error, std::generic_category(), "cannot connect a private QP");
-    }
+    check_verb(real_verbs().modify_qp(qp, &attributes, IBV_QP_STATE | mask),
+               "cannot connect a private QP");
   };
   move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

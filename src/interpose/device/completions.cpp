@@ -6,7 +6,6 @@
 
 #include "perf_shim/base/scope_exit.hpp"
 #include "perf_shim/interpose/device.hpp"
-#include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
@@ -38,15 +37,13 @@ ibv_comp_channel* Device::create_channel(ibv_context* context) {
   const std::lock_guard guard(supervisor_.mutex());
   try {
     check_descriptors_left(provider_channel->fd);
-    auto owned = std::make_unique<Channel>(provider_channel, supervisor_.channel_commons());
-    Channel* channel = owned.get();
-    channels_.emplace(channel, std::move(owned));
-    return channel->facade();
+    return channels_.try_emplace(provider_channel, provider_channel, supervisor_.channel_commons())
+        .first->second.facade();
   } catch (const std::exception& error) {
     try {
       obstacles_[provider_channel] = obstacle_to_channel(error);
     } catch (const std::bad_alloc&) {
-      return provider_channel;
+      // Its QPs will give a vaguer reason.
     }
     return provider_channel;
   }
@@ -59,7 +56,7 @@ int Device::destroy_channel(ibv_comp_channel* channel) {
   channel = ours->provider_channel();
   if (!is_inherited()) {
     const std::lock_guard guard(supervisor_.mutex());
-    channels_.erase(ours);
+    channels_.erase(channel);
   }
   return real_verbs().destroy_comp_channel(channel);
 }
@@ -71,10 +68,7 @@ std::optional<Obstacle> Device::obstacle_to_filtering(const ibv_cq_init_attr_ex&
   const bool has_domain = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
   constexpr std::uint64_t layout_only =
       MLX5DV_CQ_INIT_ATTR_MASK_FLAGS | MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
-  if (runtime_.provider_locks_are_off() ||
-      (has_domain && is_thread_domain(attributes.parent_domain))) {
-    return locks_are_off;
-  }
+  if (lacks_locks(has_domain ? attributes.parent_domain : nullptr)) return locks_are_off;
   if ((attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) != 0 ||
       attributes.comp_mask > (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
       (has_flags && attributes.flags > IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
@@ -83,10 +77,7 @@ std::optional<Obstacle> Device::obstacle_to_filtering(const ibv_cq_init_attr_ex&
                     "create the CQ with the standard ones only"};
   }
   if (attributes.channel != nullptr && Channel::behind(attributes.channel) == nullptr) {
-    const std::lock_guard guard(supervisor_.mutex());
-    const auto known = obstacles_.find(attributes.channel);
-    return known != obstacles_.end() ? known->second
-                                     : Obstacle{"its channel was made without the shim"};
+    return obstacle_of(attributes.channel, {"its channel was made without the shim"});
   }
   return std::nullopt;
 }
@@ -97,19 +88,22 @@ ibv_cq* Device::create_cq(ibv_context* context, int entries, void* cq_context,
     return real_verbs().create_cq(context, size, cq_context, provider_channel, vector);
   };
   return create_any_cq({.cqe = static_cast<std::uint32_t>(entries), .channel = channel}, nullptr,
-                       std::cref(create));
+                       create);
 }
 
-ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
-                                      const mlx5dv_cq_init_attr* vendor,
-                                      const CreateExtendedCq& create) {
+ibv_cq_ex* Device::create_extended_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
+                                      std::optional<mlx5dv_cq_init_attr*> vendor) {
+  const auto create = [&](ibv_cq_init_attr_ex* given) {
+    return ibv_cq_ex_to_cq(vendor ? real_mlx5dv().create_cq(context, given, *vendor)
+                                  : provider_create_cq_(context, given));
+  };
   const auto create_adjusted = [&](int size, ibv_comp_channel* provider_channel, bool is_managed) {
     if (!is_managed) {
       // In place, because the caller's structure may be of a later version than ours.
       const ScopeExit restore(
           [&, channel = attributes->channel] { attributes->channel = channel; });
       attributes->channel = provider_channel;
-      return ibv_cq_ex_to_cq(create(attributes));
+      return create(attributes);
     }
     // Without the single-threaded flag, because our thread polls too.
     const bool has_domain = (attributes->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
@@ -120,16 +114,16 @@ ibv_cq_ex* Device::create_extended_cq(ibv_cq_init_attr_ex* attributes,
                                  .wc_flags = attributes->wc_flags,
                                  .comp_mask = attributes->comp_mask,
                                  .parent_domain = has_domain ? attributes->parent_domain : nullptr};
-    return ibv_cq_ex_to_cq(create(&adjusted));
+    return create(&adjusted);
   };
-  ibv_cq* cq = create_any_cq(*attributes, vendor, std::cref(create_adjusted));
+  ibv_cq* cq = create_any_cq(*attributes, vendor.value_or(nullptr), create_adjusted);
   auto* extended = reinterpret_cast<ibv_cq_ex*>(cq);
   if (filter_of(cq) != nullptr) hook_cursor(extended);
   return extended;
 }
 
 ibv_cq* Device::create_any_cq(const ibv_cq_init_attr_ex& attributes,
-                              const mlx5dv_cq_init_attr* vendor, const CreateCq& create) {
+                              const mlx5dv_cq_init_attr* vendor, const auto& create) {
   const auto entries = static_cast<int>(attributes.cqe);
   Channel* channel = Channel::behind(attributes.channel);
   ibv_comp_channel* provider_channel =
@@ -148,7 +142,7 @@ ibv_cq* Device::create_any_cq(const ibv_cq_init_attr_ex& attributes,
       obstacles_[cq.get()] = *obstacle;
     } else {
       auto owned =
-          std::make_unique<CompletionQueue>(cq.get(), attributes.cqe, provider_.ops, traits_,
+          std::make_unique<CompletionQueue>(cq.get(), attributes.cqe, provider_, traits_,
                                             channel != nullptr ? &channel->route() : nullptr);
       filter = owned.get();
       cqs_.emplace(filter, std::move(owned));

@@ -1,17 +1,18 @@
 #include "perf_shim/interpose/device.hpp"
 
 #include <cerrno>
-#include <system_error>
+#include <stdexcept>
 
 #include "perf_shim/backend/link_speed.hpp"
 #include "perf_shim/host/physical_port.hpp"
+#include "perf_shim/interpose/imports.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
 namespace {
 
-Device::Provider provider_of(ibv_context* context) {
-  const verbs_context* extended = verbs_get_ctx(context);
+verbs_context& extended_context(ibv_context* context) {
+  verbs_context* extended = verbs_get_ctx(context);
   if (extended == nullptr ||
       extended->sz < sizeof(verbs_context) - offsetof(verbs_context, alloc_parent_domain)) {
     throw std::runtime_error("its provider is too old");
@@ -19,27 +20,71 @@ Device::Provider provider_of(ibv_context* context) {
   if (context->device->transport_type != IBV_TRANSPORT_IB) {
     throw std::runtime_error("it is neither InfiniBand nor RoCE");
   }
-  return {context->ops, extended->create_cq_ex, extended->create_qp_ex,
-          extended->alloc_parent_domain};
+  return *extended;
 }
 
 ibv_device_attr attributes_of(ibv_context* context) {
   ibv_device_attr attributes{};
-  if (const int error = real_verbs().query_device(context, &attributes)) {
-    throw std::system_error(error, std::generic_category(), "cannot query it");
-  }
+  check_verb(real_verbs().query_device(context, &attributes), "cannot query it");
   return attributes;
 }
 
 }  // namespace
 
-Device::Device(ibv_context* context, Runtime& runtime)
+ibv_context* Device::open(ibv_device* device, const std::function<ibv_context*()>& open) {
+  const CancellationDeferred cancellation_deferred;
+  ibv_context* context = nullptr;
+  try {
+    if (device != nullptr) prepare_calls_for(device);
+    Runtime& runtime = Runtime::instance();
+    if (runtime.settings().mode == Mode::off) return open();
+    context = device != nullptr ? runtime.backends().open_device(device, open) : open();
+    if (context != nullptr)
+      tag_of(context).object = new Device(context, extended_context(context), runtime);
+  } catch (const std::exception& error) {
+    if (context == nullptr) context = open();
+    if (context != nullptr)
+      warn({"the device ", context->device->name, " is not isolated: ", error.what()});
+  }
+  return context;
+}
+
+int Device::close(ibv_context* context) {
+  const CancellationDeferred cancellation_deferred;
+  if (const Device* device = device_of(context); device != nullptr && !device->is_inherited()) {
+    context->ops = device->provider_;
+    delete device;
+    tag_of(context).object = nullptr;
+  }
+  return real_verbs().close_device(context);
+}
+
+Device::Device(ibv_context* context, verbs_context& extended, Runtime& runtime)
     : context_(context),
       runtime_(runtime),
-      provider_(provider_of(context)),
+      provider_(context->ops),
+      provider_create_cq_(extended.create_cq_ex),
+      provider_create_qp_(extended.create_qp_ex),
+      provider_alloc_domain_(extended.alloc_parent_domain),
       attributes_(attributes_of(context)),
       traits_(traits_of(attributes_)),
-      supervisor_(runtime.acquire_supervisor()) {}
+      supervisor_(runtime.acquire_supervisor()) {
+  replace_if_present(context->ops.post_send, post_send_hook);
+  replace_if_present(context->ops.bind_mw, bind_mw_hook);
+  replace_if_present(context->ops.poll_cq, poll_cq_hook);
+  replace_if_present(context->ops.req_notify_cq, req_notify_cq_hook);
+  replace_if_present(extended.create_cq_ex, [](ibv_context* self, ibv_cq_init_attr_ex* attributes) {
+    const CancellationDeferred cancellation_deferred;
+    return device_of(self)->create_extended_cq(self, attributes, std::nullopt);
+  });
+  replace_if_present(extended.create_qp_ex, [](ibv_context* self, ibv_qp_init_attr_ex* attributes) {
+    const CancellationDeferred cancellation_deferred;
+    return device_of(self)->create_extended_qp(self, attributes, std::nullopt);
+  });
+  replace_if_present(extended.alloc_parent_domain, [](ibv_context* self, auto* attributes) {
+    return device_of(self)->alloc_parent_domain(attributes);
+  });
+}
 
 // The application need not destroy its objects first: the kernel will.
 Device::~Device() {
@@ -59,7 +104,7 @@ Device::~Device() {
 }
 
 ibv_pd* Device::alloc_parent_domain(ibv_parent_domain_init_attr* attributes) {
-  ibv_pd* pd = provider_.alloc_parent_domain(context_, attributes);
+  ibv_pd* pd = provider_alloc_domain_(context_, attributes);
   if (pd == nullptr || attributes->td == nullptr || is_inherited()) return pd;
   try {
     const std::lock_guard guard(supervisor_.mutex());
@@ -85,12 +130,19 @@ int Device::dealloc_pd(ibv_pd* pd) {
   return error;
 }
 
-bool Device::is_thread_domain(ibv_pd* pd) {
+bool Device::lacks_locks(ibv_pd* pd) {
   const std::lock_guard guard(supervisor_.mutex());
-  return thread_domain_pds_.contains(pd);
+  return runtime_.provider_locks_are_off() || thread_domain_pds_.contains(pd);
+}
+
+Obstacle Device::obstacle_of(const void* object, const Obstacle& if_unknown) {
+  const std::lock_guard guard(supervisor_.mutex());
+  const auto known = obstacles_.find(object);
+  return known != obstacles_.end() ? known->second : if_unknown;
 }
 
 void Device::release_work_using(const ibv_mr* mr) {
+  const CancellationDeferred cancellation_deferred;
   for (unsigned number = 1; number <= attributes_.phys_port_cnt; ++number) {
     Port* port = ports_[number];
     if (port != nullptr && port->has_pending_work() && !is_inherited())

@@ -1,10 +1,9 @@
 // Which QPs we manage, and how they are made.
 #include <algorithm>
+#include <cstring>
 
-#include "perf_shim/backend/provider.hpp"
 #include "perf_shim/interpose/client.hpp"
 #include "perf_shim/interpose/device.hpp"
-#include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
@@ -30,15 +29,10 @@ bool has_only_known_features(const QpRequest& request) {
 }
 
 QpRequest request_for(ibv_pd* pd, const ibv_qp_init_attr& plain) {
-  return {.attributes = {.qp_context = plain.qp_context,
-                         .send_cq = plain.send_cq,
-                         .recv_cq = plain.recv_cq,
-                         .srq = plain.srq,
-                         .cap = plain.cap,
-                         .qp_type = plain.qp_type,
-                         .sq_sig_all = plain.sq_sig_all,
-                         .comp_mask = IBV_QP_INIT_ATTR_PD,
-                         .pd = pd}};
+  QpRequest request{.attributes = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd}};
+  // The extended attributes begin with the plain ones, and then fill their padding.
+  std::memcpy(&request.attributes, &plain, offsetof(ibv_qp_init_attr_ex, comp_mask));
+  return request;
 }
 
 // ibv_qp_to_qp_ex reads past the end of some providers' plain QPs.
@@ -58,6 +52,17 @@ T field_if(std::uint64_t mask, std::uint64_t bit, const T& field) {
   return (mask & bit) != 0 ? field : T{};
 }
 
+// With ALLOW_SCATTER_TO_CQE, the CPU would copy a short last piece of a READ, even to a GPU.
+mlx5dv_qp_init_attr named_fields(const mlx5dv_qp_init_attr& vendor) {
+  const std::uint64_t mask = vendor.comp_mask;
+  return {.comp_mask = mask,
+          .create_flags =
+              field_if(mask, MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS, vendor.create_flags) &
+              ~unsigned{MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE},
+          .send_ops_flags =
+              field_if(mask, MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS, vendor.send_ops_flags)};
+}
+
 }  // namespace
 
 ibv_qp* Device::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
@@ -65,45 +70,51 @@ ibv_qp* Device::create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
                 [&] { return real_verbs().create_qp(pd, attributes); });
 }
 
-ibv_qp* Device::create_extended_qp(ibv_qp_init_attr_ex* attributes,
-                                   const mlx5dv_qp_init_attr* vendor,
-                                   const CreateQp& create_unmanaged) {
+ibv_qp* Device::create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
+                                   std::optional<mlx5dv_qp_init_attr*> vendor) {
   const std::uint32_t mask = attributes->comp_mask;
   QpRequest request = request_for(field_if(mask, IBV_QP_INIT_ATTR_PD, attributes->pd),
                                   *reinterpret_cast<ibv_qp_init_attr*>(attributes));
-  request.create_extended = provider_.create_qp_ex;
+  request.create_extended = provider_create_qp_;
   request.attributes.comp_mask = mask;
   request.attributes.create_flags =
       field_if(mask, IBV_QP_INIT_ATTR_CREATE_FLAGS, attributes->create_flags);
   request.attributes.send_ops_flags =
       field_if(mask, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, attributes->send_ops_flags);
-  if (vendor != nullptr) {
-    const std::uint64_t named = vendor->comp_mask;
-    // With ALLOW_SCATTER_TO_CQE, the CPU would copy a short last piece of a READ, even to a GPU.
-    request.vendor = {.comp_mask = named,
-                      .create_flags = field_if(named, MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-                                               vendor->create_flags) &
-                                      ~unsigned{MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE},
-                      .send_ops_flags = field_if(named, MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
-                                                 vendor->send_ops_flags)};
-  }
-  return create(request, attributes->cap, create_unmanaged);
+  if (vendor) request.vendor = *vendor != nullptr ? named_fields(**vendor) : mlx5dv_qp_init_attr{};
+  return create(request, attributes->cap, [&] {
+    return vendor ? real_mlx5dv().create_qp(context, attributes, *vendor)
+                  : provider_create_qp_(context, attributes);
+  });
 }
 
-ibv_qp* Device::create(const QpRequest& request, ibv_qp_cap& caps,
-                       const CreateQp& create_unmanaged) {
+mlx5dv_devx_obj* Device::create_devx_object(ibv_context* context, const void* command,
+                                            std::size_t command_bytes, void* reply,
+                                            std::size_t reply_bytes) {
+  constexpr std::uint16_t create_qp_command = 0x500;
+  mlx5dv_devx_obj* object =
+      real_mlx5dv().devx_obj_create(context, command, command_bytes, reply, reply_bytes);
+  if (object != nullptr && be16toh(*static_cast<const __be16*>(command)) == create_qp_command) {
+    count_unmanaged_qp({"it was made through DEVX",
+                        "for UCX, perf-shim run --profile ucx; for NVSHMEM, "
+                        "NVSHMEM_REMOTE_TRANSPORT=ibrc and NVSHMEM_IB_ENABLE_IBGDA=0"});
+  }
+  return object;
+}
+
+ibv_qp* Device::create(const QpRequest& request, ibv_qp_cap& caps, const auto& create_as_asked) {
   if (is_inherited()) {
     count_unmanaged_qp({});
-    return create_unmanaged();
+    return create_as_asked();
   }
   if (const auto obstacle = obstacle_to_managing(request)) {
-    return pass_through(create_unmanaged(), request, caps, *obstacle);
+    return pass_through(create_as_asked(), request, caps, *obstacle);
   }
   try {
     return create_managed_qp(request, caps);
   } catch (const std::exception& error) {
     // If the request itself is wrong, this gives the provider's own error.
-    return pass_through(create_unmanaged(), request, caps, {error.what()});
+    return pass_through(create_as_asked(), request, caps, {error.what()});
   }
 }
 
@@ -128,24 +139,17 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
   if (asked.cap.max_send_sge > Batch::sge_capacity) {
     return Obstacle{"its scatter lists are too long", "ask for at most 128 SGEs"};
   }
-  if (runtime_.provider_locks_are_off() || is_thread_domain(asked.pd)) {
-    return locks_are_off;
-  }
+  if (lacks_locks(asked.pd)) return locks_are_off;
   const CompletionQueue* send_cq = filter_of(asked.send_cq);
-  if (send_cq == nullptr) {
-    const std::lock_guard guard(supervisor_.mutex());
-    const auto known = obstacles_.find(asked.send_cq);
-    return known != obstacles_.end() ? known->second : Obstacle{"its CQ was made without the shim"};
-  }
+  if (send_cq == nullptr) return obstacle_of(asked.send_cq, {"its CQ was made without the shim"});
   return send_cq->is_exposed() ? std::optional(direct_access) : std::nullopt;
 }
 
 // Needs the supervisor's mutex. Throws std::bad_alloc.
 Device::QpRecord& Device::add_record(ibv_qp* qp, const ibv_qp_cap& caps) {
   // The kernel can reuse a number while another thread is still clearing up after its last owner.
-  for (QpRecord* departure = departures_; departure != nullptr;
-       departure = departure->next_departure) {
-    if (departure->number == qp->qp_num) finish_departure(*departure);
+  for (auto& [gone, departure] : departures_) {
+    if (departure.number == qp->qp_num) finish_departure(departure);
   }
   // An XRC QP lacks one or both, and their fields may hold anything.
   const bool receives = qp->qp_type != IBV_QPT_XRC_SEND && qp->qp_type != IBV_QPT_XRC_RECV;
@@ -208,8 +212,8 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
   Owned<ibv_qp> qp = create_with_extra_slots(request, shape.provider);
   CompletionQueue& send_cq = *filter_of(request.attributes.send_cq);
   auto pair = std::make_unique<QueuePair>(
-      backend().make_sender(qp.get(), provider_.ops.post_send, traits_), shape,
-      split_rule_for(request), send_cq.headroom(), send_cq, backend());
+      backend().make_sender(qp.get(), provider_.post_send, traits_), shape, split_rule_for(request),
+      send_cq.headroom(), send_cq, backend());
   ibv_qp_ex* extended = builders_of(qp.get(), request);
   if (extended != nullptr) pair->builder.emplace(extended, pair->queue);
 

@@ -15,12 +15,6 @@ std::uint64_t peer_at(const ibv_ah_attr& address) {
 
 }  // namespace
 
-void Device::Connection::follow(const ibv_qp_attr& attributes, int mask) {
-  if ((mask & IBV_QP_PORT) != 0) port_number = attributes.port_num;
-  if ((mask & IBV_QP_AV) != 0) peer = peer_at(attributes.ah_attr);
-  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) max_reads = attributes.max_rd_atomic;
-}
-
 int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QueuePair* pair = pair_of(qp);
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
@@ -40,7 +34,10 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QpRecord& record = found->second;
   const auto entered = [&](ibv_qp_state state) { return error == 0 && next == state; };
   const auto failed_to_enter = [&](ibv_qp_state state) { return error != 0 && next == state; };
-  if (error == 0) record.connection.follow(*attributes, mask);
+  const int changed = error == 0 ? mask : 0;
+  if ((changed & IBV_QP_PORT) != 0) record.port_number = attributes->port_num;
+  if ((changed & IBV_QP_AV) != 0) record.peer = peer_at(attributes->ah_attr);
+  if ((changed & IBV_QP_MAX_QP_RD_ATOMIC) != 0) record.max_reads = attributes->max_rd_atomic;
   if (entered(IBV_QPS_RESET)) {
     detach(record.counted());
     forget_work(record, false);
@@ -80,15 +77,14 @@ int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) 
 }
 
 void Device::join_port(ibv_qp* qp, QpRecord& record) try {
-  const Connection& connection = record.connection;
   if (counted_of(qp) == nullptr) return;
-  Port& port = port_numbered(connection.port_number);
-  if (record.counted().port == nullptr) port.attach(record.counted(), connection.peer);
+  Port& port = port_numbered(record.port_number);
+  if (record.counted().port == nullptr) port.attach(record.counted(), record.peer);
   if (record.unmanaged) return;
   record.pair->queue.start(
       {.limits = &port.limits(),
-       .max_message_bytes = query_port(context_, connection.port_number).max_msg_sz,
-       .max_reads = connection.max_reads});
+       .max_message_bytes = query_port(context_, record.port_number).max_msg_sz,
+       .max_reads = record.max_reads});
 } catch (const std::exception& error) {
   if (record.unmanaged) return runtime_.tally().note_bypass(error.what(), Obstacle{}.fix);
   give_up(qp, record, {error.what()});
@@ -112,15 +108,44 @@ void Device::give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle) try
 }
 
 void Device::expose(ibv_qp* qp, ibv_cq* cq) {
-  if (is_inherited()) return;
-  const std::lock_guard guard(supervisor_.mutex());
-  if (qp != nullptr && pair_of(qp) != nullptr) give_up(qp, qps_.at(qp), direct_access);
+  if (qp == nullptr && cq == nullptr) return;
+  Device* device = device_of(qp != nullptr ? qp->context : cq->context);
+  if (device == nullptr || device->is_inherited()) return;
+  const CancellationDeferred cancellation_deferred;
+  const std::lock_guard guard(device->supervisor_.mutex());
+  if (qp != nullptr && pair_of(qp) != nullptr)
+    device->give_up(qp, device->qps_.at(qp), direct_access);
   CompletionQueue* filter = filter_of(cq);
   if (filter == nullptr || filter->is_exposed()) return;
   filter->expose();
-  for (auto& [each, record] : qps_) {
-    if (record.send_cq == filter) give_up(each, record, direct_access);
+  for (auto& [each, record] : device->qps_) {
+    if (record.send_cq == filter) device->give_up(each, record, direct_access);
   }
+}
+
+int Device::query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
+  const int error = real_verbs().query_qp(qp, attributes, mask, initial);
+  if (const QueuePair* pair = error == 0 ? pair_of(qp) : nullptr) {
+    attributes->cap.max_send_wr = initial->cap.max_send_wr = pair->queue.shape().caps.max_send_wr;
+  }
+  return error;
+}
+
+// A job that asks of its own QPs assumes the same of its peers'.
+int Device::query_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, std::uint32_t flags) {
+  constexpr int whole_message = 1;  // our cuts keep the other promise, for aligned 128 bytes
+  const int answer = real_verbs().query_qp_data_in_order(qp, opcode, flags);
+  if (answer == EOPNOTSUPP) return 0;
+  if ((answer & whole_message) != 0 && opcode != IBV_WR_SEND) {
+    in_order_was_promised[direction_of({.opcode = opcode})] = true;
+  }
+  return answer;
+}
+
+// The mlx5 back end extends QPs that the application created as plain ones.
+ibv_qp_ex* Device::extended_qp(ibv_qp* qp) {
+  const QueuePair* pair = pair_of(qp);
+  return pair != nullptr && !pair->builder ? nullptr : real_verbs().qp_to_qp_ex(qp);
 }
 
 // Another thread's QP may get its address before our call returns, so we forget it first.
@@ -132,26 +157,23 @@ int Device::destroy_qp(ibv_qp* qp) {
     guard.unlock();
     return real_verbs().destroy_qp(qp);
   }
-  QpRecord& record = node.mapped();
+  const auto departure = departures_.insert(std::move(node));
+  QpRecord& record = departure->second;
   if (record.pair) record.pair->queue.freeze();
   detach(record.counted());
-  record.next_departure = std::exchange(departures_, &record);
 
   // It can wait for another thread to acknowledge an event, so we hold no lock.
   guard.unlock();
   const int error = real_verbs().destroy_qp(qp);
   guard.lock();
 
-  QpRecord** link = &departures_;
-  while (*link != &record) link = &(*link)->next_departure;
-  *link = record.next_departure;
   if (error == 0) {
     finish_departure(record);
-    node = {};
+    departures_.erase(departure);
     return 0;
   }
   if (record.pair) record.pair->queue.stop();
-  qps_.insert(std::move(node));
+  qps_.insert(departures_.extract(departure));
   return errno = error;
 }
 

@@ -2,8 +2,6 @@
 #include <cstring>
 
 #include "perf_shim/interpose/hooks.hpp"
-#include "perf_shim/interpose/retry.hpp"
-#include "perf_shim/interpose/tags.hpp"
 
 namespace perf_shim {
 namespace {

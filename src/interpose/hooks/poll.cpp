@@ -1,8 +1,7 @@
-// ibv_poll_cq, and ibv_start_poll and its kin, which are made of polls of one completion.
+// ibv_poll_cq and ibv_req_notify_cq. ibv_start_poll and its kin are polls of one completion.
 #include <cerrno>
 
 #include "perf_shim/interpose/device.hpp"
-#include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
@@ -11,7 +10,7 @@ namespace {
   Visitor::leave(this_visitor->call);
   if (CompletionQueue* filter = filter_of(cq)) return filter->poll(capacity, completions);
   BiasedLock::introduce_caller();
-  return device_of(cq->context)->provider().ops.poll_cq(cq, capacity, completions);
+  return device_of(cq->context)->provider().poll_cq(cq, capacity, completions);
 }
 
 [[gnu::noinline]] int note_passed(int count, Visitor& visitor) {
@@ -74,6 +73,15 @@ int poll_cq_hook(ibv_cq* cq, int capacity, ibv_wc* completions) {
   if (count > 0) return note_passed(count, visitor);
   Visitor::leave(visitor.call);
   return count;
+}
+
+int req_notify_cq_hook(ibv_cq* cq, int solicited_only) {
+  CompletionQueue* filter = filter_of(cq);
+  if (filter == nullptr)
+    return device_of(cq->context)->provider().req_notify_cq(cq, solicited_only);
+  const CompletionQueue::Armed armed = filter->arm(solicited_only);
+  if (armed.raises_event) Channel::behind(cq->channel)->raise_event(cq);
+  return armed.error;
 }
 
 void hook_cursor(ibv_cq_ex* cq) {

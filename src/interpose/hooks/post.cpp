@@ -3,8 +3,6 @@
 #include <cerrno>
 
 #include "perf_shim/interpose/device.hpp"
-#include "perf_shim/interpose/hooks.hpp"
-#include "perf_shim/interpose/retry.hpp"
 
 namespace perf_shim {
 namespace {
@@ -18,7 +16,7 @@ int post_unmanaged(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
       unmanaged->count(direction_of(*wr), length_of(*wr));
     }
   }
-  return device_of(qp->context)->provider().ops.post_send(qp, first, bad_wr);
+  return device_of(qp->context)->provider().post_send(qp, first, bad_wr);
 }
 
 int attended(QueuePair& qp, const SendQueue::Posted& posted) {
@@ -85,9 +83,7 @@ int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
 }
 
 int bind_mw_hook(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
-  auto bind_itself = [&] {
-    return device_of(qp->context)->provider().ops.bind_mw(qp, window, bind);
-  };
+  auto bind_itself = [&] { return device_of(qp->context)->provider().bind_mw(qp, window, bind); };
   QueuePair* pair = pair_of(qp);
   if (pair == nullptr) return bind_itself();
   ibv_send_wr wr{.opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};

@@ -1,6 +1,5 @@
 // The ibv_wr_* calls of an unmanaged QP. Each request has one setter, so they count there.
 #include "perf_shim/interpose/hooks.hpp"
-#include "perf_shim/interpose/tags.hpp"
 
 namespace perf_shim {
 namespace {
