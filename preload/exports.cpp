@@ -8,9 +8,7 @@
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 #include "perf_shim/config/profiles.hpp"
 #include "perf_shim/interpose/device.hpp"
-#include "perf_shim/interpose/loader/bypass.hpp"
-#include "perf_shim/interpose/loader/chain.hpp"
-#include "perf_shim/interpose/loader/lookup.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
 

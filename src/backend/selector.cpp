@@ -1,6 +1,5 @@
 #include "perf_shim/backend/selector.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "perf_shim/base/scope_exit.hpp"

@@ -1,1 +1,1 @@
-core_sources += files('backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'lock.cpp', 'posix.cpp')
+core_sources += files('backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp')

@@ -1,7 +1,6 @@
 #include "perf_shim/base/posix.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -34,20 +33,6 @@ GuardedDescriptor::~GuardedDescriptor() {
 int GuardedDescriptor::get() const {
   return descriptor_ && fcntl(descriptor_.get(), F_GETSIG) == mark_ ? descriptor_.get() : -1;
 }
-
-SignalsBlocked::SignalsBlocked() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous_);
-}
-
-SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
-CancellationDeferred::CancellationDeferred() {
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_);
-}
-
-CancellationDeferred::~CancellationDeferred() { pthread_setcancelstate(previous_, nullptr); }
 
 int checked(int result, const char* what) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), what);

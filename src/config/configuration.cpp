@@ -68,15 +68,6 @@ std::string user_name(uid_t user) {
   return found != nullptr ? found->pw_name : "";
 }
 
-std::string_view value_in(std::span<const std::string_view> environment, std::string_view name) {
-  for (const std::string_view entry : environment) {
-    if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) {
-      return trimmed(entry.substr(name.size() + 1));
-    }
-  }
-  return {};
-}
-
 bool names_active_profile(std::string_view value) {
   Settings trial;
   return find_option("profile")->parse(value, trial) && trial.profiles.set_variables();
@@ -127,7 +118,7 @@ class Resolver {
 
  private:
   [[nodiscard]] std::string_view variable(std::string_view name) const {
-    return value_in(sources_.environment, name);
+    return trimmed(value_in(sources_.environment, name));
   }
 
   std::vector<ConfigSection> read_sections(const std::string& path, Author author) {
@@ -300,18 +291,18 @@ bool may_need_profiles(const Sources& sources) {
          names_active_profile(sources, sources.administrator_file, Author::administrator);
 }
 
-Settings command_settings() {
-  const Configuration configuration = read_configuration();
-  if (!configuration.problems.empty())
-    throw std::runtime_error(configuration.problems.in_one_line());
-  return configuration.settings;
-}
-
 std::vector<std::string_view> process_environment() {
   std::vector<std::string_view> entries;
   if (getauxval(AT_SECURE) != 0 || environ == nullptr) return entries;
   for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
   return entries;
+}
+
+std::string_view value_in(std::span<const std::string_view> environment, std::string_view name) {
+  for (std::string_view entry : environment) {
+    if (take_item(entry, '=') == name) return entry;
+  }
+  return {};
 }
 
 }  // namespace perf_shim

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -19,26 +18,12 @@ constexpr std::size_t max_file_bytes = 1_MiB;
 
 // What editors and web pages put in place of plain text.
 std::string normalised(std::string_view text) {
-  constexpr auto replacements =
-      std::to_array<std::pair<std::string_view, std::string_view>>({{"\r\n", "\n"},
-                                                                    {"\r", "\n"},
-                                                                    {"\t", " "},
-                                                                    {"\ufeff", ""},
-                                                                    {"\u00a0", " "},
-                                                                    {"\u202f", " "},
-                                                                    {"\u201c", "\""},
-                                                                    {"\u201d", "\""},
-                                                                    {"\u2018", "'"},
-                                                                    {"\u2019", "'"}});
-  std::string result;
-  while (!text.empty()) {
-    const auto* found = std::ranges::find_if(
-        replacements, [&](const auto& entry) { return text.starts_with(entry.first); });
-    const bool replace = found != replacements.end();
-    result += replace ? found->second : text.substr(0, 1);
-    text.remove_prefix(replace ? found->first.size() : 1);
-  }
-  return result;
+  std::string plain = replaced(replaced(text, "\r\n", "\n"), "\r", "\n");
+  plain = replaced(plain, "\ufeff", "");
+  for (const char* space : {"\t", "\u00a0", "\u202f"}) plain = replaced(plain, space, " ");
+  for (const char* quote : {"\u201c", "\u201d"}) plain = replaced(plain, quote, "\"");
+  for (const char* quote : {"\u2018", "\u2019"}) plain = replaced(plain, quote, "'");
+  return plain;
 }
 
 bool is_comment(std::string_view text) { return text.starts_with('#') || text.starts_with(';'); }
@@ -102,10 +87,8 @@ std::vector<IniSection> parse_ini(std::string_view text, const std::string& file
   }
   const std::string plain = normalised(text);
   bool has_heading = true;
-  for (std::size_t begin = 0; begin < plain.size(); ++place.line) {
-    const std::size_t end = std::min(plain.find('\n', begin), plain.size());
-    const std::string_view line = trimmed(std::string_view(plain).substr(begin, end - begin));
-    begin = end + 1;
+  for (std::string_view rest = plain; !rest.empty(); ++place.line) {
+    const std::string_view line = trimmed(take_item(rest, '\n'));
     std::string objection;
     if (line.starts_with('[')) {
       IniSection section{place};
@@ -121,10 +104,7 @@ std::vector<IniSection> parse_ini(std::string_view text, const std::string& file
 }
 
 std::string normal_key(std::string_view text) {
-  std::string key = lower_case(without_quotes(text));
-  std::ranges::replace(key, '-', '_');
-  std::ranges::replace(key, ' ', '_');
-  return key;
+  return replaced(replaced(lower_case(without_quotes(text)), "-", "_"), " ", "_");
 }
 
 std::string read_small_file(const std::string& path, Pipes pipes) {

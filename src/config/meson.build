@@ -1,6 +1,5 @@
 config_sources = files(
   'configuration.cpp',
-  'environment.cpp',
   'file.cpp',
   'ini.cpp',
   'options.cpp',

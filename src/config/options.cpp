@@ -276,11 +276,7 @@ std::string_view name_of(Mode mode) { return mode_names[static_cast<std::size_t>
 
 std::string Option::key() const { return lower_case(variable.substr(variable_prefix.size())); }
 
-std::string Option::flag() const {
-  std::string name = "--" + key();
-  std::ranges::replace(name, '_', '-');
-  return name;
-}
+std::string Option::flag() const { return "--" + replaced(key(), "_", "-"); }
 
 std::span<const Option> options() { return option_table; }
 

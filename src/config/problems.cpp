@@ -37,11 +37,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 // The single words among "auto, off, or a size such as 16K".
 std::vector<std::string> plain_choices(std::string_view accepted) {
-  std::string list(accepted);
-  for (auto at = list.find(" or "); at != std::string::npos; at = list.find(" or ")) {
-    list.replace(at, 4, ",");
-  }
-  std::vector<std::string> choices = split_list(list);
+  std::vector<std::string> choices = split_list(replaced(accepted, " or ", ","));
   std::erase_if(choices, [](const std::string& choice) {
     return choice.find(' ') != std::string::npos || choice[0] < 'a';
   });

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <stdexcept>
 
-#include "perf_shim/config/environment.hpp"
 #include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
@@ -14,7 +13,31 @@ namespace {
 
 // A shell that has the library preloaded hands our additions down, even to other hosts. This lists
 // them, so that they do not pass for the user's choice there.
-constexpr std::string_view additions_variable = "_PERF_SHIM_ADDED";
+constexpr const char* additions_variable = "_PERF_SHIM_ADDED";
+
+// We change a copy of the process's list. Before main(), setenv and unsetenv will not do: bash
+// defines its own, which do not work yet, and unsetenv leaves a hole in the list through which some
+// runtimes find the auxiliary vector.
+using Environment = std::vector<std::string_view>;  // each entry ends in a zero
+
+void unset(Environment& environment, std::string_view name) {
+  std::erase_if(environment, [&](std::string_view entry) { return take_item(entry, '=') == name; });
+}
+
+// Nothing that these two allocate is ever freed.
+void set(Environment& environment, const std::string& name, const std::string& value) {
+  unset(environment, name);
+  const std::string entry = name + '=' + value;
+  char* kept = new char[entry.size() + 1]{};
+  environment.emplace_back(kept, entry.copy(kept, entry.size()));
+}
+
+void install(const Environment& environment) {
+  char** list = new char* [environment.size() + 1] {};
+  std::ranges::transform(environment, list,
+                         [](auto entry) { return const_cast<char*>(entry.data()); });
+  environ = list;
+}
 
 struct Wish {
   std::string variable;
@@ -37,11 +60,10 @@ std::string ucx_transports() {
 std::vector<std::string> ucx_files(const Environment& environment) {
   std::vector<std::string> files{"ucx.conf"};
   for (const std::string_view name : {"UCX_CONFIG_DIR", "HOME"}) {
-    files.push_back(std::string(environment.value_of(name)) + "/ucx.conf");
+    files.push_back(std::string(value_in(environment, name)) + "/ucx.conf");
   }
   // A UCX outside the system's directories has a file beside its libraries.
-  std::string search_path(environment.value_of("LD_LIBRARY_PATH"));
-  std::ranges::replace(search_path, ':', ',');
+  const std::string search_path = replaced(value_in(environment, "LD_LIBRARY_PATH"), ":", ",");
   for (const std::string& directory : split_list(search_path)) {
     files.push_back(directory + "/../etc/ucx/ucx.conf");
     files.push_back(directory + "/../etc/ucx.conf");
@@ -81,42 +103,38 @@ std::string value_in_file(const std::string& file, const std::string& variable) 
 }
 
 std::string chosen_value(const Wish& wish, const Environment& environment) {
-  std::string value(environment.value_of(wish.variable));
+  std::string value(value_in(environment, wish.variable));
   for (const std::string& file : wish.files) {
     if (value.empty()) value = value_in_file(file, wish.variable);
   }
   return value;
 }
 
-// A value that has changed since is the user's.
-void take_back_additions(Environment& environment) {
-  std::string_view additions = environment.value_of(additions_variable);
-  while (!additions.empty()) {
-    const std::string_view entry = additions.substr(0, additions.find(';'));
-    environment.remove_entry(entry);
-    additions.remove_prefix(std::min(entry.size() + 1, additions.size()));
-  }
-  environment.unset(additions_variable);
-}
-
 }  // namespace
 
 std::vector<std::string> apply_profiles(const Settings& settings) {
-  Environment environment;
-  take_back_additions(environment);
+  if (getauxval(AT_SECURE) != 0) return {};
+  const Environment original = process_environment();
+  Environment environment = original;
+  // What a parent added is taken back. A value that has changed since is the user's.
+  for (auto added = value_in(original, additions_variable); !added.empty();) {
+    std::erase(environment, take_item(added, ';'));
+  }
+  unset(environment, additions_variable);
+
   std::vector<std::string> notes;
   std::string additions;
   for (const Wish& wish : wishes_of(settings, environment)) {
     const std::string chosen = chosen_value(wish, environment);
     if (chosen.empty()) {
-      environment.set(wish.variable, wish.value);
+      set(environment, wish.variable, wish.value);
       additions += ';' + wish.variable + '=' + wish.value;
     } else if (chosen != wish.value) {
       notes.push_back(wish.variable + " stays " + cited(chosen) + "; " + std::string(wish.why));
     }
   }
-  if (!additions.empty()) environment.set(additions_variable, additions.substr(1));
-  environment.install();
+  if (!additions.empty()) set(environment, additions_variable, additions.substr(1));
+  if (environment != original) install(environment);
   return notes;
 }
 

@@ -11,7 +11,7 @@ namespace perf_shim {
 namespace {
 
 struct Unit {
-  std::string_view name;
+  std::initializer_list<std::string_view> spellings;
   double scale;
 };
 
@@ -22,9 +22,10 @@ std::optional<double> parse_scaled(std::string_view text, std::initializer_list<
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{} || !std::isfinite(number) || number < 0) return std::nullopt;
   const std::string name = lower_case(trimmed({end, text.end()}));
-  const auto* unit = std::ranges::find(units, name, &Unit::name);
-  if (unit == units.end()) return std::nullopt;
-  return number * unit->scale;
+  for (const auto& [spellings, scale] : units) {
+    if (std::ranges::count(spellings, name) > 0) return number * scale;
+  }
+  return std::nullopt;
 }
 
 std::optional<double> if_whole(std::optional<double> number) {
@@ -54,61 +55,61 @@ std::string_view without_quotes(std::string_view text) {
   return has_quotes ? trimmed(text.substr(1, text.size() - 2)) : text;
 }
 
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (auto at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+std::string_view take_item(std::string_view& text, char divider) {
+  const std::string_view item = text.substr(0, text.find(divider));
+  text.remove_prefix(std::min(item.size() + 1, text.size()));
+  return item;
+}
+
 std::vector<std::string> split_list(std::string_view text) {
   std::vector<std::string> items;
   while (!text.empty()) {
-    const std::string_view item = text.substr(0, text.find(','));
-    text.remove_prefix(std::min(item.size() + 1, text.size()));
-    if (!without_quotes(item).empty()) items.emplace_back(without_quotes(item));
+    const std::string_view item = without_quotes(take_item(text, ','));
+    if (!item.empty()) items.emplace_back(item);
   }
   return items;
 }
 
-std::vector<std::string> split_words(std::string list) {
-  std::ranges::replace(list, ' ', ',');
-  return split_list(list);
+std::vector<std::string> split_words(std::string_view text) {
+  return split_list(replaced(text, " ", ","));
 }
 
-std::optional<double> parse_number(std::string_view text) { return parse_scaled(text, {{"", 1}}); }
+std::optional<double> parse_number(std::string_view text) {
+  return parse_scaled(text, {{{""}, 1}});
+}
 
 std::optional<double> parse_whole(std::string_view text) { return if_whole(parse_number(text)); }
 
 std::optional<double> parse_bytes(std::string_view text) {
-  return if_whole(parse_scaled(text, {{"", 1},
-                                      {"b", 1},
-                                      {"byte", 1},
-                                      {"bytes", 1},
-                                      {"k", 1_KiB},
-                                      {"kb", 1_KiB},
-                                      {"kib", 1_KiB},
-                                      {"m", 1_MiB},
-                                      {"mb", 1_MiB},
-                                      {"mib", 1_MiB},
-                                      {"g", 1_GiB},
-                                      {"gb", 1_GiB},
-                                      {"gib", 1_GiB}}));
+  return if_whole(parse_scaled(text, {{{"", "b", "byte", "bytes"}, 1},
+                                      {{"k", "kb", "kib"}, 1_KiB},
+                                      {{"m", "mb", "mib"}, 1_MiB},
+                                      {{"g", "gb", "gib"}, 1_GiB}}));
 }
 
 std::optional<double> parse_ns(std::string_view text) {
   if (parse_number(text) == 0.0) return 0;
-  const auto duration_ns = parse_scaled(text, {{"ns", 1},
-                                               {"us", 1_us},
-                                               {"\u00b5s", 1_us},
-                                               {"\u03bcs", 1_us},
-                                               {"usec", 1_us},
-                                               {"ms", 1_ms},
-                                               {"msec", 1_ms},
-                                               {"s", 1_s},
-                                               {"sec", 1_s},
-                                               {"m", 60_s},
-                                               {"min", 60_s},
-                                               {"h", 3600_s},
-                                               {"d", 86400_s}});
+  const auto duration_ns = parse_scaled(text, {{{"ns"}, 1},
+                                               {{"us", "\u00b5s", "\u03bcs", "usec"}, 1_us},
+                                               {{"ms", "msec"}, 1_ms},
+                                               {{"s", "sec"}, 1_s},
+                                               {{"m", "min"}, 60_s},
+                                               {{"h"}, 3600_s},
+                                               {{"d"}, 86400_s}});
   return duration_ns ? std::optional(std::round(*duration_ns)) : std::nullopt;
 }
 
 std::optional<double> parse_part(std::string_view text) {
-  const auto percent = parse_scaled(text, {{"%", 1}});
+  const auto percent = parse_scaled(text, {{{"%"}, 1}});
   return percent ? *percent / 100 : parse_number(text);
 }
 
@@ -130,14 +131,14 @@ std::optional<double> parse_bytes_per_ns(std::string_view text) {
     if (!is_per_second || !strip("b")) return std::nullopt;
     if (has_capital_b) bits = 8;
   }
-  const auto count = parse_scaled(text, {{"", 1},
-                                         {"k", 1e3},
-                                         {"m", 1e6},
-                                         {"g", 1e9},
-                                         {"t", 1e12},
-                                         {"ki", 1_KiB},
-                                         {"mi", 1_MiB},
-                                         {"gi", 1_GiB}});
+  const auto count = parse_scaled(text, {{{""}, 1},
+                                         {{"k"}, 1e3},
+                                         {{"m"}, 1e6},
+                                         {{"g"}, 1e9},
+                                         {{"t"}, 1e12},
+                                         {{"ki"}, 1_KiB},
+                                         {{"mi"}, 1_MiB},
+                                         {{"gi"}, 1_GiB}});
   return count ? std::optional(*count * bits / 8 / 1_s) : std::nullopt;
 }
 

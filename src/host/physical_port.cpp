@@ -1,5 +1,3 @@
-#include "perf_shim/host/physical_port.hpp"
-
 #include <cstdio>
 #include <filesystem>
 

@@ -28,16 +28,12 @@ ibv_qp* create_qp_for_nccl(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   return create_qp_hook.load()(pd, attributes);
 }
 
-bool defines(const LoadedObject& object, const char* name) {
-  return loader::find_definition(object.map, name).address != nullptr;
-}
-
 bool is_nccl_plugin(const LoadedObject& object) {
   constexpr int newest_plausible_version = 24;
   for (int version = 1; version <= newest_plausible_version; ++version) {
     std::array<char, 32> name{};
     std::snprintf(name.data(), name.size(), "ncclNetPlugin_v%d", version);
-    if (defines(object, name.data())) return true;
+    if (object.defines(name.data())) return true;
   }
   return false;
 }
@@ -106,13 +102,13 @@ bool is_gloo(const ibv_qp_init_attr_ex& attributes) {
 
 // Nothing if the object only passes the call on.
 std::optional<Recognition> recognise_object(const LoadedObject& object) {
-  if (object.map.l_ld == loader::own_object().l_ld || defines(object, "rdma_create_qp") ||
-      defines(object, "ibv_get_sysfs_path")) {
+  if (object.map.l_ld == loader::own_object().l_ld || object.defines("rdma_create_qp") ||
+      object.defines("ibv_get_sysfs_path")) {
     return std::nullopt;
   }
   const std::string_view path = object.map.l_name;
   const std::string_view file = path.substr(path.rfind('/') + 1);
-  if (defines(object, "fi_getinfo") || defines(object, "fi_prov_ini")) {
+  if (object.defines("fi_getinfo") || object.defines("fi_prov_ini")) {
     return Recognition{Client::libfabric, "libfabric", "it hands byte_len to its caller"};
   }
   if (file.find("uccl") != std::string_view::npos) {
@@ -122,7 +118,7 @@ std::optional<Recognition> recognise_object(const LoadedObject& object) {
     return Recognition{Client::nccl_plugin, "nccl-plugin", "its receiver may read byte_len"};
   }
   // NCCL can also be built to link libibverbs.
-  const bool is_nccl = file.starts_with("libnccl.so") && defines(object, "ncclGetUniqueId");
+  const bool is_nccl = file.starts_with("libnccl.so") && object.defines("ncclGetUniqueId");
   return is_nccl ? recognise_nccl() : Recognition{};
 }
 
@@ -153,9 +149,8 @@ Recognition recognise_client(const ibv_qp_init_attr_ex& attributes) {
 }
 
 void* create_qp_entry_for(const char* version, void* hook) {
-  bool is_nccl = false;
-  loader::for_each_object([&](const LoadedObject& object) {
-    is_nccl |= has_nccl_loader(object, version) && !is_nccl_plugin(object);
+  const bool is_nccl = loader::any_object([&](const LoadedObject& object) {
+    return has_nccl_loader(object, version) && !is_nccl_plugin(object);
   });
   if (!is_nccl) return hook;
   create_qp_hook = reinterpret_cast<decltype(&ibv_create_qp)>(hook);

@@ -8,7 +8,6 @@ core_sources += files(
   'hooks/poll.cpp',
   'hooks/post.cpp',
   'hooks/setters.cpp',
-  'imports.cpp',
   'loader/bypass.cpp',
   'loader/chain.cpp',
   'loader/elf.cpp',

@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "perf_shim/base/clock.hpp"
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
@@ -23,14 +24,6 @@ constexpr std::uint64_t summary_reserve_bytes = 1_MiB;
 constexpr std::size_t queue_lines = 512;
 constexpr std::int64_t close_timeout_ns = 500_ms;
 
-std::string with_pid(std::string_view pattern) {
-  std::string path(pattern);
-  for (auto at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
-    path.replace(at, 2, std::to_string(getpid()));
-  }
-  return path;
-}
-
 std::string rfc3339(std::int64_t time_ns) {
   const time_t seconds = time_ns / 1_s;
   tm utc{};
@@ -40,25 +33,21 @@ std::string rfc3339(std::int64_t time_ns) {
                      time_ns % 1_s / 1_us);
 }
 
-nlohmann::ordered_json scalar_json(const Field& field) {
-  return std::visit(
-      []<class T>(T value) -> nlohmann::ordered_json {
-        if constexpr (std::same_as<T, Field::Objects>) {
-          return nullptr;
-        } else {
-          return value;
-        }
-      },
-      field.value);
-}
-
-nlohmann::ordered_json array_json(Field::Objects objects) {
-  auto array = nlohmann::ordered_json::array();
-  for (const std::vector<Field>& fields : objects) {
-    auto& object = array.emplace_back(nlohmann::ordered_json::object());
-    for (const Field& field : fields) object[field.name] = scalar_json(field);
+template <bool MayHoldObjects>
+void add_fields(nlohmann::ordered_json& object, std::span<const Field> fields) {
+  for (const Field& field : fields) {
+    nlohmann::ordered_json& member = object[field.name];
+    const auto assign = [&]<class T>(T value) {
+      if constexpr (!std::same_as<T, Field::Objects>) {
+        member = value;
+      } else if constexpr (MayHoldObjects) {
+        member = nlohmann::ordered_json::array();
+        for (const std::vector<Field>& inner : value)
+          add_fields<false>(member.emplace_back(), inner);
+      }
+    };
+    std::visit(assign, field.value);
   }
-  return array;
 }
 
 }  // namespace
@@ -105,36 +94,25 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
 };
 
 // A private logger: spdlog's registry and default logger belong to the application.
-class DecisionLog::Writer {
- public:
-  explicit Writer(const std::string& destination)
-      : sink_(std::make_shared<LineSink>(destination)),
-        pool_(std::make_shared<spdlog::details::thread_pool>(queue_lines, 1)),
-        logger_(std::make_shared<spdlog::async_logger>(
-            "decisions", sink_, pool_, spdlog::async_overflow_policy::overrun_oldest)) {}
-
-  void submit(const std::string& line) {
-    ++submitted_lines_;
-    logger_->log(spdlog::level::info, spdlog::string_view_t(line));
-  }
+struct DecisionLog::Writer {
+  using Pool = spdlog::details::thread_pool;
 
   [[nodiscard]] bool is_idle() const {
-    return sink_->handled_lines + pool_->overrun_counter() == submitted_lines_;
+    return sink->handled_lines + pool->overrun_counter() == submitted_lines;
   }
-
   [[nodiscard]] std::uint64_t lost_lines() const {
-    return sink_->failed_lines + pool_->overrun_counter();
+    return sink->failed_lines + pool->overrun_counter();
   }
 
- private:
-  std::shared_ptr<LineSink> sink_;
-  std::shared_ptr<spdlog::details::thread_pool> pool_;
-  std::shared_ptr<spdlog::async_logger> logger_;
-  std::uint64_t submitted_lines_ = 0;
+  std::shared_ptr<LineSink> sink;
+  std::shared_ptr<Pool> pool = std::make_shared<Pool>(queue_lines, 1);
+  std::shared_ptr<spdlog::async_logger> logger = std::make_shared<spdlog::async_logger>(
+      "decisions", sink, pool, spdlog::async_overflow_policy::overrun_oldest);
+  std::uint64_t submitted_lines = 0;
 };
 
 DecisionLog::DecisionLog(std::string_view destination, std::string tenant)
-    : destination_(with_pid(destination)),
+    : destination_(replaced(destination, "%p", std::to_string(getpid()))),
       tenant_(std::move(tenant)),
       enabled_(destination != "none"),
       event_allowance_(burst_events) {}
@@ -178,17 +156,15 @@ void DecisionLog::submit(std::string_view event, std::initializer_list<Field> fi
                                 {"pid", getpid()},
                                 {"tenant", tenant_},
                                 {"event", event}};
-  for (const Field& field : fields) {
-    const auto* objects = std::get_if<Field::Objects>(&field.value);
-    object[field.name] = objects != nullptr ? array_json(*objects) : scalar_json(field);
-  }
+  add_fields<true>(object, fields);
   const std::string line =
       object.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n';
   if (!writer_) {
     const SignalsBlocked signals_blocked;
-    writer_ = std::make_unique<Writer>(destination_);
+    writer_ = std::make_unique<Writer>(Writer{std::make_shared<LineSink>(destination_)});
   }
-  writer_->submit(line);
+  ++writer_->submitted_lines;
+  writer_->logger->log(spdlog::level::info, spdlog::string_view_t(line));
   written_bytes_ += line.size();
 } catch (const std::exception& error) {
   ++dropped_events_;

@@ -89,24 +89,29 @@ void Builder::fail(int error) {
   only_step_ = nullptr;
 }
 
-void Builder::set_sges(std::span<const ibv_sge> sges) {
-  if (sges.size() > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
-  std::ranges::copy(sges, last_->wr.sg_list);
-  last_->wr.num_sge = static_cast<int>(sges.size());
+void Builder::set_sge_list(std::size_t count, const ibv_sge* sges) {
+  if (count > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
+  std::copy_n(sges, count, last_->wr.sg_list);
+  last_->wr.num_sge = static_cast<int>(count);
+}
+
+void Builder::set_inline_data(void* data, std::size_t length) {
+  const ibv_data_buf buffer{data, length};
+  set_inline_data_list(1, &buffer);
 }
 
 // The caller may reuse its buffers as soon as this returns.
-void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) try {
+void Builder::set_inline_data_list(std::size_t count, const ibv_data_buf* buffers) try {
   const SendQueue::Shape& shape = queue_.shape();
   std::vector<char>& copy = last_->inline_data;
   if (copy.empty()) copy.resize(shape.caps.max_inline_data);
   std::uint32_t length = 0;
-  for (const ibv_data_buf& buffer : buffers) {
+  for (const ibv_data_buf& buffer : std::span(buffers, count)) {
     if (buffer.length > copy.size() - length) return fail(shape.traits.overfull_batch_error());
     std::copy_n(static_cast<const char*>(buffer.addr), buffer.length, copy.data() + length);
     length += static_cast<std::uint32_t>(buffer.length);
   }
-  if (length > 0) set_sge({reinterpret_cast<std::uintptr_t>(copy.data()), length, 0});
+  if (length > 0) set_sge(0, reinterpret_cast<std::uintptr_t>(copy.data()), length);
 } catch (const std::bad_alloc&) {
   fail(ENOMEM);
 }

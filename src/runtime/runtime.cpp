@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"

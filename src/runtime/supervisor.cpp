@@ -1,15 +1,13 @@
 #include "perf_shim/runtime/supervisor.hpp"
 
-#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "perf_shim/base/clock.hpp"
+#include "perf_shim/config/ini.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "perf_shim/queue/channel.hpp"
 
@@ -24,20 +22,13 @@ constexpr std::int64_t exit_timeout_ns = 250_ms;
 constexpr std::int64_t longest_sleep_ns = 1_s;
 
 // A process ends with its last thread, so ours must not outlive the application's.
-bool only_our_threads_remain(int our_threads) {
-  const Descriptor file(open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
-  std::array<char, 1024> text{};
-  if (read(file.get(), text.data(), text.size() - 1) <= 0) return false;
-  std::string_view fields(text.data());
-  fields.remove_prefix(std::min(fields.rfind(')'), fields.size()));
-  if (!fields.starts_with(") Z")) return false;  // the main thread, which stays listed
-  constexpr int fields_before_thread_count = 18;
-  for (int skipped = 0; skipped < fields_before_thread_count; ++skipped) {
-    fields.remove_prefix(fields.find(' ') + 1);
-  }
-  int threads = 0;
-  std::from_chars(fields.begin(), fields.end(), threads);
-  return threads == 1 + our_threads;
+bool only_our_threads_remain(int our_threads) try {
+  const std::string status = read_small_file("/proc/self/status", Pipes::refused);
+  const auto has = [&](const std::string& line) { return status.find(line) != std::string::npos; };
+  // The main thread stays listed.
+  return has("\nState:\tZ") && has("\nThreads:\t" + std::to_string(1 + our_threads) + '\n');
+} catch (const std::runtime_error&) {
+  return false;
 }
 
 }  // namespace
@@ -72,12 +63,8 @@ void Supervisor::start() {
 
 Port& Supervisor::port(const PortName& name) {
   start();
-  auto found = coordinators_by_key_.find(name.board_key);
-  if (found == coordinators_by_key_.end()) {
-    auto made = std::make_unique<Coordinator>(name, settings_, tenant_, log_, backstop_);
-    found = coordinators_by_key_.emplace(name.board_key, std::move(made)).first;
-  }
-  return found->second->port();
+  return coordinators_by_key_.try_emplace(name.board_key, name, settings_, tenant_, log_, backstop_)
+      .first->second.port();
 }
 
 // Whenever a route is mediated, the thread reads the provider's events.
@@ -166,8 +153,7 @@ std::int64_t Supervisor::move_data(bool has_events) {
   const std::lock_guard guard(mutex_);
   if (coordinators_.size() < coordinators_by_key_.size()) {
     coordinators_.clear();
-    for (auto& [key, coordinator] : coordinators_by_key_)
-      coordinators_.push_back(coordinator.get());
+    for (auto& [key, coordinator] : coordinators_by_key_) coordinators_.push_back(&coordinator);
   }
   if (channel_commons_ && (has_events || channels_.fd < 0))
     channels_.fd = channel_commons_->thread_epoll.get();
@@ -235,7 +221,7 @@ void Supervisor::retire_ports_now() try {
   std::unique_lock guard(mutex_);
   for (auto& [key, coordinator] : coordinators_by_key_) {
     guard.unlock();
-    tally_.add(coordinator->retire(board()), coordinator->is_in_contention());
+    tally_.add(coordinator.retire(board()), coordinator.is_in_contention());
     guard.lock();
   }
 } catch (const std::bad_alloc&) {

@@ -5,7 +5,7 @@
 #include <cstdarg>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
-#include "perf_shim/interpose/loader/chain.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 
 extern "C" int ioctl(int fd, unsigned long request, ...) noexcept {
   va_list arguments;

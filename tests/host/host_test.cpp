@@ -11,7 +11,6 @@
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/host/board.hpp"
-#include "perf_shim/host/physical_port.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 

@@ -27,8 +27,11 @@ class Lock {
  private:
   enum : int { unlocked, locked, contended };
 
-  [[gnu::noinline]] void lock_contended();
-  [[gnu::noinline]] void wake_waiter();
+  [[gnu::noinline]] void lock_contended() {
+    while (state_.exchange(contended, std::memory_order_acquire) != unlocked)
+      state_.wait(contended);
+  }
+  [[gnu::noinline]] void wake_waiter() { state_.notify_one(); }
 
   std::atomic<int> state_{unlocked};
 };

@@ -1,6 +1,8 @@
 // Small owners and guards for operating system resources.
 #pragma once
 
+#include <pthread.h>
+
 #include <csignal>
 #include <cstdint>
 #include <string>
@@ -64,8 +66,12 @@ class Pinned {
 // Threads started in its scope never take the application's signals.
 class SignalsBlocked : Pinned {
  public:
-  SignalsBlocked();
-  ~SignalsBlocked();
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
  private:
   sigset_t previous_{};
@@ -74,8 +80,8 @@ class SignalsBlocked : Pinned {
 // Keeps pthread_cancel from unwinding through half-changed state.
 class CancellationDeferred : Pinned {
  public:
-  CancellationDeferred();
-  ~CancellationDeferred();
+  CancellationDeferred() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
+  ~CancellationDeferred() { pthread_setcancelstate(previous_, nullptr); }
 
  private:
   int previous_ = 0;

@@ -16,6 +16,7 @@ namespace perf_shim {
 
 // This process's "NAME=value" entries; none if it runs with more privilege than its caller.
 std::vector<std::string_view> process_environment();
+std::string_view value_in(std::span<const std::string_view> environment, std::string_view name);
 
 // The defaults are what a job gets. Nothing that it inherits can change the file or the user.
 struct Sources {

@@ -6,7 +6,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "perf_shim/schedule/terms.hpp"
 
@@ -77,8 +76,5 @@ struct Option {
 
 std::span<const Option> options();
 const Option* find_option(std::string_view key);  // null if there is none
-
-// For a command of the tool: what a job started from here would get. Throws if anything is wrong.
-Settings command_settings();
 
 }  // namespace perf_shim

@@ -11,8 +11,11 @@ namespace perf_shim {
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string_view without_quotes(std::string_view text);
-std::vector<std::string> split_list(std::string_view text);  // at commas; no item is empty
-std::vector<std::string> split_words(std::string list);      // at spaces too
+std::string replaced(std::string_view text, std::string_view from, std::string_view to);
+// Takes all up to the next `divider` off `text`, and that too.
+std::string_view take_item(std::string_view& text, char divider);
+std::vector<std::string> split_list(std::string_view text);   // at commas; no item is empty
+std::vector<std::string> split_words(std::string_view text);  // at spaces too
 
 // Each gives nothing unless the whole text is such a value and is not negative.
 std::optional<double> parse_number(std::string_view text);

@@ -28,12 +28,7 @@ struct UnmanagedQp : CountedQp {
 
   const std::uint32_t max_sges;  // that the application asked for
 
-  // The provider's, if the QP has the ibv_wr_* calls.
-  decltype(ibv_qp_ex::wr_rdma_read) rdma_read = nullptr;
-  decltype(ibv_qp_ex::wr_set_sge) set_sge = nullptr;
-  decltype(ibv_qp_ex::wr_set_sge_list) set_sge_list = nullptr;
-  decltype(ibv_qp_ex::wr_set_inline_data) set_inline_data = nullptr;
-  decltype(ibv_qp_ex::wr_set_inline_data_list) set_inline_data_list = nullptr;
+  ibv_qp_ex provider{};  // its function pointers, if the QP has the ibv_wr_* calls
   Direction next_direction = Direction::outbound;  // of the request being built
 };
 

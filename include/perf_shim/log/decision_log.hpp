@@ -53,7 +53,7 @@ class DecisionLog : Pinned {
   [[nodiscard]] std::uint64_t dropped_events();
 
  private:
-  class Writer;
+  struct Writer;
 
   bool has_room();
   void submit(std::string_view event, std::initializer_list<Field> fields);

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <forward_list>
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "perf_shim/queue/send_queue.hpp"
@@ -46,13 +45,14 @@ class Builder : Pinned {
     last_->wr.opcode = opcode;
     return last_->wr;
   }
-  void set_sge(const ibv_sge& sge) {
+  void set_sge(std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
     ibv_send_wr& wr = last_->wr;
-    *wr.sg_list = sge;
+    *wr.sg_list = {address, length, lkey};
     wr.num_sge = 1;
   }
-  void set_sges(std::span<const ibv_sge> sges);
-  void set_inline_data(std::span<const ibv_data_buf> buffers);
+  void set_sge_list(std::size_t count, const ibv_sge* sges);
+  void set_inline_data(void* data, std::size_t length);
+  void set_inline_data_list(std::size_t count, const ibv_data_buf* buffers);
 
   [[nodiscard]] bool forwards_one_request() const { return last_ == only_step_; }
   [[nodiscard]] const ibv_send_wr& newest() const { return last_->wr; }

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -65,7 +64,7 @@ class Supervisor : Pinned {
 
   std::mutex mutex_;
   std::optional<EventRoute::Commons> channel_commons_;
-  std::map<std::string, std::unique_ptr<Coordinator>> coordinators_by_key_;
+  std::map<std::string, Coordinator> coordinators_by_key_;
   std::set<Backend*> backends_;
   std::atomic<Phase> phase_{Phase::running};
   std::atomic<bool> started_{false};

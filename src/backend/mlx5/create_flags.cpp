@@ -16,8 +16,6 @@ namespace {
 constexpr std::uint64_t create_qp_command =
     IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_QP;
 
-constinit thread_local CreateFlagsScope* current_scope = nullptr;
-
 ib_uverbs_attr* find(ib_uverbs_ioctl_hdr& command, std::uint16_t id) {
   const std::span attributes(&command.attrs[0], command.num_attrs);
   const auto found = std::ranges::find(attributes, id, &ib_uverbs_attr::attr_id);
@@ -104,26 +102,22 @@ int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hd
 
 }  // namespace
 
-CreateFlagsScope::CreateFlagsScope(std::uint32_t flags) : flags_(flags) { current_scope = this; }
-
-CreateFlagsScope::~CreateFlagsScope() { current_scope = nullptr; }
-
 int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument) {
-  if (request != RDMA_VERBS_IOCTL || current_scope == nullptr) {
+  if (request != RDMA_VERBS_IOCTL || added_flags.flags == 0) {
     return next_ioctl(descriptor, request, argument);
   }
   auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
   if (command.object_id == UVERBS_OBJECT_QP && command.method_id == UVERBS_METHOD_QP_CREATE) {
-    current_scope->applied_ = true;
-    return create_by_older_command(next_ioctl, descriptor, command, current_scope->flags_);
+    added_flags.were_applied = true;
+    return create_by_older_command(next_ioctl, descriptor, command, added_flags.flags);
   }
   // On a kernel without that method, libibverbs sends the older command by itself.
   if (command.object_id == UVERBS_OBJECT_DEVICE &&
       command.method_id == UVERBS_METHOD_INVOKE_WRITE &&
       value_of(command, UVERBS_ATTR_WRITE_CMD) == create_qp_command) {
-    current_scope->applied_ = true;
+    added_flags.were_applied = true;
     target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |=
-        current_scope->flags_;
+        added_flags.flags;
   }
   return next_ioctl(descriptor, request, argument);
 }

@@ -68,13 +68,11 @@ ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
   mlx5dv_qp_init_attr& vendor = request.vendor ? *request.vendor : request.vendor.emplace();
   vendor.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
   vendor.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
-  std::optional<CreateFlagsScope> scope;
-  if (create_flags != 0) {
-    attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
-    scope.emplace(create_flags);
-  }
+  if (create_flags != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  added_flags = {create_flags};
   Owned<ibv_qp> qp(request.create());
-  if (qp && scope && !scope->applied()) {
+  const bool were_applied = std::exchange(added_flags, {}).were_applied;
+  if (qp && create_flags != 0 && !were_applied) {
     qp.reset();
     errno = EOPNOTSUPP;
   }

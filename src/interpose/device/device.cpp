@@ -4,8 +4,7 @@
 #include <stdexcept>
 
 #include "perf_shim/backend/link_speed.hpp"
-#include "perf_shim/host/physical_port.hpp"
-#include "perf_shim/interpose/imports.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
@@ -35,7 +34,7 @@ ibv_context* Device::open(ibv_device* device, const std::function<ibv_context*()
   const CancellationDeferred cancellation_deferred;
   ibv_context* context = nullptr;
   try {
-    if (device != nullptr) prepare_calls_for(device);
+    if (device != nullptr) loader::prepare_calls_for(device);
     Runtime& runtime = Runtime::instance();
     if (runtime.settings().mode == Mode::off) return open();
     context = device != nullptr ? runtime.backends().open_device(device, open) : open();

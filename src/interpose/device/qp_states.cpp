@@ -1,5 +1,4 @@
 // A QP's changes of state, and its end.
-#include <algorithm>
 #include <cerrno>
 
 #include "perf_shim/base/hash.hpp"

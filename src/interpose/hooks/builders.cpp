@@ -81,7 +81,7 @@ int complete_batch(ibv_qp_ex* qp) {
 template <auto Call, auto Record, class... Arguments>
 void set_data(ibv_qp_ex* qp, Arguments... arguments) {
   Builder& builder = builder_of(qp);
-  Record(builder, arguments...);
+  (builder.*Record)(arguments...);
   (builder.onward().*Call)(qp, arguments...);
 }
 
@@ -142,22 +142,6 @@ void fill_bind(ibv_send_wr& wr, ibv_mw* window, std::uint32_t rkey, const ibv_mw
   wr.invalidate_rkey = window->rkey;  // which the application may update before it completes
 }
 
-void record_sge(Builder& builder, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
-  builder.set_sge({address, length, lkey});
-}
-
-void record_sges(Builder& builder, std::size_t count, const ibv_sge* sges) {
-  builder.set_sges({sges, count});
-}
-
-void record_buffer(Builder& builder, void* data, std::size_t length) {
-  builder.set_inline_data(std::array{ibv_data_buf{data, length}});
-}
-
-void record_buffers(Builder& builder, std::size_t count, const ibv_data_buf* buffers) {
-  builder.set_inline_data({buffers, count});
-}
-
 }  // namespace
 
 void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
@@ -179,10 +163,10 @@ void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
     hook_request<&ibv_qp_ex::wr_atomic_write, IBV_WR_ATOMIC_WRITE, fill_atomic_write>(qp);
   }
 
-  hook_setter<&ibv_qp_ex::wr_set_sge, record_sge>(qp);
-  hook_setter<&ibv_qp_ex::wr_set_sge_list, record_sges>(qp);
-  hook_setter<&ibv_qp_ex::wr_set_inline_data, record_buffer>(qp);
-  hook_setter<&ibv_qp_ex::wr_set_inline_data_list, record_buffers>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_sge, &Builder::set_sge>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_sge_list, &Builder::set_sge_list>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_inline_data, &Builder::set_inline_data>(qp);
+  hook_setter<&ibv_qp_ex::wr_set_inline_data_list, &Builder::set_inline_data_list>(qp);
 }
 
 }  // namespace perf_shim

@@ -1,13 +1,15 @@
 // The ibv_wr_* calls of an unmanaged QP. Each request has one setter, so they count there.
+#include <cstring>
+
 #include "perf_shim/interpose/hooks.hpp"
 
 namespace perf_shim {
 namespace {
 
-UnmanagedQp& counted(ibv_qp_ex* qp, std::uint64_t bytes) {
+const ibv_qp_ex& counted(ibv_qp_ex* qp, std::uint64_t bytes) {
   auto& unmanaged = behind<UnmanagedQp>(&qp->qp_base);
   unmanaged.count(std::exchange(unmanaged.next_direction, Direction::outbound), bytes);
-  return unmanaged;
+  return unmanaged.provider;
 }
 
 template <class Entry>
@@ -20,28 +22,24 @@ std::uint64_t total_length(const Entry* entries, std::size_t count) {
 }  // namespace
 
 void hook_setters(ibv_qp_ex* qp, UnmanagedQp& unmanaged) {
-  unmanaged.rdma_read = qp->wr_rdma_read;
-  unmanaged.set_sge = qp->wr_set_sge;
-  unmanaged.set_sge_list = qp->wr_set_sge_list;
-  unmanaged.set_inline_data = qp->wr_set_inline_data;
-  unmanaged.set_inline_data_list = qp->wr_set_inline_data_list;
-
+  // An older provider's structure ends there.
+  std::memcpy(&unmanaged.provider, qp, offsetof(ibv_qp_ex, wr_atomic_write));
   replace_if_present(qp->wr_rdma_read, [](ibv_qp_ex* self, auto... arguments) {
     auto& own = behind<UnmanagedQp>(&self->qp_base);
     own.next_direction = Direction::inbound;
-    own.rdma_read(self, arguments...);
+    own.provider.wr_rdma_read(self, arguments...);
   });
   replace_if_present(qp->wr_set_sge, [](ibv_qp_ex* self, auto lkey, auto address, auto length) {
-    counted(self, length).set_sge(self, lkey, address, length);
+    counted(self, length).wr_set_sge(self, lkey, address, length);
   });
   replace_if_present(qp->wr_set_sge_list, [](ibv_qp_ex* self, auto count, auto sges) {
-    counted(self, total_length(sges, count)).set_sge_list(self, count, sges);
+    counted(self, total_length(sges, count)).wr_set_sge_list(self, count, sges);
   });
   replace_if_present(qp->wr_set_inline_data, [](ibv_qp_ex* self, auto data, auto length) {
-    counted(self, length).set_inline_data(self, data, length);
+    counted(self, length).wr_set_inline_data(self, data, length);
   });
   replace_if_present(qp->wr_set_inline_data_list, [](ibv_qp_ex* self, auto count, auto buffers) {
-    counted(self, total_length(buffers, count)).set_inline_data_list(self, count, buffers);
+    counted(self, total_length(buffers, count)).wr_set_inline_data_list(self, count, buffers);
   });
 }
 

@@ -1,5 +1,3 @@
-#include "perf_shim/interpose/loader/bypass.hpp"
-
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -8,10 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "perf_shim/base/lock.hpp"
-#include "perf_shim/interpose/imports.hpp"
-#include "perf_shim/interpose/loader/chain.hpp"
-#include "perf_shim/interpose/loader/rdma_core.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 
 namespace perf_shim::loader {

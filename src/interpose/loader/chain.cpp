@@ -1,6 +1,6 @@
-#include "perf_shim/interpose/loader/chain.hpp"
-
 #include <atomic>
+
+#include "perf_shim/interpose/loader/loader.hpp"
 
 namespace perf_shim::loader {
 namespace {
@@ -62,7 +62,7 @@ void* find_in_libc(const char* name) {
 
 decltype(&::ioctl) next_ioctl() {
   constinit static std::atomic<void*> next{nullptr};
-  if (next == nullptr) next = find_next("ioctl");
+  if (next == nullptr) next = libc_lookups()(RTLD_NEXT, "ioctl");
   return reinterpret_cast<decltype(&::ioctl)>(next.load());
 }
 

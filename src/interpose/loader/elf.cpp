@@ -110,6 +110,15 @@ PERF_SHIM_EARLY link_map& own_object() {
   return *object;
 }
 
+LoadedObject::LoadedObject(const dl_phdr_info& info)
+    : map{.l_addr = info.dlpi_addr, .l_name = const_cast<char*>(info.dlpi_name)},
+      segments(info.dlpi_phdr, info.dlpi_phnum) {
+  for (const auto& segment : segments) {
+    if (segment.p_type == PT_DYNAMIC)
+      map.l_ld = reinterpret_cast<ElfW(Dyn)*>(map.l_addr + segment.p_vaddr);
+  }
+}
+
 bool LoadedObject::contains(const void* address) const {
   const ElfAddress offset = reinterpret_cast<ElfAddress>(address) - map.l_addr;
   return std::ranges::any_of(segments, [&](const auto& segment) {
@@ -140,7 +149,9 @@ void** LoadedObject::slot_of(std::string_view name) const {
   return nullptr;
 }
 
-void LoadedObject::rebind(void** slot, void* function) const {
+void LoadedObject::rebind(std::string_view name, void* function) const {
+  void** slot = slot_of(name);
+  if (slot == nullptr) return;
   const auto page_bytes = static_cast<ElfAddress>(getpagesize());
   const auto page_of = [&](ElfAddress address) { return address - address % page_bytes; };
   const ElfAddress page = page_of(reinterpret_cast<ElfAddress>(slot));
@@ -155,21 +166,6 @@ void LoadedObject::rebind(void** slot, void* function) const {
   if (!protect(PROT_READ | PROT_WRITE)) return;
   __atomic_store_n(slot, function, __ATOMIC_RELEASE);
   protect(PROT_READ);
-}
-
-void visit_objects(const std::function<void(const LoadedObject&)>& visit) {
-  using Visit = std::remove_reference_t<decltype(visit)>;
-  const auto describe = [](dl_phdr_info* info, std::size_t, void* visitor) {
-    LoadedObject object{{.l_addr = info->dlpi_addr, .l_name = const_cast<char*>(info->dlpi_name)},
-                        {info->dlpi_phdr, info->dlpi_phnum}};
-    for (const auto& segment : object.segments) {
-      if (segment.p_type != PT_DYNAMIC) continue;
-      object.map.l_ld = reinterpret_cast<ElfW(Dyn)*>(info->dlpi_addr + segment.p_vaddr);
-    }
-    (*static_cast<Visit*>(visitor))(object);
-    return 0;
-  };
-  dl_iterate_phdr(describe, const_cast<void*>(static_cast<const void*>(&visit)));
 }
 
 }  // namespace perf_shim::loader

@@ -1,8 +1,7 @@
-#include "perf_shim/interpose/loader/lookup.hpp"
+#include <utility>
 
 #include "perf_shim/interpose/client.hpp"
-#include "perf_shim/interpose/loader/chain.hpp"
-#include "perf_shim/interpose/loader/rdma_core.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 
 namespace perf_shim::loader {
 namespace {
@@ -35,13 +34,10 @@ void* find_near(const void* caller, const char* name, const char* version) {
 // Our hook calls such a wrapper, which therefore must not be given the hook to call.
 bool is_later_wrapper(const void* caller, const char* name) {
   bool is_after_us = false;
-  bool is_wrapper = false;
-  for_each_object([&](const LoadedObject& object) {
-    is_wrapper |= is_after_us && object.contains(caller) &&
-                  find_definition(object.map, name).address != nullptr;
-    is_after_us |= object.map.l_ld == own_object().l_ld;
+  return any_object([&](const LoadedObject& object) {
+    return std::exchange(is_after_us, is_after_us || object.map.l_ld == own_object().l_ld) &&
+           object.contains(caller) && object.defines(name);
   });
-  return is_wrapper;
 }
 
 // The last call of the C library's leaves dlerror as the caller expects it.
@@ -93,8 +89,7 @@ void attach() {
   void* ours = find_definition(own_object(), "dlvsym").address;
   for_each_object([&](const LoadedObject& object) {
     // Our stub leads to those that define it.
-    if (find_definition(object.map, "dlvsym").address != nullptr) return;
-    if (void** slot = object.slot_of("dlvsym")) object.rebind(slot, ours);
+    if (!object.defines("dlvsym")) object.rebind("dlvsym", ours);
   });
 }
 

@@ -1,20 +1,25 @@
-#include "perf_shim/interpose/loader/rdma_core.hpp"
-
-#include <infiniband/mlx5dv.h>
-
+// rdma-core is found at run time, so that a process that never uses RDMA does not load it on our
+// account. Its libraries are known by their symbol versions. File names would not do: a Python
+// wheel may bring renamed copies, next to the system's. Each call goes to the copy that owns its
+// device.
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
-#include "perf_shim/interpose/loader/chain.hpp"
+#include "perf_shim/backend/provider.hpp"
+#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
 
-namespace perf_shim::loader {
+namespace perf_shim {
+namespace loader {
 namespace {
 
 // A function that we do not hook, and its version.
 struct Landmark {
   [[nodiscard]] bool is_in(const LoadedObject& object) const {
-    return object.defines_version(version) && find_definition(object.map, name).address != nullptr;
+    return object.defines_version(version) && object.defines(name);
   }
 
   const char* name;
@@ -43,7 +48,8 @@ bool drives_device(void* mlx5, ibv_device* device) {
 
 #undef PERF_SHIM_FIND
 
-// The handles are never closed, which keeps the libraries loaded while we point into them.
+// For no device, the first that is loaded. The handles are never closed, which keeps the libraries
+// loaded while we point into them.
 void* open_owner(const Landmark& landmark, ibv_device* device, bool (*owns)(void*, ibv_device*)) {
   std::vector<std::string> paths;
   for_each_object([&](const LoadedObject& object) {
@@ -59,33 +65,134 @@ void* open_owner(const Landmark& landmark, ibv_device* device, bool (*owns)(void
   return first;
 }
 
-}  // namespace
-
-bool is_libibverbs(const LoadedObject& object) { return verbs_landmark.is_in(object); }
-bool is_libmlx5(const LoadedObject& object) { return mlx5_landmark.is_in(object); }
-
-bool is_in_rdma_core(const void* address) {
-  bool is_inside = false;
-  for_each_object([&](const LoadedObject& object) {
-    is_inside |= object.contains(address) && (is_libibverbs(object) || is_libmlx5(object));
-  });
-  return is_inside;
-}
-
-RdmaCore::RdmaCore(ibv_device* device)
-    : verbs_(open_owner(verbs_landmark, device, lists_device)),
-      mlx5_(open_owner(mlx5_landmark, device, drives_device)) {}
-
-void* RdmaCore::find(const char* name, const char* version) const {
+// What the application would call without us, or null.
+template <class Function>
+void find_in(void* library, Function& function, const char* name, const char* version) {
   const Lookups libc = libc_lookups();
-  void* library = has_prefix(name, "mlx5dv_") ? mlx5_ : verbs_;
   void* found = library != nullptr ? libc(library, name, version) : nullptr;
   // If the library is global, another preloaded one may wrap it. If there is none, that may be
   // a stand-in for it. Such functions have no version, and dlvsym passes over them.
   const bool is_global = found != nullptr && found == libc(RTLD_NEXT, name, version);
-  if (library == nullptr || (is_global && found == libc(library, name))) found = find_next(name);
+  if (library == nullptr || (is_global && found == libc(library, name)))
+    found = libc(RTLD_NEXT, name);
   dlerror();  // a failure of ours is not the application's to find
-  return found;
+  function = reinterpret_cast<Function>(found);
 }
 
-}  // namespace perf_shim::loader
+// One copy of rdma-core. All its functions are found at once: a later lookup might be made under a
+// lock of ours, and wait for a thread in dlopen whose constructor calls verbs.
+struct Imports : VerbsLibrary, Mlx5Library {
+  explicit Imports(ibv_device* owned) : device(owned) {
+    void* verbs = open_owner(verbs_landmark, device, lists_device);
+    void* mlx5 = open_owner(mlx5_landmark, device, drives_device);
+#define PERF_SHIM_FIND(name, node) \
+  find_in(verbs, VerbsLibrary::name, "ibv_" #name, "IBVERBS_" node);
+    PERF_SHIM_VERBS(PERF_SHIM_FIND)
+#undef PERF_SHIM_FIND
+#define PERF_SHIM_FIND(name, node) find_in(mlx5, Mlx5Library::name, "mlx5dv_" #name, "MLX5_" node);
+    PERF_SHIM_MLX5DV(PERF_SHIM_FIND)
+#undef PERF_SHIM_FIND
+  }
+
+  ibv_device* device;
+  const Imports* next = nullptr;
+};
+
+constinit std::atomic<const Imports*> known_devices{nullptr};
+constinit thread_local bool shares_doorbell = false;
+
+const Imports& imports_of(ibv_device* device) {
+  for (const Imports* known = known_devices; known != nullptr; known = known->next) {
+    if (known->device == device) return *known;
+  }
+  auto* imports = new Imports(device);
+  while (!known_devices.compare_exchange_weak(imports->next, imports)) {
+  }
+  return *imports;
+}
+
+ibv_device* owner_device(ibv_device* device, auto...) { return device; }
+ibv_device* owner_device(ibv_context* context, auto...) { return context->device; }
+ibv_device* owner_device(ibv_qp_ex* qp) { return qp->qp_base.context->device; }
+ibv_device* owner_device(int /*descriptor*/) { return nullptr; }
+ibv_device* owner_device(auto* object, auto...) requires requires { object->context; }
+{ return object->context->device; }
+
+ibv_device* owner_device(mlx5dv_obj* objects, std::uint64_t types) {
+  if ((types & MLX5DV_OBJ_QP) != 0) return owner_device(objects->qp.in);
+  if ((types & MLX5DV_OBJ_CQ) != 0) return owner_device(objects->cq.in);
+  if ((types & MLX5DV_OBJ_SRQ) != 0) return owner_device(objects->srq.in);
+  if ((types & MLX5DV_OBJ_RWQ) != 0) return owner_device(objects->rwq.in);
+  if ((types & MLX5DV_OBJ_DM) != 0) return owner_device(objects->dm.in);
+  if ((types & MLX5DV_OBJ_AH) != 0) return owner_device(objects->ah.in);
+  if ((types & MLX5DV_OBJ_PD) != 0) return owner_device(objects->pd.in);
+  return nullptr;
+}
+
+template <auto Field>
+auto find_import(ibv_device* device) -> std::decay_t<decltype(known_devices.load()->*Field)> try {
+  return device != nullptr ? imports_of(device).*Field : Imports(nullptr).*Field;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+template <auto Field, class Result, class... Arguments>
+Result call_import(Arguments... arguments) {
+  const auto function = find_import<Field>(owner_device(arguments...));
+  if (function == nullptr) {
+    errno = EOPNOTSUPP;
+    if constexpr (std::is_same_v<Result, int>) return EOPNOTSUPP;
+    return Result();
+  }
+  ++calls_in_progress;
+  const ScopeExit returned([] { --calls_in_progress; });
+  return function(arguments...);
+}
+
+char* getenv_for_libmlx5(const char* name) {
+  const bool overrides = shares_doorbell && name == std::string_view("MLX5_SHUT_UP_BF");
+  return overrides ? const_cast<char*>("1") : std::getenv(name);
+}
+
+}  // namespace
+
+bool is_libibverbs(const LoadedObject& object) { return verbs_landmark.is_in(object); }
+
+bool is_in_rdma_core(const void* address) {
+  return any_object([&](const LoadedObject& object) {
+    return object.contains(address) && (is_libibverbs(object) || mlx5_landmark.is_in(object));
+  });
+}
+
+void prepare_calls_for(ibv_device* device) { imports_of(device); }
+
+bool has_used_a_device() { return known_devices != nullptr; }
+
+}  // namespace loader
+
+const VerbsLibrary& real_verbs() {
+#define PERF_SHIM_CALL(name, version) loader::call_import<&VerbsLibrary::name>,
+  static constexpr VerbsLibrary library{PERF_SHIM_VERBS(PERF_SHIM_CALL)};
+#undef PERF_SHIM_CALL
+  return library;
+}
+
+const Mlx5Library& real_mlx5dv() {
+#define PERF_SHIM_CALL(name, version) loader::call_import<&Mlx5Library::name>,
+  static constexpr Mlx5Library library{PERF_SHIM_MLX5DV(PERF_SHIM_CALL)};
+#undef PERF_SHIM_CALL
+  return library;
+}
+
+// libmlx5 takes that from a variable. The environment is other threads' too, so we answer for it.
+void share_doorbell_on_this_thread(bool shares) {
+  using namespace loader;
+  shares_doorbell = shares;
+  if (!shares) return;
+  for_each_object([](const LoadedObject& object) {
+    if (mlx5_landmark.is_in(object))
+      object.rebind("getenv", reinterpret_cast<void*>(getenv_for_libmlx5));
+  });
+}
+
+}  // namespace perf_shim

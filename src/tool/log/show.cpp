@@ -4,8 +4,7 @@
 
 #include "merger.hpp"
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/config/problems.hpp"
-#include "perf_shim/config/settings.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "sentence.hpp"
@@ -63,7 +62,10 @@ class LogFilter {
 
 std::vector<std::string> log_paths(const LogRequest& request) {
   if (!request.paths.empty()) return request.paths;
-  const std::string log = command_settings().log;
+  const Configuration configuration = read_configuration();
+  if (!configuration.problems.empty())
+    throw std::runtime_error(configuration.problems.in_one_line());
+  const std::string& log = configuration.settings.log;
   if (log == "none" || log == "stderr") {
     throw std::runtime_error("give the log to read; a job writes one with PERF_SHIM_LOG=FILE");
   }

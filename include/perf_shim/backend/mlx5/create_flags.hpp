@@ -4,8 +4,6 @@
 
 #include <cstdint>
 
-#include "perf_shim/base/posix.hpp"
-
 namespace perf_shim::mlx5 {
 
 inline constexpr std::uint32_t cross_channel_flag = 1U << 2U;
@@ -13,24 +11,14 @@ inline constexpr std::uint32_t managed_send_flag = 1U << 3U;
 
 using Ioctl = int (*)(int descriptor, unsigned long request, ...);
 
-// In its scope, a QP that this thread creates gets the flags.
-class CreateFlagsScope : Pinned {
- public:
-  explicit CreateFlagsScope(std::uint32_t flags);
-  ~CreateFlagsScope();
-
-  // False if the command never passed us, as on a kernel without the ioctl interface.
-  [[nodiscard]] bool applied() const { return applied_; }
-
- private:
-  friend int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request,
-                             void* argument);
-
-  std::uint32_t flags_;
-  bool applied_ = false;
+// While there are any, a QP that this thread creates gets them.
+struct AddedFlags {
+  std::uint32_t flags = 0;
+  bool were_applied = false;  // not on a kernel without the ioctl interface
 };
+inline constinit thread_local AddedFlags added_flags;
 
-// Stands in for ioctl(). Outside a CreateFlagsScope it changes nothing.
+// Stands in for ioctl(). Without added flags it changes nothing.
 int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument);
 
 }  // namespace perf_shim::mlx5

@@ -2,9 +2,7 @@
 // The constructors throw.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 

@@ -4,7 +4,6 @@
 
 #include <link.h>
 
-#include <functional>
 #include <span>
 #include <string_view>
 
@@ -32,20 +31,37 @@ PERF_SHIM_EARLY Definition find_definition(const link_map& object, const char* n
 PERF_SHIM_EARLY link_map& own_object();
 
 struct LoadedObject {
+  explicit LoadedObject(const dl_phdr_info& info);
+
   [[nodiscard]] bool contains(const void* address) const;
+  [[nodiscard]] bool defines(const char* name) const {
+    return find_definition(map, name).address != nullptr;
+  }
   [[nodiscard]] bool defines_version(std::string_view version) const;
 
   // The entry of the global offset table through which it calls a function, or null.
   [[nodiscard]] void** slot_of(std::string_view name) const;
-  void rebind(void** slot, void* function) const;
+  void rebind(std::string_view name, void* function) const;
 
   link_map map;  // a copy, without the links
   std::span<const ElfW(Phdr)> segments;
 };
 
-void visit_objects(const std::function<void(const LoadedObject&)>& visit);
+// Both allocate nothing. They hold a lock of the dynamic linker, so the callback must not call
+// dlopen or dlsym.
+template <class Predicate>
+bool any_object(Predicate matches) {
+  const auto test = [](dl_phdr_info* info, std::size_t, void* predicate) {
+    return static_cast<int>((*static_cast<Predicate*>(predicate))(LoadedObject(*info)));
+  };
+  return dl_iterate_phdr(test, &matches) != 0;
+}
 
-// Allocates nothing. Holds a lock of the dynamic linker, so `visit` must not call dlopen or dlsym.
-void for_each_object(const auto& visit) { visit_objects(std::cref(visit)); }
+void for_each_object(const auto& visit) {
+  any_object([&](const LoadedObject& object) {
+    visit(object);
+    return false;
+  });
+}
 
 }  // namespace perf_shim::loader
