@@ -65,6 +65,16 @@ void Builder::finish_recording() {
   queue_.sender().builder_fields().lock.unlock();
 }
 
+void Builder::forget() {
+  if (std::exchange(has_long_lists_, false)) {
+    for (ibv_send_wr* wr = &head_.wr; wr != &last_->wr;) {
+      wr = wr->next;
+      wr->sg_list = &reinterpret_cast<Step*>(wr)->sge;
+    }
+  }
+  last_ = &head_;
+}
+
 // After an error, the steps are used round and round.
 void Builder::grow() {
   const SendQueue::Shape& shape = queue_.shape();
@@ -78,9 +88,10 @@ void Builder::grow() {
 }
 
 void Builder::add_step() {
-  Step step{.sges = std::vector<ibv_sge>(queue_.shape().caps.max_send_sge)};
-  step.wr.sg_list = step.sges.data();
-  last_->wr.next = &steps_.emplace_front(std::move(step)).wr;
+  Step& step =
+      steps_.emplace_front(Step{.sges = std::vector<ibv_sge>(queue_.shape().caps.max_send_sge)});
+  step.wr.sg_list = &step.sge;
+  last_->wr.next = &step.wr;
   ++step_count_;
 }
 
@@ -91,6 +102,8 @@ void Builder::fail(int error) {
 
 void Builder::set_sge_list(std::size_t count, const ibv_sge* sges) {
   if (count > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
+  has_long_lists_ |= count > 1;
+  last_->wr.sg_list = count > 1 ? last_->sges.data() : &last_->sge;
   std::copy_n(sges, count, last_->wr.sg_list);
   last_->wr.num_sge = static_cast<int>(count);
 }

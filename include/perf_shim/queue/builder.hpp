@@ -46,9 +46,8 @@ class Builder : Pinned {
     return last_->wr;
   }
   void set_sge(std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
-    ibv_send_wr& wr = last_->wr;
-    *wr.sg_list = {address, length, lkey};
-    wr.num_sge = 1;
+    last_->sge = {address, length, lkey};
+    last_->wr.num_sge = 1;
   }
   void set_sge_list(std::size_t count, const ibv_sge* sges);
   void set_inline_data(void* data, std::size_t length);
@@ -65,11 +64,13 @@ class Builder : Pinned {
   // For a recorded batch. May be called again if it fails.
   SendQueue::Posted post();
   void finish_recording();
-  void forget() { last_ = &head_; }
+  void forget();
+  void forget_lone_sge() { last_ = &head_; }  // the same, if no request has a longer list
 
  private:
   struct Step {
     ibv_send_wr wr{};  // leads to the next step, used or not
+    ibv_sge sge{};     // its list, except while that is longer
     std::vector<ibv_sge> sges;
     std::vector<char> inline_data;
   };
@@ -84,13 +85,13 @@ class Builder : Pinned {
   Step* only_step_ = nullptr;  // the first, while a batch is forwarded and sound
   bool is_forwarding_ = true;
   bool uses_fields_unlocked_ = false;
+  bool has_long_lists_ = false;
   int error_ = 0;
   ibv_qp_ex* const qp_;
   SendQueue& queue_;
   ibv_qp_ex provider_{};
   ibv_qp_ex onward_{};
-  ibv_sge unused_sge_{};
-  Step head_{{.sg_list = &unused_sge_}};  // is no request
+  Step head_;  // is no request
   std::forward_list<Step> steps_;
   std::uint32_t step_count_ = 0;
   std::uint64_t last_wr_id_ = qp_->wr_id;  // after a recorded batch

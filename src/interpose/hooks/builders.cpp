@@ -72,7 +72,7 @@ int complete_batch(ibv_qp_ex* qp) {
       !pair.queue.admission().admit_small(builder.newest(), pair.meter)) [[unlikely]] {
     return complete_any(qp);
   }
-  builder.forget();
+  builder.forget_lone_sge();
   Visitor::leave(*builder.place);
   return builder.provider().wr_complete(qp);
 }
