@@ -111,6 +111,17 @@ TEST_CASE_METHOD(ExtendedFixture, "inline data is taken when it is set", "[emula
   CHECK(std::memcmp(target.bytes.data(), "perf-shim", 10) == 0);
 }
 
+TEST_CASE_METHOD(ExtendedFixture, "the inline flag does not make an entry inline", "[emulated]") {
+  ibv_wr_start(qp);
+  qp->wr_id = 1;
+  qp->wr_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
+  ibv_wr_rdma_write(qp, target.region->rkey, target.address());
+  ibv_wr_set_sge(qp, source.region->lkey, source.address(), large_bytes);
+  REQUIRE(ibv_wr_complete(qp) == 0);
+  CHECK(succeeds(cq.get(), 1));
+  CHECK(has_arrived(large_bytes));
+}
+
 TEST_CASE_METHOD(ExtendedFixture, "earlier work completes while a batch is open") {
   write(connection, 1, large_bytes);
   ibv_wr_start(qp);

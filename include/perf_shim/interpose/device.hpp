@@ -80,6 +80,7 @@ class Device : Pinned {
     [[nodiscard]] CountedQp& counted() const {
       return unmanaged ? static_cast<CountedQp&>(*unmanaged) : *pair;
     }
+    void follow(const ibv_qp_attr& attributes, int mask);
 
     std::uint32_t number = 0;
     CompletionQueue* send_cq = nullptr;

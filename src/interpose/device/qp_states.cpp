@@ -14,6 +14,12 @@ std::uint64_t peer_at(const ibv_ah_attr& address) {
 
 }  // namespace
 
+void Device::QpRecord::follow(const ibv_qp_attr& attributes, int mask) {
+  if ((mask & IBV_QP_PORT) != 0) port_number = attributes.port_num;
+  if ((mask & IBV_QP_AV) != 0) peer = peer_at(attributes.ah_attr);
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) max_reads = attributes.max_rd_atomic;
+}
+
 int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QueuePair* pair = pair_of(qp);
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
@@ -33,10 +39,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QpRecord& record = found->second;
   const auto entered = [&](ibv_qp_state state) { return error == 0 && next == state; };
   const auto failed_to_enter = [&](ibv_qp_state state) { return error != 0 && next == state; };
-  const int changed = error == 0 ? mask : 0;
-  if ((changed & IBV_QP_PORT) != 0) record.port_number = attributes->port_num;
-  if ((changed & IBV_QP_AV) != 0) record.peer = peer_at(attributes->ah_attr);
-  if ((changed & IBV_QP_MAX_QP_RD_ATOMIC) != 0) record.max_reads = attributes->max_rd_atomic;
+  if (error == 0) record.follow(*attributes, mask);
   if (entered(IBV_QPS_RESET)) {
     detach(record.counted());
     forget_work(record, false);
