@@ -4,13 +4,6 @@
 #include <cstring>
 
 namespace perf_shim {
-namespace {
-
-bool has_inline_data(const ibv_send_wr& wr) {
-  return (wr.send_flags & IBV_SEND_INLINE) != 0 && wr.num_sge > 0;
-}
-
-}  // namespace
 
 Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue) {
   std::memcpy(&provider_, qp, calls_end_bytes());
@@ -72,6 +65,16 @@ void Builder::finish_recording() {
   queue_.sender().builder_fields().lock.unlock();
 }
 
+void Builder::forget() {
+  if (std::exchange(has_long_lists_, false)) {
+    for (ibv_send_wr* wr = &head_.wr; wr != &last_->wr;) {
+      wr = wr->next;
+      wr->sg_list = &reinterpret_cast<Step*>(wr)->sge;
+    }
+  }
+  last_ = &head_;
+}
+
 // After an error, the steps are used round and round.
 void Builder::grow() {
   const SendQueue::Shape& shape = queue_.shape();
@@ -85,9 +88,10 @@ void Builder::grow() {
 }
 
 void Builder::add_step() {
-  Step step{.sges = std::vector<ibv_sge>(queue_.shape().caps.max_send_sge)};
-  step.wr.sg_list = step.sges.data();
-  last_->wr.next = &steps_.emplace_front(std::move(step)).wr;
+  Step& step =
+      steps_.emplace_front(Step{.sges = std::vector<ibv_sge>(queue_.shape().caps.max_send_sge)});
+  step.wr.sg_list = &step.sge;
+  last_->wr.next = &step.wr;
   ++step_count_;
 }
 
@@ -96,25 +100,31 @@ void Builder::fail(int error) {
   only_step_ = nullptr;
 }
 
-void Builder::set_sges(std::span<const ibv_sge> sges) {
-  if (sges.size() > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
-  std::ranges::copy(sges, last_->wr.sg_list);
-  last_->wr.num_sge = static_cast<int>(sges.size());
+void Builder::set_sge_list(std::size_t count, const ibv_sge* sges) {
+  if (count > last_->sges.size()) return fail(queue_.shape().traits.overfull_batch_error());
+  has_long_lists_ |= count > 1;
+  last_->wr.sg_list = count > 1 ? last_->sges.data() : &last_->sge;
+  std::copy_n(sges, count, last_->wr.sg_list);
+  last_->wr.num_sge = static_cast<int>(count);
+}
+
+void Builder::set_inline_data(void* data, std::size_t length) {
+  const ibv_data_buf buffer{data, length};
+  set_inline_data_list(1, &buffer);
 }
 
 // The caller may reuse its buffers as soon as this returns.
-void Builder::set_inline_data(std::span<const ibv_data_buf> buffers) try {
+void Builder::set_inline_data_list(std::size_t count, const ibv_data_buf* buffers) try {
   const SendQueue::Shape& shape = queue_.shape();
   std::vector<char>& copy = last_->inline_data;
   if (copy.empty()) copy.resize(shape.caps.max_inline_data);
   std::uint32_t length = 0;
-  for (const ibv_data_buf& buffer : buffers) {
+  for (const ibv_data_buf& buffer : std::span(buffers, count)) {
     if (buffer.length > copy.size() - length) return fail(shape.traits.overfull_batch_error());
     std::copy_n(static_cast<const char*>(buffer.addr), buffer.length, copy.data() + length);
     length += static_cast<std::uint32_t>(buffer.length);
   }
-  if (length > 0) set_sge({reinterpret_cast<std::uintptr_t>(copy.data()), length, 0});
-  last_->wr.send_flags |= IBV_SEND_INLINE;
+  if (length > 0) set_sge(0, reinterpret_cast<std::uintptr_t>(copy.data()), length);
 } catch (const std::bad_alloc&) {
   fail(ENOMEM);
 }
@@ -123,7 +133,14 @@ SendQueue::Posted Builder::post() {
   if (error_ != 0 || last_ == &head_) return {.error = error_};
   ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
   std::uint32_t count = 0;
-  for (const ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next) ++count;
+  for (ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next, ++count) {
+    // With these calls, the setter decides that, and not the application's flags.
+    const std::vector<char>& copy = reinterpret_cast<Step*>(wr)->inline_data;
+    const bool is_inline = wr->num_sge == 1 && !copy.empty() &&
+                           wr->sg_list->addr == reinterpret_cast<std::uintptr_t>(copy.data());
+    wr->send_flags =
+        (wr->send_flags & ~unsigned{IBV_SEND_INLINE}) | (is_inline ? IBV_SEND_INLINE : 0);
+  }
   const SendQueue::Posted posted =
       queue_.post_together(head_.wr.next, count, [this] { return replay(); });
   last_->wr.next = unused_steps;
@@ -141,7 +158,7 @@ int Builder::replay() {
     replay_operation(wr);
     const bool takes_data = wr.opcode != IBV_WR_LOCAL_INV && wr.opcode != IBV_WR_BIND_MW &&
                             wr.opcode != IBV_WR_ATOMIC_WRITE;
-    if (has_inline_data(wr)) {
+    if ((wr.send_flags & IBV_SEND_INLINE) != 0) {
       provider_.wr_set_inline_data(qp_, reinterpret_cast<void*>(wr.sg_list->addr),
                                    wr.sg_list->length);
     } else if (wr.num_sge == 1) {

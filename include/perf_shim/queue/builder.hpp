@@ -5,7 +5,6 @@
 #include <atomic>
 #include <forward_list>
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "perf_shim/queue/send_queue.hpp"
@@ -41,18 +40,18 @@ class Builder : Pinned {
   ibv_send_wr& add(const ibv_qp_ex& qp, ibv_wr_opcode opcode) {
     last_ = reinterpret_cast<Step*>(last_->wr.next);
     last_->wr.wr_id = qp.wr_id;
-    last_->wr.send_flags = qp.wr_flags & ~unsigned{IBV_SEND_INLINE};
+    last_->wr.send_flags = qp.wr_flags;  // post() corrects IBV_SEND_INLINE
     last_->wr.num_sge = 0;
     last_->wr.opcode = opcode;
     return last_->wr;
   }
-  void set_sge(const ibv_sge& sge) {
-    ibv_send_wr& wr = last_->wr;
-    *wr.sg_list = sge;
-    wr.num_sge = 1;
+  void set_sge(std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
+    last_->sge = {address, length, lkey};
+    last_->wr.num_sge = 1;
   }
-  void set_sges(std::span<const ibv_sge> sges);
-  void set_inline_data(std::span<const ibv_data_buf> buffers);
+  void set_sge_list(std::size_t count, const ibv_sge* sges);
+  void set_inline_data(void* data, std::size_t length);
+  void set_inline_data_list(std::size_t count, const ibv_data_buf* buffers);
 
   [[nodiscard]] bool forwards_one_request() const { return last_ == only_step_; }
   [[nodiscard]] const ibv_send_wr& newest() const { return last_->wr; }
@@ -65,11 +64,13 @@ class Builder : Pinned {
   // For a recorded batch. May be called again if it fails.
   SendQueue::Posted post();
   void finish_recording();
-  void forget() { last_ = &head_; }
+  void forget();
+  void forget_lone_sge() { last_ = &head_; }  // the same, if no request has a longer list
 
  private:
   struct Step {
     ibv_send_wr wr{};  // leads to the next step, used or not
+    ibv_sge sge{};     // its list, except while that is longer
     std::vector<ibv_sge> sges;
     std::vector<char> inline_data;
   };
@@ -84,13 +85,13 @@ class Builder : Pinned {
   Step* only_step_ = nullptr;  // the first, while a batch is forwarded and sound
   bool is_forwarding_ = true;
   bool uses_fields_unlocked_ = false;
+  bool has_long_lists_ = false;
   int error_ = 0;
   ibv_qp_ex* const qp_;
   SendQueue& queue_;
   ibv_qp_ex provider_{};
   ibv_qp_ex onward_{};
-  ibv_sge unused_sge_{};
-  Step head_{{.sg_list = &unused_sge_}};  // is no request
+  Step head_;  // is no request
   std::forward_list<Step> steps_;
   std::uint32_t step_count_ = 0;
   std::uint64_t last_wr_id_ = qp_->wr_id;  // after a recorded batch

@@ -2,10 +2,9 @@
 
 #include <atomic>
 #include <cerrno>
-#include <system_error>
+#include <stdexcept>
 
 #include "perf_shim/backend/mlx5/create_flags.hpp"
-#include "perf_shim/backend/provider.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {
@@ -46,9 +45,8 @@ void connect_to_itself(ibv_qp* qp) {
   attributes.port_num = attributes.ah_attr.port_num;
   const auto move_to = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
-    if (const int error = real_verbs().modify_qp(qp, &attributes, IBV_QP_STATE | mask)) {
-      throw std::system_error(error, std::generic_category(), "cannot connect a private QP");
-    }
+    check_verb(real_verbs().modify_qp(qp, &attributes, IBV_QP_STATE | mask),
+               "cannot connect a private QP");
   };
   move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -70,13 +68,11 @@ ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
   mlx5dv_qp_init_attr& vendor = request.vendor ? *request.vendor : request.vendor.emplace();
   vendor.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
   vendor.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
-  std::optional<CreateFlagsScope> scope;
-  if (create_flags != 0) {
-    attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
-    scope.emplace(create_flags);
-  }
+  if (create_flags != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  added_flags = {create_flags};
   Owned<ibv_qp> qp(request.create());
-  if (qp && scope && !scope->applied()) {
+  const bool were_applied = std::exchange(added_flags, {}).were_applied;
+  if (qp && create_flags != 0 && !were_applied) {
     qp.reset();
     errno = EOPNOTSUPP;
   }
