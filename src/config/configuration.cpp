@@ -68,25 +68,6 @@ std::string user_name(uid_t user) {
   return found != nullptr ? found->pw_name : "";
 }
 
-bool names_active_profile(std::string_view value) {
-  Settings trial;
-  return find_option("profile")->parse(value, trial) && trial.profiles.set_variables();
-}
-
-bool names_active_profile(const Sources& sources, const std::string& path, Author author) try {
-  if (path.empty() || access(path.c_str(), R_OK) != 0) return false;  // an exception is slow
-  const std::string text = sources.read_file(path, Pipes::refused);
-  if (lower_case(text).find("profile") == std::string::npos) return false;
-  Problems ignored;
-  for (const ConfigSection& section : parse_config(text, path, author, ignored)) {
-    const auto line = std::ranges::find(section.values, find_option("profile"), &Mention::option);
-    if (line != section.values.end() && names_active_profile(line->value)) return true;
-  }
-  return false;
-} catch (const std::runtime_error&) {
-  return false;
-}
-
 class Resolver {
  public:
   explicit Resolver(const Sources& sources) : sources_(sources) {}
@@ -211,9 +192,8 @@ class Resolver {
         (section.scope == Scope::qos && is_named(variable("SLURM_JOB_QOS"))) ||
         (section.scope == Scope::user && is_user(section.name)) ||
         (section.scope == Scope::tenant && section.name == tenant);
-    return matches && (section.users.empty() || std::ranges::any_of(section.users, [&](auto& user) {
-                         return is_user(user);
-                       }));
+    const auto is_ours = [&](const std::string& user) { return is_user(user); };
+    return matches && (section.users.empty() || std::ranges::any_of(section.users, is_ours));
   }
 
   void start_from_defaults() {
@@ -233,10 +213,8 @@ class Resolver {
     start_from_defaults();
     // The locks on this user hold against every claim, whatever the order of the sections.
     for (const ConfigSection& section : policy_) {
-      if ((section.scope == Scope::everyone || section.scope == Scope::user) &&
-          applies(section, tenant)) {
+      if (!section.is_claimed_by_job() && applies(section, tenant))
         add_locks(section, result_.locks);
-      }
     }
     for (const ConfigSection& section : policy_) {
       if (!applies(section, tenant)) continue;
@@ -283,13 +261,6 @@ class Resolver {
 }  // namespace
 
 Configuration read_configuration(const Sources& sources) { return Resolver(sources).resolve(); }
-
-bool may_need_profiles(const Sources& sources) {
-  const std::string own_file(without_quotes(value_in(sources.environment, "PERF_SHIM_CONFIG")));
-  return names_active_profile(value_in(sources.environment, "PERF_SHIM_PROFILE")) ||
-         names_active_profile(sources, own_file, Author::user) ||
-         names_active_profile(sources, sources.administrator_file, Author::administrator);
-}
 
 std::vector<std::string_view> process_environment() {
   std::vector<std::string_view> entries;

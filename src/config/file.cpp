@@ -50,19 +50,13 @@ class SectionReader {
       problems_.add(place, key + " belongs in the administrator's file");
     } else if (key == "lock" || key == "unlock") {
       read_names(entry, key == "lock" ? section_.locks : section_.unlocks);
+    } else if (key == "users" && section_.is_claimed_by_job()) {
+      std::ranges::move(split_words(entry.value), std::back_inserter(section_.users));
     } else if (key == "users") {
-      read_users(entry);
+      problems_.add(place, "users belongs in a partition, qos or tenant section");
     } else if (const Option* option = known_option(key, place); option != nullptr) {
       read_value(*option, entry);
     }
-  }
-
-  void read_users(const IniEntry& entry) {
-    if (section_.scope == Scope::everyone || section_.scope == Scope::user) {
-      return problems_.add(entry.place.text(),
-                           "users belongs in a partition, qos or tenant section");
-    }
-    for (std::string& user : split_words(entry.value)) section_.users.push_back(std::move(user));
   }
 
   void read_names(const IniEntry& entry, std::vector<Mention>& names) {

@@ -1,4 +1,4 @@
-config_sources = files(
+core_sources += files(
   'configuration.cpp',
   'file.cpp',
   'ini.cpp',
@@ -7,4 +7,3 @@ config_sources = files(
   'profiles.cpp',
   'values.cpp',
 )
-core_sources += config_sources

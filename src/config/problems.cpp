@@ -1,8 +1,7 @@
 #include "perf_shim/config/problems.hpp"
 
 #include <algorithm>
-#include <array>
-#include <utility>
+#include <numeric>
 
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
@@ -15,24 +14,18 @@ constexpr std::size_t max_compared_bytes = 40;
 
 // The fewest insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::array<std::size_t, max_compared_bytes + 1> row{};
-  auto last = row;
-  auto before_last = row;
-  for (std::size_t i = 0; i <= from.size(); ++i) {
-    before_last = std::exchange(last, row);
-    for (std::size_t j = 0; j <= to.size(); ++j) {
-      if (i == 0 || j == 0) {
-        row[j] = i + j;
-        continue;
-      }
-      const std::size_t replaced = last[j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
-      row[j] = std::min({last[j] + 1, row[j - 1] + 1, replaced});
-      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
-        row[j] = std::min(row[j], before_last[j - 2] + 1);
-      }
+  std::vector edits(from.size() + 1, std::vector<std::size_t>(to.size() + 1));  // between prefixes
+  std::iota(edits[0].begin(), edits[0].end(), 0);
+  for (std::size_t i = 1; i <= from.size(); ++i) {
+    edits[i][0] = i;
+    for (std::size_t j = 1; j <= to.size(); ++j) {
+      const std::size_t replaced = edits[i - 1][j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+      edits[i][j] = std::min({edits[i - 1][j] + 1, edits[i][j - 1] + 1, replaced});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1])
+        edits[i][j] = std::min(edits[i][j], edits[i - 2][j - 2] + 1);
     }
   }
-  return row[to.size()];
+  return edits.back().back();
 }
 
 // The single words among "auto, off, or a size such as 16K".

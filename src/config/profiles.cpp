@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <stdexcept>
 
+#include "perf_shim/config/file.hpp"
 #include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
@@ -89,16 +90,19 @@ std::vector<Wish> wishes_of(const Settings& settings, const Environment& environ
   return wishes;
 }
 
-std::string value_in_file(const std::string& file, const std::string& variable) try {
-  if (!exists(file)) return {};  // most do not, and an exception is slow
+std::string text_if_readable(const std::string& path) try {
+  // Most do not exist, and an exception is slow.
+  return !path.empty() && exists(path) ? read_small_file(path, Pipes::refused) : "";
+} catch (const std::runtime_error&) {
+  return {};
+}
+
+std::string value_in_file(const std::string& file, const std::string& variable) {
   Problems ignored;
-  for (const IniSection& section :
-       parse_ini(read_small_file(file, Pipes::refused), file, ignored)) {
+  for (const IniSection& section : parse_ini(text_if_readable(file), file, ignored)) {
     const auto entry = std::ranges::find(section.entries, normal_key(variable), &IniEntry::key);
     if (entry != section.entries.end()) return entry->value;
   }
-  return {};
-} catch (const std::runtime_error&) {
   return {};
 }
 
@@ -108,6 +112,21 @@ std::string chosen_value(const Wish& wish, const Environment& environment) {
     if (value.empty()) value = value_in_file(file, wish.variable);
   }
   return value;
+}
+
+bool names_active_profile(std::string_view value) {
+  Settings trial;
+  return find_option("profile")->parse(value, trial) && trial.profiles.set_variables();
+}
+
+bool file_names_active_profile(const std::string& path, Author author) {
+  const std::string text = text_if_readable(path);
+  if (lower_case(text).find("profile") == std::string::npos) return false;
+  Problems ignored;
+  return std::ranges::any_of(parse_config(text, path, author, ignored), [](const auto& section) {
+    const auto line = std::ranges::find(section.values, find_option("profile"), &Mention::option);
+    return line != section.values.end() && names_active_profile(line->value);
+  });
 }
 
 }  // namespace
@@ -136,6 +155,13 @@ std::vector<std::string> apply_profiles(const Settings& settings) {
   if (!additions.empty()) set(environment, additions_variable, additions.substr(1));
   if (environment != original) install(environment);
   return notes;
+}
+
+bool may_need_profiles(const Sources& sources) {
+  const std::string own_file(without_quotes(value_in(sources.environment, "PERF_SHIM_CONFIG")));
+  return names_active_profile(value_in(sources.environment, "PERF_SHIM_PROFILE")) ||
+         file_names_active_profile(own_file, Author::user) ||
+         file_names_active_profile(sources.administrator_file, Author::administrator);
 }
 
 void apply_profiles_at_load() noexcept {

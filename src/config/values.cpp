@@ -108,11 +108,6 @@ std::optional<double> parse_ns(std::string_view text) {
   return duration_ns ? std::optional(std::round(*duration_ns)) : std::nullopt;
 }
 
-std::optional<double> parse_part(std::string_view text) {
-  const auto percent = parse_scaled(text, {{{"%"}, 1}});
-  return percent ? *percent / 100 : parse_number(text);
-}
-
 std::optional<double> parse_bytes_per_ns(std::string_view text) {
   text = trimmed(text);
   const auto strip = [&text](std::string_view suffix) {

@@ -1,3 +1,4 @@
+#include "perf_shim/config/profiles.hpp"
 #include "reading.hpp"
 
 using namespace perf_shim;

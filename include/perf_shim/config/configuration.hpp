@@ -50,8 +50,4 @@ struct Configuration {
 
 Configuration read_configuration(const Sources& sources = {});
 
-// False if no source names a profile that sets variables, for whichever user. It is much cheaper
-// than reading the configuration.
-bool may_need_profiles(const Sources& sources);
-
 }  // namespace perf_shim

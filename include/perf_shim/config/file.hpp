@@ -30,9 +30,10 @@ struct ConfigSection {
   std::vector<Mention> unlocks;
 
   // A job states its own partition, QoS and tenant name, so these prove nothing by themselves.
-  [[nodiscard]] bool is_open_to_claims() const {
-    return scope != Scope::everyone && scope != Scope::user && users.empty();
+  [[nodiscard]] bool is_claimed_by_job() const {
+    return scope != Scope::everyone && scope != Scope::user;
   }
+  [[nodiscard]] bool is_open_to_claims() const { return is_claimed_by_job() && users.empty(); }
 };
 
 enum class Author : std::uint8_t { administrator, user };

@@ -12,8 +12,12 @@ namespace perf_shim {
 // would not add here. Returns why it held back. The process must have one thread.
 std::vector<std::string> apply_profiles(const Settings& settings);
 
-// The same, for the library's constructor. It runs in every program, so it is silent, and looks no
-// user up unless a profile with variables is named somewhere.
+// False if no source names a profile that sets variables, for whichever user. It is much cheaper
+// than reading the configuration.
+bool may_need_profiles(const Sources& sources);
+
+// For the library's constructor. It runs in every program, so it is silent, and looks no user up
+// unless it may need profiles.
 void apply_profiles_at_load() noexcept;
 
 }  // namespace perf_shim

@@ -31,6 +31,8 @@ struct Profiles {
   }
 };
 
+using NumbersByClass = std::array<std::optional<std::uint8_t>, 4>;
+
 struct Settings {
   Mode mode = Mode::automatic;
   BackendChoice backend = BackendChoice::automatic;
@@ -47,9 +49,8 @@ struct Settings {
   double rate_cap_bytes_per_ns = 0;    // for the tenant, per port and direction; zero: none
   std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
   bool classes_each_qp = false;
-  // By TenantClass.
-  std::array<std::optional<std::uint8_t>, 4> traffic_classes;
-  std::array<std::optional<std::uint8_t>, 4> service_levels;
+  NumbersByClass traffic_classes;
+  NumbersByClass service_levels;
   // The administrator has fixed these, so `perf-shim set` changes them only for root.
   bool weight_is_locked = false;
   bool mode_is_locked = false;

@@ -22,7 +22,6 @@ std::optional<double> parse_number(std::string_view text);
 std::optional<double> parse_whole(std::string_view text);
 std::optional<double> parse_bytes(std::string_view text);  // K, KB and KiB are all 1024
 std::optional<double> parse_ns(std::string_view text);     // only zero may lack a unit
-std::optional<double> parse_part(std::string_view text);   // 25% or 0.25
 // 10Gbit, 10 Gb/s, 10Gbps or 1.25GB/s. G is 10^9 here, as on a link; GiB/s is binary.
 std::optional<double> parse_bytes_per_ns(std::string_view text);
 std::optional<bool> parse_yes_no(std::string_view text);

@@ -27,6 +27,14 @@ struct Range {
   std::string_view accepted;
 };
 
+// 25% or 0.25
+std::optional<double> parse_part(std::string_view text) {
+  text = trimmed(text);
+  if (!text.ends_with('%')) return parse_number(text);
+  const auto percent = parse_number(text.substr(0, text.size() - 1));
+  return percent ? std::optional(*percent / 100) : std::nullopt;
+}
+
 constexpr Range part_range{parse_part, 0, 1, "from 0% to 100%"};
 constexpr Range depth_range{parse_whole, 1, 8192, "a whole number from 1 to 8192"};
 
