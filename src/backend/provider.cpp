@@ -1,7 +1,5 @@
 #include "perf_shim/backend/provider.hpp"
 
-#include "perf_shim/backend/link_speed.hpp"
-
 #include <system_error>
 
 namespace perf_shim {
@@ -52,7 +50,8 @@ Link link_of(ibv_context* context, std::uint8_t port) {
   Link link{.mtu_bytes = std::uint64_t{128} << attributes.active_mtu};
   if (link_gbps(attributes) > 0) link.bytes_per_ns = link_gbps(attributes) / 8;
   mlx5dv_context vendor{.comp_mask = MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS};
-  if (real_mlx5dv().is_supported(context->device) && real_mlx5dv().query_device(context, &vendor) == 0)
+  if (real_mlx5dv().is_supported(context->device) &&
+      real_mlx5dv().query_device(context, &vendor) == 0)
     link.count = std::clamp<std::uint32_t>(vendor.num_lag_ports, 1, most_links);
   return link;
 }

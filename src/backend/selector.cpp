@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "random.hpp"
 
 namespace perf_shim::nic {

@@ -55,7 +55,7 @@ Board::Board(std::string directory)
 }
 
 Board::~Board() {
-  while (!own_files_.empty()) withdraw(std::string(own_files_.begin()->first));
+  for (const auto& [port, file] : own_files_) unlink(path_of(file).c_str());
 }
 
 void Board::prepare_directory() {
@@ -75,17 +75,17 @@ Board::OwnFile Board::create_file(const std::string& port) {
   prepare_directory();
   constexpr mode_t readable_by_all = 0644;
   // A new name each time, because anybody may have taken the old one.
-  std::string name = port + '.' + id_text(random_id());
-  GuardedDescriptor created(open((directory_ + '/' + name).c_str(),
-                                 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
-  if (created) fchmod(created.get(), readable_by_all);
-  return {std::move(name), std::move(created)};
+  OwnFile file{port + '.' + id_text(random_id())};
+  file.descriptor = GuardedDescriptor(
+      open(path_of(file).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readable_by_all));
+  if (file.descriptor) fchmod(file.descriptor.get(), readable_by_all);
+  return file;
 }
 
 void Board::publish(const std::string& port, const Record& record, bool urgent) {
   OwnFile& file = own_files_[port];
   if (!is_linked(file.descriptor)) {
-    if (!file.name.empty()) unlink((directory_ + '/' + file.name).c_str());
+    if (!file.name.empty()) unlink(path_of(file).c_str());
     file = create_file(port);
     // Whoever deleted our record may have been about to delete the directory.
     if (!file.descriptor && errno == ENOENT) file = create_file(port);
@@ -101,7 +101,7 @@ void Board::publish(const std::string& port, const Record& record, bool urgent) 
 
 void Board::withdraw(const std::string& port) {
   const auto own = own_files_.extract(port);
-  if (own) unlink((directory_ + '/' + own.mapped().name).c_str());
+  if (own) unlink(path_of(own.mapped()).c_str());
 }
 
 Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
@@ -131,8 +131,7 @@ Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
   if (listing.is_cut_short() || (listing.error() != 0 && listing.error() != ENOENT)) return view;
   view.orders = std::move(orders);
   // The directory has been moved away or mounted over, and our file with it.
-  if (!saw_own_file && own != own_files_.end() &&
-      access((directory_ + '/' + own->second.name).c_str(), F_OK) != 0) {
+  if (!saw_own_file && own != own_files_.end() && access(path_of(own->second).c_str(), F_OK) != 0) {
     own_files_.erase(own);
   }
   return view;

@@ -28,8 +28,7 @@ std::string physical_function_of(const std::filesystem::path& sysfs_directory) {
 std::string physical_port_key(const std::string& sysfs_directory, std::uint64_t node_guid,
                               unsigned port_number) {
   const std::string address = physical_function_of(sysfs_directory);
-  if (address.empty()) return board_key(node_guid, port_number);
-  return address + '-' + std::to_string(port_number);
+  return (address.empty() ? id_text(node_guid) : address) + '-' + std::to_string(port_number);
 }
 
 }  // namespace perf_shim

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "perf_shim/interpose/loader/elf.hpp"
 
 namespace perf_shim {

@@ -1,6 +1,7 @@
 #include "perf_shim/log/decision_log.hpp"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <spdlog/async_logger.h>
 #include <spdlog/details/null_mutex.h>
 #include <spdlog/details/thread_pool.h>
@@ -25,12 +26,7 @@ constexpr std::size_t queue_lines = 512;
 constexpr std::int64_t close_timeout_ns = 500_ms;
 
 std::string rfc3339(std::int64_t time_ns) {
-  const time_t seconds = time_ns / 1_s;
-  tm utc{};
-  gmtime_r(&seconds, &utc);
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900,
-                     utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
-                     time_ns % 1_s / 1_us);
+  return fmt::format("{:%FT%T}.{:06}Z", fmt::gmtime(time_ns / 1_s), time_ns % 1_s / 1_us);
 }
 
 template <bool MayHoldObjects>
@@ -123,20 +119,17 @@ DecisionLog::~DecisionLog() {
   [[maybe_unused]] const Writer* stuck = writer_.release();
 }
 
-void DecisionLog::write(std::string_view event, std::initializer_list<Field> fields) {
+void DecisionLog::write(std::string_view event, Fields fields, Fields subject) {
   if (!enabled_) return;
   const std::lock_guard guard(mutex_);
-  if (has_room()) {
-    submit(event, fields);
-  } else {
-    ++dropped_events_;
-  }
+  if (has_room()) return submit(event, fields, subject);
+  ++dropped_events_;
 }
 
-void DecisionLog::write_last(std::string_view event, std::initializer_list<Field> fields) {
+void DecisionLog::write_last(std::string_view event, Fields fields) {
   if (!enabled_) return;
   const std::lock_guard guard(mutex_);
-  if (written_bytes_ < max_log_bytes) submit(event, fields);
+  if (written_bytes_ < max_log_bytes) submit(event, fields, {});
 }
 
 bool DecisionLog::has_room() {
@@ -150,12 +143,13 @@ bool DecisionLog::has_room() {
   return true;
 }
 
-void DecisionLog::submit(std::string_view event, std::initializer_list<Field> fields) try {
+void DecisionLog::submit(std::string_view event, Fields fields, Fields subject) try {
   nlohmann::ordered_json object{{"version", format_version},
                                 {"time", rfc3339(wall_clock_ns())},
                                 {"pid", getpid()},
                                 {"tenant", tenant_},
                                 {"event", event}};
+  add_fields<true>(object, subject);
   add_fields<true>(object, fields);
   const std::string line =
       object.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + '\n';

@@ -6,7 +6,7 @@
 #include <cerrno>
 
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 
 namespace perf_shim {
 

@@ -32,7 +32,15 @@ std::string shortest_text(double number) {
 
 }  // namespace
 
+void Journal::write(std::string_view event, Fields fields) {
+  log_.write(event, fields, {{"device", device_}, {"port", port_}});
+}
+
 void Journal::note_rulings(const Rulings& rulings) {
+  const auto note_setting = [this](auto setting, auto value, auto previous, auto reason) {
+    write("set",
+          {{"setting", setting}, {"value", value}, {"previous", previous}, {"reason", reason}});
+  };
   const auto& [weight, mode] = rulings;
   if (const double previous = std::exchange(weight_, weight.value); previous != weight_) {
     note_setting("weight", shortest_text(weight_), shortest_text(previous), weight.reason);
@@ -44,30 +52,18 @@ void Journal::note_rulings(const Rulings& rulings) {
   }
 }
 
-void Journal::note_setting(const char* setting, std::string_view value, std::string_view previous,
-                           std::string_view reason) {
-  log_.write("set", {{"device", device_},
-                     {"port", port_},
-                     {"setting", setting},
-                     {"value", value},
-                     {"previous", previous},
-                     {"reason", reason}});
-}
-
 void Journal::note_class(const Classifier& classifier, const PerDirection<Traffic>& traffic) {
   const TenantClass previous = std::exchange(class_, classifier.tenant_class());
   if (previous == class_) return;
   Traffic total = traffic[Direction::outbound];
   total.merge(traffic[Direction::inbound]);
-  log_.write("class", {{"device", device_},
-                       {"port", port_},
-                       {"class", name_of(class_)},
-                       {"previous", name_of(previous)},
-                       {"reason", classifier.reason()},
-                       {"small_requests", total.small_requests},
-                       {"large_requests", total.large_requests},
-                       {"peak_large_bytes", total.peak_large_bytes},
-                       {"peak_requests", total.peak_requests}});
+  write("class", {{"class", name_of(class_)},
+                  {"previous", name_of(previous)},
+                  {"reason", classifier.reason()},
+                  {"small_requests", total.small_requests},
+                  {"large_requests", total.large_requests},
+                  {"peak_large_bytes", total.peak_large_bytes},
+                  {"peak_requests", total.peak_requests}});
 }
 
 void Journal::note_window(Direction direction, const Decision& decision,
@@ -80,13 +76,11 @@ void Journal::note_window(Direction direction, const Decision& decision,
   // A regime that was declared in advance is of no interest until there is traffic for it.
   if (!load.bulk && logged.regime == Regime::light) return;
   if ((regime == Regime::protect) != (logged.regime == Regime::protect)) {
-    log_.write("protection", {{"device", device_},
-                              {"port", port_},
-                              {"direction", name_of(direction)},
-                              {"state", regime == Regime::protect ? "on" : "off"},
-                              {"reason", decision.reason},
-                              {"protected_processes", decision.protected_processes},
-                              {"applied", applied}});
+    write("protection", {{"direction", name_of(direction)},
+                         {"state", regime == Regime::protect ? "on" : "off"},
+                         {"reason", decision.reason},
+                         {"protected_processes", decision.protected_processes},
+                         {"applied", applied}});
   }
 
   const bool moved = differ_by_half(sizes.window_bytes, logged.window_bytes) ||
@@ -95,45 +89,39 @@ void Journal::note_window(Direction direction, const Decision& decision,
       (load.bulk && moved && now_ns - logged.time_ns >= routine_interval_ns)) {
     std::tie(logged.regime, logged.window_bytes, logged.piece_bytes, logged.time_ns) =
         std::tie(regime, sizes.window_bytes, sizes.piece_bytes, now_ns);
-    log_.write("window", {{"device", device_},
-                          {"port", port_},
-                          {"direction", name_of(direction)},
-                          {"regime", name_of(regime)},
-                          {"reason", decision.reason},
-                          {"window_bytes", sizes.window_bytes},
-                          {"piece_bytes", sizes.piece_bytes},
-                          {"share", rounded(decision.directive.share, 1e4)},
-                          {"bulk_tenants", decision.bulk_tenants},
-                          {"running_qps", report.running_flows},
-                          {"paused_qps", report.paused_flows},
-                          {"delay_us", to_us(report.delay_ns)},
-                          {"base_delay_us", to_us(report.base_delay_ns)},
-                          {"gbps", to_gbps(load.bytes_per_ns)},
-                          {"cap_gbps", to_gbps(decision.directive.cap_bytes_per_ns)},
-                          {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
-                          {"applied", applied}});
+    write("window", {{"direction", name_of(direction)},
+                     {"regime", name_of(regime)},
+                     {"reason", decision.reason},
+                     {"window_bytes", sizes.window_bytes},
+                     {"piece_bytes", sizes.piece_bytes},
+                     {"share", rounded(decision.directive.share, 1e4)},
+                     {"bulk_tenants", decision.bulk_tenants},
+                     {"running_qps", report.running_flows},
+                     {"paused_qps", report.paused_flows},
+                     {"delay_us", to_us(report.delay_ns)},
+                     {"base_delay_us", to_us(report.base_delay_ns)},
+                     {"gbps", to_gbps(load.bytes_per_ns)},
+                     {"cap_gbps", to_gbps(decision.directive.cap_bytes_per_ns)},
+                     {"port_gbps", to_gbps(decision.port_bytes_per_ns)},
+                     {"applied", applied}});
   }
 
   const bool may_repeat = logged.yield_ns == 0 || now_ns - logged.yield_ns >= routine_interval_ns;
   if (may_repeat && std::exchange(logged.yield, report.yield) != report.yield &&
       report.yield != Yield::none) {
     logged.yield_ns = now_ns;
-    log_.write("yielded", {{"device", device_},
-                           {"port", port_},
-                           {"direction", name_of(direction)},
-                           {"reason", reason_for(report.yield)},
-                           {"window_bytes", sizes.window_bytes},
-                           {"delay_us", to_us(report.delay_ns)}});
+    write("yielded", {{"direction", name_of(direction)},
+                      {"reason", reason_for(report.yield)},
+                      {"window_bytes", sizes.window_bytes},
+                      {"delay_us", to_us(report.delay_ns)}});
   }
 
   if (!std::exchange(logged.foreign_queue, report.sees_foreign_queue) &&
       report.sees_foreign_queue) {
-    log_.write("foreign_queue",
-               {{"device", device_},
-                {"port", port_},
-                {"direction", name_of(direction)},
-                {"reason", "backing off does not lower the delay, so this is the new baseline"},
-                {"base_delay_us", to_us(report.base_delay_ns)}});
+    write("foreign_queue",
+          {{"direction", name_of(direction)},
+           {"reason", "backing off does not lower the delay, so this is the new baseline"},
+           {"base_delay_us", to_us(report.base_delay_ns)}});
   }
 }
 
@@ -142,16 +130,14 @@ void Journal::note_turns(const Counters& counters, std::int64_t now_ns, bool is_
   const bool happened = turns_.pauses + turns_.resumes + turns_.stalls > 0;
   if (happened && !is_last && now_ns - turns_since_ns_ < routine_interval_ns) return;
   if (happened) {
-    log_.write("turns", {{"device", device_},
-                         {"port", port_},
-                         {"reason", turns_.stalls > 0
-                                        ? "a QP made no progress and lost its turn"
+    write("turns",
+          {{"reason", turns_.stalls > 0 ? "a QP made no progress and lost its turn"
                                         : "more QPs have work than the tenant may run at once"},
-                         {"pauses", turns_.pauses},
-                         {"resumes", turns_.resumes},
-                         {"enables", turns_.enables},
-                         {"stalls", turns_.stalls},
-                         {"interval_us", to_us(now_ns - turns_since_ns_)}});
+           {"pauses", turns_.pauses},
+           {"resumes", turns_.resumes},
+           {"enables", turns_.enables},
+           {"stalls", turns_.stalls},
+           {"interval_us", to_us(now_ns - turns_since_ns_)}});
   }
   turns_ = {};
   turns_since_ns_ = now_ns;

@@ -97,12 +97,12 @@ void Tally::count_unmanaged_qp(std::string_view device, const Obstacle& obstacle
   return;
 }
 
-void Tally::note_bypass(std::string_view reason, std::string_view fix) try {
+void Tally::note_bypass(const Obstacle& obstacle) try {
   const std::lock_guard guard(mutex_);
-  if (!unmanaged_.try_emplace(std::string(reason), Unmanaged{std::string(fix)}).second) return;
+  if (!unmanaged_.try_emplace(std::string(obstacle.reason), Unmanaged{obstacle.fix}).second) return;
   has_news_ = true;
-  log_.write("bypass", {{"reason", reason}, {"fix", fix}});
-  warn_once("this job", {reason, fix});
+  log_.write("bypass", {{"reason", obstacle.reason}, {"fix", obstacle.fix}});
+  warn_once("this job", obstacle);
 } catch (const std::bad_alloc&) {
   return;
 }

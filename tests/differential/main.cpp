@@ -18,7 +18,7 @@ using namespace perf_shim;
 
 void play_neighbour(const std::stop_token& stop, const std::string& directory, std::uint64_t guid) {
   Board board(directory);
-  const std::string port = board_key(guid, 1);
+  const std::string port = id_text(guid) + "-1";
   for (Dice dice(1); !stop.stop_requested(); sleep_for(1_ms + dice.below(8_ms))) {
     Record record{.written_ns = wall_clock_ns()};
     record.presence.tenant_class = static_cast<TenantClass>(dice.pick({0, 1, 3}));

@@ -4,6 +4,7 @@
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <cerrno>
 #include <cstdint>
 #include <memory>
@@ -68,12 +69,18 @@ ProviderTraits traits_of(const ibv_device_attr& device);
 // The environment variable that turns the providers' locks off, or null.
 const char* variable_disabling_locks();
 
-// Both throw std::system_error. The first is for a verb that returns its error.
+// These throw std::system_error. The first is for a verb that returns its error.
 void check_verb(int error, const char* what);
 ibv_port_attr query_port(ibv_context* context, std::uint8_t port);
-
-// Likewise.
 Link link_of(ibv_context* context, std::uint8_t port);
+
+// As the port reports it; zero if it does not. Width and speed are each given as one bit.
+inline double link_gbps(const ibv_port_attr& port) {
+  constexpr std::array<double, 9> lanes{1, 4, 8, 12, 2};
+  constexpr std::array<double, 9> lane_gbps{2.5, 5, 10, 10, 14, 25, 50, 100};
+  return lanes[static_cast<std::size_t>(std::countr_zero(port.active_width))] *
+         lane_gbps[static_cast<std::size_t>(std::countr_zero(port.active_speed))];
+}
 
 // A QP to be created, whichever of the three calls the application used.
 struct QpRequest {
@@ -83,6 +90,7 @@ struct QpRequest {
   [[nodiscard]] bool has_builders() const {
     return (attributes.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   }
+  [[nodiscard]] std::uint32_t vendor_flags() const { return vendor ? vendor->create_flags : 0; }
 
   // Fields that a mask does not name are zero.
   ibv_qp_init_attr_ex attributes{};

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <string>
@@ -61,6 +62,21 @@ class Pinned {
  protected:
   Pinned() = default;
   ~Pinned() = default;
+};
+
+// Runs an action when its scope ends, also if the thread is cancelled. Keeps errno.
+template <class Action>
+class ScopeExit : Pinned {
+ public:
+  explicit ScopeExit(Action action) : action_(std::move(action)) {}
+  ~ScopeExit() {
+    const int error = errno;
+    action_();
+    errno = error;
+  }
+
+ private:
+  Action action_;
 };
 
 // Threads started in its scope never take the application's signals.

@@ -18,10 +18,6 @@ namespace perf_shim {
 // device's, as in ibv_device::ibdev_path.
 std::string physical_port_key(const std::string& sysfs_directory, std::uint64_t node_guid,
                               unsigned port_number);
-// The second of those.
-inline std::string board_key(std::uint64_t node_guid, unsigned port_number) {
-  return id_text(node_guid) + '-' + std::to_string(port_number);
-}
 
 // The directory in which a host's processes meet. Each keeps one record per port there and reads
 // the others'. If it is unusable there is one warning and no neighbours, until it works again.
@@ -63,6 +59,9 @@ class Board : Pinned {
     GuardedDescriptor descriptor;
   };
 
+  [[nodiscard]] std::string path_of(const OwnFile& file) const {
+    return directory_ + '/' + file.name;
+  }
   void prepare_directory();
   OwnFile create_file(const std::string& port);
   void report(std::string_view action);

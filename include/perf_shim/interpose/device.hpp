@@ -147,7 +147,7 @@ class Device : Pinned {
   std::map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
   std::map<ibv_qp*, QpRecord> qps_;
   std::multimap<ibv_qp*, QpRecord> departures_;  // being destroyed
-  std::map<std::array<std::uint64_t, 8>, NativeCaps> native_caps_;
+  std::map<std::array<std::uint64_t, 9>, NativeCaps> native_caps_;
   std::map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
   std::set<ibv_pd*> thread_domain_pds_;
   std::uint32_t initialised_qps_ = 0;

@@ -29,6 +29,11 @@ void replace_if_present(Function*& pointer, std::type_identity_t<Function*> hook
   if (pointer != nullptr) pointer = hook;
 }
 
+inline int attended(QueuePair& qp, const SendQueue::Posted& posted) {
+  if (posted.needs_port) attend(qp);
+  return posted.error;
+}
+
 // Repeats a post that lacked only slots which would have been free without us: those of our pieces,
 // and those that this provider frees without a poll.
 SendQueue::Posted post_with_retries(QueuePair& qp, auto post) {

@@ -31,6 +31,8 @@ struct Field {
   std::variant<std::string_view, std::int64_t, double, bool, Objects> value;
 };
 
+using Fields = std::initializer_list<Field>;
+
 // JSON Lines, written by a thread of its own: a caller never waits for the disk or a pipe, and
 // never sees an exception. Events beyond the log's rate or size are dropped and counted.
 class DecisionLog : Pinned {
@@ -41,10 +43,11 @@ class DecisionLog : Pinned {
   DecisionLog(std::string_view destination, std::string tenant);
   ~DecisionLog();
 
-  void write(std::string_view event, std::initializer_list<Field> fields);
+  // The fields of the `subject` come first.
+  void write(std::string_view event, Fields fields, Fields subject = {});
 
   // For the summary, which matters most when the log has run out of room.
-  void write_last(std::string_view event, std::initializer_list<Field> fields);
+  void write_last(std::string_view event, Fields fields);
 
   // Waits briefly for queued lines, then ends the thread. A later event starts it again.
   void close();
@@ -56,7 +59,7 @@ class DecisionLog : Pinned {
   struct Writer;
 
   bool has_room();
-  void submit(std::string_view event, std::initializer_list<Field> fields);
+  void submit(std::string_view event, Fields fields, Fields subject);
 
   std::string destination_;
   std::string tenant_;

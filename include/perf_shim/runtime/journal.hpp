@@ -39,8 +39,7 @@ class Journal {
     std::int64_t yield_ns = 0;
   };
 
-  void note_setting(const char* setting, std::string_view value, std::string_view previous,
-                    std::string_view reason);
+  void write(std::string_view event, Fields fields);
 
   DecisionLog& log_;
   std::string device_;

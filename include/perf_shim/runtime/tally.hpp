@@ -15,8 +15,8 @@ namespace perf_shim {
 // Why the shim cannot do its work for something, and what would change that.
 struct Obstacle {
   std::string_view reason;
-  std::string_view fix = "none";
-  bool may_hide_bulk = true;  // earns a warning
+  std::string_view fix = "none";  // always a literal
+  bool may_hide_bulk = true;      // earns a warning
 };
 
 // `perf-shim log` knows this reason, too.
@@ -38,14 +38,14 @@ class Tally {
   void count_unmanaged_qp(std::string_view device, const Obstacle& obstacle,
                           bool was_managed = false);
   // The job has reached verbs without us, so we cannot even count its QPs.
-  void note_bypass(std::string_view reason, std::string_view fix);
+  void note_bypass(const Obstacle& obstacle);
 
   // Unless nothing has happened since the last one.
   void write_summary();
 
  private:
   struct Unmanaged {
-    std::string fix;
+    std::string_view fix;
     std::uint64_t qps = 0;
   };
 

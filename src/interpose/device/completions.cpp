@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "perf_shim/interpose/device.hpp"
 
 namespace perf_shim {

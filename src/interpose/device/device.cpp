@@ -151,8 +151,8 @@ void Device::release_work_using(const ibv_mr* mr) {
 void Device::count_unmanaged_qp(const Obstacle& obstacle, bool was_managed) {
   if (is_inherited()) {
     return warn({"a QP on ", context_->device->name,
-                 " is not isolated: its device was opened "
-                 "before a fork; to fix it: open the device in the child"});
+                 " is not isolated: its device was opened before a fork; "
+                 "to fix it: open the device in the child"});
   }
   runtime_.tally().count_unmanaged_qp(context_->device->name, obstacle, was_managed);
 }

@@ -237,8 +237,7 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
 SplitRule Device::split_rule_for(const QpRequest& request) {
   const SplitImmediate setting = runtime_.settings().split_immediate;
   const Recognition maker = recognise_client(request.attributes);
-  const bool is_out_of_order =
-      request.vendor && (request.vendor->create_flags & out_of_order_flag) != 0;
+  const bool is_out_of_order = (request.vendor_flags() & out_of_order_flag) != 0;
   if (maker.client != Client::unknown) {
     const bool is_safe = maker.client == Client::nccl || maker.client == Client::gloo;
     const bool splits =
@@ -252,16 +251,10 @@ SplitRule Device::split_rule_for(const QpRequest& request) {
 Device::NativeCaps Device::native_caps(QpRequest request) {
   const ibv_qp_init_attr_ex& asked = request.attributes;
   const ibv_qp_cap& caps = asked.cap;
-  const std::array<std::uint64_t, 8> key{
-      caps.max_send_wr,
-      caps.max_recv_wr,
-      caps.max_send_sge,
-      caps.max_recv_sge,
-      caps.max_inline_data,
-      asked.srq != nullptr ? 1U : 0U,
-      asked.comp_mask,
-      asked.send_ops_flags |
-          (request.vendor ? std::uint64_t{request.vendor->create_flags} << 32U : 0)};
+  const std::array<std::uint64_t, 9> key{
+      caps.max_send_wr,  caps.max_recv_wr,     caps.max_send_sge,
+      caps.max_recv_sge, caps.max_inline_data, asked.srq != nullptr ? 1U : 0U,
+      asked.comp_mask,   asked.send_ops_flags, request.vendor_flags()};
   std::unique_lock guard(supervisor_.mutex());
   if (const auto known = native_caps_.find(key); known != native_caps_.end()) return known->second;
   guard.unlock();

@@ -90,7 +90,7 @@ void Device::join_port(ibv_qp* qp, QpRecord& record) try {
        .max_message_bytes = query_port(context_, record.port_number).max_msg_sz,
        .max_reads = record.max_reads});
 } catch (const std::exception& error) {
-  if (record.unmanaged) return runtime_.tally().note_bypass(error.what(), Obstacle{}.fix);
+  if (record.unmanaged) return runtime_.tally().note_bypass({error.what()});
   give_up(qp, record, {error.what()});
 }
 

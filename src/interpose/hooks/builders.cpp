@@ -49,8 +49,7 @@ void abort_batch(ibv_qp_ex* qp) {
   stop_forwarding(pair, qp);
   const SendQueue::Posted posted = post_with_retries(pair, [&] { return pair.builder->post(); });
   pair.builder->finish_recording();
-  if (posted.needs_port) attend(pair);
-  return posted.error;
+  return attended(pair, posted);
 }
 
 [[gnu::noinline]] int complete_any(ibv_qp_ex* qp) {

@@ -19,11 +19,6 @@ int post_unmanaged(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
   return device_of(qp->context)->provider().post_send(qp, first, bad_wr);
 }
 
-int attended(QueuePair& qp, const SendQueue::Posted& posted) {
-  if (posted.needs_port) attend(qp);
-  return posted.error;
-}
-
 [[gnu::noinline]] int post_with_lock(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Visitor::leave(this_visitor->call);
   QueuePair* pair = pair_of(qp);

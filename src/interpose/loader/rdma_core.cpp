@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "perf_shim/backend/provider.hpp"
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "perf_shim/interpose/loader/loader.hpp"
 
 namespace perf_shim {

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "doctor.hpp"
-#include "perf_shim/backend/link_speed.hpp"
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
+#include "perf_shim/backend/provider.hpp"
 #include "tool/ab/model_flags.hpp"
 #include "tool/ab/spread.hpp"
 

@@ -6,7 +6,6 @@
 
 #include "actions.hpp"
 #include "perf_shim/base/posix.hpp"
-#include "perf_shim/base/scope_exit.hpp"
 
 namespace perf_shim::cli {
 

@@ -9,7 +9,7 @@
 #include <random>
 #include <system_error>
 
-#include "perf_shim/backend/link_speed.hpp"
+#include "perf_shim/backend/provider.hpp"
 
 namespace rig {
 namespace {

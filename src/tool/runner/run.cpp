@@ -11,7 +11,7 @@
 #include "emulator/virtual_clock.hpp"
 #include "launch.hpp"
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 
 namespace perf_shim::ab {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "peer.hpp"
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/base/scope_exit.hpp"
+#include "perf_shim/base/posix.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "recorder.hpp"
 #include "tool/nccl/variables.hpp"
