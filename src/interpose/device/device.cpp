@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <stdexcept>
 
-#include "perf_shim/host/physical_port.hpp"
 #include "perf_shim/interpose/loader/loader.hpp"
 #include "perf_shim/log/warning.hpp"
 
