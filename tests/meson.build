@@ -20,13 +20,13 @@ last_thread = executable('last-thread', 'verbs/last_thread.cpp', dependencies: r
 nic_tests = executable(
   'nic-tests',
   files(
+    'emulator/backlog_test.cpp',
     'emulator/hand_over_test.cpp',
     'emulator/headroom_test.cpp',
+    'emulator/pace_test.cpp',
     'emulator/port_test.cpp',
     'emulator/scale_test.cpp',
     'emulator/strictness_test.cpp',
-    'emulator/timer_test.cpp',
-    'emulator/backlog_test.cpp',
   ),
   ioctl_hook,
   dependencies: [rig, core, mlx5, catch2],
@@ -57,6 +57,7 @@ unit_tests = executable(
     'unit/biased_lock_test.cpp',
     'unit/board_test.cpp',
     'unit/classifier_test.cpp',
+    'unit/filler_test.cpp',
     'unit/ledger_test.cpp',
     'unit/log_test.cpp',
     'unit/policy_test.cpp',
@@ -65,7 +66,6 @@ unit_tests = executable(
     'unit/slots_test.cpp',
     'unit/split_rule_test.cpp',
     'unit/splitter_test.cpp',
-    'unit/filler_test.cpp',
   ),
   dependencies: [core, json, catch2],
 )

@@ -1,8 +1,7 @@
 // The only part of the benchmarks that knows the library's insides.
 #include "control_wqes.hpp"
 
-#include "perf_shim/backend/mlx5/gate.hpp"
-#include "perf_shim/backend/mlx5/yield_pacer.hpp"
+#include "perf_shim/backend/mlx5/metronome.hpp"
 #include "perf_shim/base/clock.hpp"
 
 namespace bench {
@@ -30,21 +29,24 @@ void post_waits(const rig::Host& host, Meter& meter) {
   }
 }
 
-void post_timers(const rig::Host& host, Meter& meter, std::uint32_t ticks) {
+void post_beats(const rig::Host& host, Meter& meter, std::uint32_t ticks) {
   constexpr auto patience_ns = std::chrono::nanoseconds(std::chrono::minutes(1)).count();
-  mlx5::Gate timer(host.pd.get(), 0, perf_shim::mlx5::Yield::ticks_per_timer);
+  mlx5::Metronome metronome(host.pd.get(), 0, 1);
   const mlx5::Loopback queue(host.pd.get(), 0, loopback_depth);
   const mlx5::RawPoster poster(queue.qp());
-  const auto post_timer = [&] {
-    poster.post(timer.timer_for(queue.number(), ticks, 0), 0);
+  const auto post_beat = [&] {
+    if (const auto beat = metronome.admit(ticks, 0))
+      poster.post(std::array{mlx5::wait_wqe(queue.number(), beat->cq_number, beat->cqe_index, 0)},
+                  0);
     return 0;
   };
+  const auto has_caught_up = [&] { return metronome.begin(0) && metronome.held_ns() == 0; };
   for (int round = -10; round < 40; ++round) {
     if (round == 0) meter.start();
-    meter.count(post_timer, wqe_burst);
+    meter.count(post_beat, wqe_burst);
     meter.finish(wqe_burst);
-    rig::require(perf_shim::wait_until([&] { return timer.is_usable(); }, patience_ns),
-                 "a timer hangs");
+    metronome.end();
+    rig::require(perf_shim::wait_until(has_caught_up, patience_ns), "the metronome hangs");
   }
 }
 

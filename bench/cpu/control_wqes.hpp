@@ -9,6 +9,6 @@
 namespace bench {
 
 void post_waits(const rig::Host& host, Meter& meter);
-void post_timers(const rig::Host& host, Meter& meter, std::uint32_t ticks);
+void post_beats(const rig::Host& host, Meter& meter, std::uint32_t ticks);
 
 }  // namespace bench

@@ -1,4 +1,4 @@
-// usage: cpu-costs CALL SITUATION | pieces N | chained-pieces N | paced PIECES | wait | timer TICKS
+// usage: cpu-costs CALL SITUATION | pieces N | chained-pieces N | paced PIECES | wait | beat TICKS
 //                  | sleep | idle
 // Repeats one operation on the emulated NIC, and prints how often it ran and its median time in ns.
 #include <poll.h>
@@ -80,8 +80,8 @@ void measure(const std::string& name, const std::string& argument) {
     });
   } else if (name == "wait") {
     post_waits(host, meter);
-  } else if (name == "timer") {
-    post_timers(host, meter, static_cast<std::uint32_t>(std::stoul(argument)));
+  } else if (name == "beat") {
+    post_beats(host, meter, static_cast<std::uint32_t>(std::stoul(argument)));
   } else {
     run_in(argument, call_named(name, calls), host, meter);
   }

@@ -13,7 +13,7 @@ TEST_CASE_METHOD(Fixture, "a backlog moves although other QPs hold all of its CQ
   const auto batch = std::make_unique<Batch>();
   const Grant grant{.room_bytes = large_bytes, .whole_bytes = 4_KiB, .piece_bytes = 4_KiB};
   while (bare.status().flows[Direction::outbound].has_work) {
-    bare.queue.with_backlog([&](Backlog& backlog) { backlog.issue(grant, *batch, 1); });
+    bare.queue.with_backlog([&](Backlog& backlog) { backlog.issue(grant, {*batch}); });
   }
   REQUIRE_FALSE(bare.status().is_pending);
   CHECK(arrives(large_bytes));

@@ -8,7 +8,7 @@
 #include "perf_shim/schedule/scheduler.hpp"
 
 // The policy and some tenants' schedulers, closed over a FIFO link on a clock of the test's own.
-class Link {
+class FifoLink {
  public:
   // Always has work.
   struct Stream {
@@ -21,13 +21,17 @@ class Link {
 
   struct Tenant {
     double weight = 1;
-    perf_shim::Scheduler scheduler{perf_shim::Direction::outbound};
+    perf_shim::RateCap cap;
+    perf_shim::Scheduler scheduler{perf_shim::Direction::outbound, 0, cap};
     perf_shim::Scheduler::Report report;
     std::deque<Stream> streams;
     double bytes_per_ns = 0;
   };
 
-  explicit Link(double bytes_per_ns) : bytes_per_ns_(bytes_per_ns) {}
+  // It carries so much payload, and reports a speed that includes the headers.
+  explicit FifoLink(double bytes_per_ns)
+      : reported_bytes_per_ns(bytes_per_ns * (1 + perf_shim::packet_overhead_bytes / 4096.0)),
+        bytes_per_ns_(bytes_per_ns) {}
 
   Tenant& add_tenant(std::int64_t round_trip_ns, double weight = 1) {
     Tenant& tenant = tenants.emplace_back();
@@ -61,6 +65,7 @@ class Link {
   }
 
   std::deque<Tenant> tenants;
+  double reported_bytes_per_ns;
   bool protects = false;
   std::int64_t foreign_queue_ns = 0;
   double longest_queue_ns = 0;
@@ -85,7 +90,7 @@ class Link {
       std::swap(all[0], all[index]);
       Tenant& tenant = tenants[index];
       tenant.scheduler.steer(decide(Direction::outbound, all[0], std::span(all).subspan(1),
-                                    {.always_protect = protects})
+                                    {.link = {reported_bytes_per_ns}, .always_protect = protects})
                                  .directive);
       for (Stream& stream : tenant.streams) tenant.scheduler.place(stream.flow);
       post(tenant);
@@ -112,7 +117,7 @@ class Link {
                              .retired_bytes = static_cast<std::uint32_t>(bytes)},
                             progress.completed_bytes});
       progress.in_flight_bytes += bytes;
-      tenant.scheduler.served(turn, bytes, 0);
+      tenant.scheduler.served(turn, bytes, false);
       tenant.scheduler.update(stream.flow, progress, now_ns_);
     }
   }

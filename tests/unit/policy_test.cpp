@@ -3,6 +3,7 @@
 #include "perf_shim/queue/meter.hpp"
 #include "perf_shim/schedule/rate_cap.hpp"
 #include "perf_shim/schedule/review_budget.hpp"
+#include "perf_shim/schedule/window.hpp"
 #include "support/catch.hpp"
 
 using namespace perf_shim;
@@ -46,9 +47,10 @@ TEST_CASE("shares go by tenant and weight, not by process") {
 TEST_CASE("no neighbour can take a tenant's last piece") {
   Presence greedy = bulk(2, 1000);
   greedy.load[Direction::outbound].base_delay_ns = 1;
-  const Directive directive = directive_for(bulk(1, 0.001), {greedy, latency});
-  CHECK(directive.min_window_bytes >= min_piece_bytes);
-  CHECK(directive.piece_bytes >= min_piece_bytes);
+  Window window;
+  window.steer(directive_for(bulk(1, 0.001), {greedy, latency}));
+  CHECK(window.window_bytes() >= min_piece_bytes);
+  CHECK(window.piece_bytes() >= min_piece_bytes);
 }
 
 TEST_CASE("a fixed piece size wins, and short messages may use more QPs") {
@@ -80,21 +82,6 @@ TEST_CASE("what a sibling or a capped tenant cannot use goes to those who can") 
   Presence capped = bulk(2);
   capped.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 1, .capped = true};
   CHECK(directive_for(bulk(1), {capped}).share == Approx(0.8));
-}
-
-TEST_CASE("the trim leans against a rate that misses its weight, and fades otherwise") {
-  const auto trim_of = [](const Presence& self, const Presence& other, double trim) {
-    for (int review = 0; review < 100; ++review) {
-      trim = next_trim(Direction::outbound, self, std::array{other}, trim);
-    }
-    return trim;
-  };
-  Presence content = bulk(2, 3);
-  content.load[Direction::outbound].hungry = false;
-  CHECK(trim_of(bulk(1, 3), bulk(2), 1) == 1.25);
-  CHECK(trim_of(bulk(1), bulk(2, 3), 1) == 0.8);
-  CHECK(trim_of(bulk(1), bulk(2), 1.25) == Approx(1).epsilon(0.001));
-  CHECK(trim_of(bulk(1), content, 1) == 1);
 }
 
 TEST_CASE("a cap is the tenant's, in every regime, and covers what is not scheduled") {
@@ -133,7 +120,7 @@ TEST_CASE("the strictest latency target sets the queue, between the default and 
     for (const std::int64_t each : targets_ns) {
       neighbours.emplace_back(latency).latency_target_ns = each;
     }
-    return directive_for(bulk(1), neighbours).queue_bytes;
+    return directive_for(bulk(1), neighbours).queue.delay_ns;
   };
   CHECK(queue_with({5_us}) > 2 * queue_with({0}));
   CHECK(queue_with({5_us, 8_us}) == queue_with({5_us}));

@@ -21,7 +21,7 @@ Fabric each_fabric() {
 
 TEST_CASE("alone, a tenant fills the link and commits it for about the horizon") {
   const Fabric fabric = each_fabric();
-  Link link(fabric.bytes_per_ns);
+  FifoLink link(fabric.bytes_per_ns);
   link.add_tenant(fabric.round_trip_ns);
   link.run(1, fabric.round_ns);
   link.run(1, 50 * fabric.round_ns);
@@ -34,7 +34,7 @@ TEST_CASE("alone, a tenant fills the link and commits it for about the horizon")
 
 TEST_CASE("protection keeps the queue short and the link busy, with no constant for the link") {
   const Fabric fabric = each_fabric();
-  Link link(fabric.bytes_per_ns);
+  FifoLink link(fabric.bytes_per_ns);
   link.add_tenant(fabric.round_trip_ns);
   link.run(2, fabric.round_ns);
   link.protects = true;
@@ -49,7 +49,7 @@ TEST_CASE("protection keeps the queue short and the link busy, with no constant 
 TEST_CASE("a latecomer gets its share, whatever its distance and weight") {
   const Fabric fabric = each_fabric();
   const auto [distance, weight] = GENERATE(table<int, double>({{1, 1}, {3, 1}, {1, 3}}));
-  Link link(fabric.bytes_per_ns);
+  FifoLink link(fabric.bytes_per_ns);
   link.add_tenant(fabric.round_trip_ns);
   link.run(2, fabric.round_ns);
   link.add_tenant(distance * fabric.round_trip_ns, weight);
@@ -61,7 +61,7 @@ TEST_CASE("a latecomer gets its share, whatever its distance and weight") {
 }
 
 TEST_CASE("a tenant stops backing off from a queue that is not its own") {
-  Link link(12.5);
+  FifoLink link(12.5);
   link.protects = true;
   link.add_tenant(2_us);
   link.run(3, 10_ms);
@@ -75,7 +75,7 @@ TEST_CASE("a tenant stops backing off from a queue that is not its own") {
 // As where both ends send, and our ACKs wait behind the peer's data.
 TEST_CASE("a tenant keeps its rate through a foreign delay that comes and goes") {
   constexpr int spells = 10;
-  Link link(0.0025);
+  FifoLink link(0.0025);
   link.protects = true;
   link.add_tenant(200_us);
   link.run(10, 200_ms);
@@ -92,12 +92,12 @@ TEST_CASE("a tenant keeps its rate through a foreign delay that comes and goes")
 }
 
 TEST_CASE("slow and stuck flows leave the link to a healthy one, however many they are") {
-  Link link(12.5);
+  FifoLink link(12.5);
   link.protects = GENERATE(false, true);
   const auto [count, peer_ns_per_piece] =
       GENERATE(table<int, std::int64_t>({{1, 1_ms}, {8, 5_ms}, {1, 100_s}, {2000, 100_s}}));
   CAPTURE(link.protects, count, peer_ns_per_piece);
-  Link::Tenant& tenant = link.add_tenant(2_us);
+  FifoLink::Tenant& tenant = link.add_tenant(2_us);
   link.run(2, 10_ms);
   for (int index = 0; index < count; ++index) link.add_stream(tenant, 2_us, peer_ns_per_piece);
   link.run(4, 20_ms);
@@ -106,8 +106,8 @@ TEST_CASE("slow and stuck flows leave the link to a healthy one, however many th
 }
 
 TEST_CASE("many flows that are alone on a link come to about one horizon together") {
-  Link link(12.5);
-  Link::Tenant& tenant = link.add_tenant(2_us);
+  FifoLink link(12.5);
+  FifoLink::Tenant& tenant = link.add_tenant(2_us);
   for (int index = 1; index < 32; ++index) link.add_stream(tenant, 2_us);
   link.run(10, 200_ms);
   CHECK(link.utilisation() > 0.99);
