@@ -11,6 +11,7 @@
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/host/board.hpp"
+#include "perf_shim/schedule/window.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 
@@ -127,7 +128,11 @@ TEST_CASE("no record, however wild, takes a process's last piece or lifts its sh
         decide(Direction::outbound, self, neighbours, {.cap_bytes_per_ns = 1}).directive;
     REQUIRE((directive.share > 0 && directive.share <= 1));
     REQUIRE((directive.cap_bytes_per_ns > 0 && directive.cap_bytes_per_ns <= 1));
-    REQUIRE((!is_paced(directive.regime) || directive.min_window_bytes >= min_piece_bytes));
+    Window window;
+    window.steer(directive);
+    REQUIRE(window.window_bytes() >= min_piece_bytes);
+    REQUIRE(window.piece_bytes() >= min_piece_bytes);
+    REQUIRE(window.limits(1_s).window_bytes > 0);
   }
 }
 

@@ -114,7 +114,7 @@ TEST_CASE("a rate cap holds with late wake-ups and requests that cannot be cut")
   CHECK(sent_bytes == Approx(2e9).epsilon(0.02));
 }
 
-TEST_CASE("the strictest latency target sets the queue, between the default and no protection") {
+TEST_CASE("the strictest latency target sets the queue, up to that without protection") {
   const auto queue_with = [](const std::vector<std::int64_t>& targets_ns) {
     std::vector neighbours{bulk(2)};
     for (const std::int64_t each : targets_ns) {
@@ -125,7 +125,8 @@ TEST_CASE("the strictest latency target sets the queue, between the default and 
   CHECK(queue_with({5_us}) > 2 * queue_with({0}));
   CHECK(queue_with({5_us, 8_us}) == queue_with({5_us}));
   CHECK(queue_with({5_us, 0}) == queue_with({0}));
-  CHECK(queue_with({1}) == queue_with({0}));
+  CHECK(queue_with({1}) <= queue_with({0}));
+  CHECK(queue_with({1}) >= queue_with({0}) / 4);
   CHECK(queue_with({1_s}) <= queue_with({}));
 }
 

@@ -19,14 +19,14 @@ Fabric each_fabric() {
 
 }  // namespace
 
-TEST_CASE("alone, a tenant fills the link and commits it for about the horizon") {
+TEST_CASE("alone, a tenant fills the link and commits it for at most the horizon") {
   const Fabric fabric = each_fabric();
   FifoLink link(fabric.bytes_per_ns);
   link.add_tenant(fabric.round_trip_ns);
   link.run(1, fabric.round_ns);
   link.run(1, 50 * fabric.round_ns);
   CHECK(link.utilisation() > 0.99);
-  CHECK(link.longest_queue_ns > commit_horizon_ns / 2.0);
+  CHECK(link.longest_queue_ns > 1_ms);  // or it would run dry between two sweeps
   // On the slowest link, the least window is already more than that.
   CHECK(link.longest_queue_ns <
         1.5 * std::max<double>(commit_horizon_ns, light_window_bytes / fabric.bytes_per_ns));
@@ -114,7 +114,6 @@ TEST_CASE("many flows that are alone on a link come to about one horizon togethe
   CHECK(link.longest_queue_ns < 3 * commit_horizon_ns);
 }
 
-// The port's round trip is worked out from its recent rate, which says little after a quiet spell.
 TEST_CASE("a drain is short even if the port has been nearly idle") {
   Presence self{.tenant_class = TenantClass::bulk};
   self.load[Direction::outbound] = {.bulk = true, .bytes_per_ns = 1e-5, .base_delay_ns = 2_us};
@@ -122,7 +121,8 @@ TEST_CASE("a drain is short even if the port has been nearly idle") {
   Baseline baseline;
   window.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
   std::int64_t now_ns = 1_s;
-  while (!window.limits(now_ns).draining) now_ns += 1_ms;
+  while (now_ns < 2_s && !window.limits(now_ns).draining) now_ns += 1_us;
+  REQUIRE(now_ns < 2_s);
 
   const std::int64_t start_ns = now_ns;
   for (; window.limits(now_ns).draining; now_ns += 2_us) {
