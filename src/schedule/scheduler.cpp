@@ -322,6 +322,7 @@ void Scheduler::Report::merge(const Report& other) {
 Scheduler::Report Scheduler::report(std::int64_t now_ns) {
   count_busy_time(now_ns);
   commitment_.note_delivered(delivered_bytes_, now_ns);
+  window_.note_best_rate(commitment_.best_bytes_per_ns());
   Report report = std::exchange(report_, {});
   report.delay_ns = window_.delay_ns();
   report.base_delay_ns = window_.base_delay_ns();

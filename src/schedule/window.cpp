@@ -138,9 +138,11 @@ void Window::end_round(std::int64_t now_ns) {
     step = std::min(step, gain * bytes_ * (due_bytes_per_ns / bytes_per_ns_ - 1));
   }
   if (directive_.latency_target_ns == 0) step = std::max(step, step_for_share(now_ns));
-  const double most_bytes = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  // By the round's rate alone, a delay as long as the horizon would shrink the window for ever.
+  const double most_bytes = std::max(bytes_per_ns_, directive_.share * best_bytes_per_ns_) *
+                            static_cast<double>(commit_horizon_ns + base_delay_ns_);
   resize(std::min(bytes_ + std::clamp(step, -bytes_ / 2, was_full_ ? bytes_ : 0),
-                  most_bytes + port_queue_bytes()));
+                  most_bytes + port_queue_bytes() + static_cast<double>(piece_bytes_)));
 
   const bool bursts = is_late_ && !has_gaps_ && bytes_ > bearable_bytes();
   const bool has_queue = static_cast<double>(round_.least_queueing_ns) * capacity_.bytes_per_ns() >

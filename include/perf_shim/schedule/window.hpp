@@ -48,6 +48,7 @@ class Window {
   void note_full() { was_full_ = true; }
   // Whether the back end kept the last pace that it was given.
   void note_gaps(bool has_gaps) { has_gaps_ = has_gaps; }
+  void note_best_rate(double bytes_per_ns) { best_bytes_per_ns_ = bytes_per_ns; }
   // How much may go untimed after a round in which nobody competed and the window needed no change.
   std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
 
@@ -106,6 +107,7 @@ class Window {
   std::int64_t busy_since_ns_ = 0;
   bool was_full_ = false;
   bool has_gaps_ = false;
+  double best_bytes_per_ns_ = 0;
 
   // Of the last round.
   double bytes_per_ns_ = 0;
