@@ -28,12 +28,10 @@ void raise_event_if_armed(Cq& cq) {
 
 bool is_full(Cq& cq) {
   if (distance(cq.consumed, cq.produced) < cq.slots) return false;
-  __be32 record = 0;
+  const auto consumed = cq.context->memory.read_counter(cq.record_address);
   // The memory of a process that is exiting is gone before its device file is closed.
-  if (!cq.context->memory.read_bytes(cq.record_address,
-                                     std::as_writable_bytes(std::span(&record, 1))))
-    return false;
-  cq.consumed = be32toh(record);
+  if (!consumed) return false;
+  cq.consumed = *consumed;
   return distance(cq.consumed, cq.produced) >= cq.slots;
 }
 

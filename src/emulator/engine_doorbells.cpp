@@ -51,8 +51,13 @@ bool Engine::read_send_records(Context& context, std::uint32_t page, std::size_t
 
 void Engine::note_send_record(Qp& qp, std::uint16_t record) {
   QpProgress& progress = qp.progress;
-  if (qp.state() < IBV_QPS_RTS || std::exchange(progress.last_doorbell_record, record) == record)
-    return;
+  if (qp.state() < IBV_QPS_RTS || record == progress.last_doorbell_record) return;
+  // A torn reading has the old high byte and the new low one.
+  if (blocks_between(progress.last_doorbell_record, record) > qp.send_blocks) {
+    record = static_cast<std::uint16_t>(
+        qp.context->memory.read_counter(qp.record_address + rung_word_offset).value_or(record));
+  }
+  progress.last_doorbell_record = record;
   // An ENABLE may have taken a managed QP past its record.
   if ((qp.create_flags & managed_send_flag) != 0 &&
       blocks_between(record, progress.send_limit) < qp.send_blocks) {

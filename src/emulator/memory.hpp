@@ -1,12 +1,16 @@
 #pragma once
 
+#include <endian.h>
+#include <linux/types.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "perf_shim/base/posix.hpp"
@@ -44,6 +48,16 @@ class Memory {
     T value{};
     read_bytes(address, std::as_writable_bytes(std::span(&value, 1)));
     return value;
+  }
+
+  // For a counter that its process may be storing to. Unlike DMA, the kernel's copy can see half of
+  // a store, so it is read until two readings agree.
+  [[nodiscard]] std::optional<std::uint32_t> read_counter(std::uint64_t address) const {
+    std::optional<__be32> previous;
+    for (__be32 word = 0; read_bytes(address, std::as_writable_bytes(std::span(&word, 1)));) {
+      if (is_frozen_ || std::exchange(previous, word) == word) return be32toh(word);
+    }
+    return std::nullopt;
   }
 
   template <class T>
