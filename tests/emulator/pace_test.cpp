@@ -60,7 +60,7 @@ struct PaceFixture : Fixture {
     const auto is_done = [&] {
       grant(queue);
       queue.poll(visible);
-      return !queue.status().is_pending && queue.headroom.is_unused() && visible.size() >= owed;
+      return !queue.status().is_scheduled && queue.headroom.is_unused() && visible.size() >= owed;
     };
     rig::require(wait_until(is_done, 60_s), "the queue hangs");
     Outcomes outcomes;
@@ -102,7 +102,8 @@ TEST_CASE_METHOD(PaceFixture, "gaps space the pieces, and leave no trace") {
   const Counters counters = harvest();
   CHECK(counters.enables == 0);
   CHECK(counters.waits <= (pacer == Pacer::metronome ? counters.sub_requests : 0));
-  if (pacer == Pacer::metronome) CHECK(counters.waits >= 2 * (pieces_in_request - 1));
+  const std::uint64_t beats_that_fit = gap_ns > 1000 ? 20UL * 20 : 2 * (pieces_in_request - 1);
+  if (pacer == Pacer::metronome) CHECK(counters.waits >= beats_that_fit);
 }
 
 TEST_CASE_METHOD(PaceFixture, "a paced QP that fails reports each request once") {

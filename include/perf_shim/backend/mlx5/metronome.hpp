@@ -36,9 +36,9 @@ class Metronome {
       beat_ = gate_.close(ticks);
       pending_ticks_ += ticks;
       has_new_beats_ = true;
-      // What did not fit is forgiven.
-      owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
     }
+    // What did not fit is forgiven, or the next beat would take every tick that has come free.
+    if (owed_ns_ >= least_gap_ns) owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
     owed_ns_ += duration_ns;
     return beat_;
   }
