@@ -11,6 +11,7 @@ struct Features {
   bool data_in_order = false;  // ibv_query_qp_data_in_order says yes
   bool ooo_dp = false;         // RC QPs may be made with MLX5DV_QP_CREATE_OOO_DP
   bool bond = false;           // two links under the one port, and each QP on one of them
+  bool slow_link = false;      // it reports about what the emulator carries without that model
 };
 
 void answer_capability_query(const Features& features, const Command& command);

@@ -37,6 +37,7 @@ Port::Port(LinkLayer link_layer, Wire wire, std::uint64_t node_guid)
 ib_uverbs_query_port_resp Port::attributes() const {
   constexpr std::uint8_t one_lane = 1;
   constexpr std::uint8_t four_lanes = 2;
+  constexpr std::uint8_t at_2500_mbps = 1;
   constexpr std::uint8_t at_25_gbps = 32;
   constexpr std::uint8_t at_100_gbps = 128;
   constexpr std::uint8_t link_up = 5;
@@ -51,6 +52,7 @@ ib_uverbs_query_port_resp Port::attributes() const {
       .active_width = wire_.gbps < 100 ? one_lane : four_lanes,
       .active_speed = wire_.gbps > 100 ? at_100_gbps : at_25_gbps,
       .phys_state = link_up};
+  if (wire_.gbps < 25) port.active_speed = at_2500_mbps;
   if (is_roce()) {
     port.link_layer = IBV_LINK_LAYER_ETHERNET;
     port.port_cap_flags = IBV_PORT_IP_BASED_GIDS;

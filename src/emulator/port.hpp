@@ -21,7 +21,7 @@ inline constexpr std::array<std::pair<std::string_view, LinkLayer>, 3> link_laye
 
 // What the port reports. For a bond, that is one of its links.
 struct Wire {
-  double gbps = 100;  // 25, 100 or 400
+  double gbps = 100;  // 2.5, 25, 100 or 400
   std::uint32_t mtu_bytes = 4096;
 };
 

@@ -23,10 +23,11 @@ struct EmulateOptions {
   std::string counters_path;
 };
 
-constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 3> feature_names{{
+constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 4> feature_names{{
     {"data-in-order", &nic::Features::data_in_order},
     {"ooo-dp", &nic::Features::ooo_dp},
     {"bond", &nic::Features::bond},
+    {"slow-link", &nic::Features::slow_link},
 }};
 
 nlohmann::ordered_json to_json(const nic::Counters& counters) {
@@ -89,7 +90,8 @@ int emulate(const EmulateOptions& options, const std::vector<std::string>& comma
   for (const std::string& name : options.features)
     features.*value_named(feature_names, name) = true;
   nic::Engine engine(value_named(nic::variant_names, options.variant));
-  nic::Server server(engine, value_named(nic::link_layer_names, options.link_layer), features);
+  nic::Server server(engine, value_named(nic::link_layer_names, options.link_layer), features,
+                     features.slow_link ? nic::Wire{.gbps = 2.5} : nic::Wire{});
   preload(Library::emulated_nic);
   checked(setenv("SYSFS_PATH", server.root().c_str(), 1), "setenv");
   const int status = serve(server, command);
