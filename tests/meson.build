@@ -88,10 +88,19 @@ foreach name, command : {
   'unmanaged': [scripts / 'unmanaged', build],
   'settings': [scripts / 'settings', build],
   'verbs': [scripts / 'verbs', build, '~[softroce]', 'software', 'mlx5'],
-  'differential-software': [scripts / 'differential', build, 'software', '200'],
-  'differential-mlx5': [scripts / 'differential', build, 'mlx5', '200'],
 }
   test(name, cli, args: ['emulate', '--'] + command, depends: programs, suite: 'emulated', timeout: 300)
+endforeach
+
+foreach backend : ['software', 'mlx5']
+  test(
+    'differential-' + backend,
+    cli,
+    args: ['emulate', '--feature', 'slow-link', '--', scripts / 'differential', build, backend, '200'],
+    depends: programs,
+    suite: 'emulated',
+    timeout: 300,
+  )
 endforeach
 
 foreach name, command : {

@@ -1,4 +1,4 @@
-// usage: differential [--brisk] FIRST_SEED COUNT [BOARD_DIRECTORY]
+// usage: differential [--brisk | --heavy] FIRST_SEED COUNT [BOARD_DIRECTORY]
 // Prints a transcript that must be the same with and without the shim. Given a board, it also
 // plays a neighbour that keeps changing, so that the shim changes regime with work in flight.
 #include <atomic>
@@ -22,6 +22,7 @@ void play_neighbour(const std::stop_token& stop, const std::string& directory, s
   for (Dice dice(1); !stop.stop_requested(); sleep_for(1_ms + dice.below(8_ms))) {
     Record record{.written_ns = wall_clock_ns()};
     record.presence.tenant_class = static_cast<TenantClass>(dice.pick({0, 1, 3}));
+    record.presence.weight = dice.pick({1, 30});
     for (Load& load : record.presence.load.values) {
       load.bulk = record.presence.tenant_class == TenantClass::bulk;
     }
@@ -33,7 +34,9 @@ void play_neighbour(const std::stop_token& stop, const std::string& directory, s
 
 int main(int argc, char** argv) try {
   std::vector<std::string> arguments(argv + 1, argv + argc);
-  const Pace pace = std::erase(arguments, "--brisk") > 0 ? Pace::brisk : Pace::thorough;
+  Pace pace = Pace::thorough;
+  if (std::erase(arguments, "--brisk") > 0) pace = Pace::brisk;
+  if (std::erase(arguments, "--heavy") > 0) pace = Pace::heavy;
   const std::uint64_t first_seed = std::stoull(arguments.at(0));
   const std::uint64_t count = std::stoull(arguments.at(1));
   const rig::Host near(rig::Side::near);

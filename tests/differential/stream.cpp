@@ -37,7 +37,7 @@ Stream::Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv
       remote_(far, buffer_bytes),
       connection_(
           near, near_cq, far, far_cq,
-          {.depth = pace == Pace::brisk ? dice_.pick({40, 120}) : dice_.pick({1, 2, 5, 16, 40}),
+          {.depth = pace == Pace::thorough ? dice_.pick({1, 2, 5, 16, 40}) : dice_.pick({40, 120}),
            .sges = dice_.pick({1, 2, 6}),
            .signal_all = dice_.one_in(4),
            .reads = static_cast<std::uint8_t>(dice_.pick({1, 4, 16})),
@@ -54,7 +54,7 @@ Stream::Stream(const rig::Host& near, ibv_cq* near_cq, const rig::Host& far, ibv
 std::uint32_t Stream::random_length() {
   if (dice_.one_in(4)) return dice_.pick({0, 1, 8, 16, 64, 200});
   if (pace_ == Pace::brisk && !dice_.one_in(16)) return dice_.below(3000);
-  if (dice_.one_in(6)) return dice_.below(max_length);
+  if (pace_ == Pace::heavy || dice_.one_in(6)) return dice_.below(max_length);
   const std::uint32_t boundary =
       dice_.pick({256, 1024, 2048, 4096, 16384}) * dice_.pick({1, 1, 2, 3, 5});
   return boundary - 129 + dice_.pick({0, 1, 128, 129, 129, 130, 257});

@@ -25,8 +25,9 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
-// Brisk trials are long and deep, and most of their requests are short.
-enum class Pace : std::uint8_t { thorough, brisk };
+// Brisk trials are long and deep, and most of their requests are short. Heavy ones are deep, and
+// theirs are long, so that QPs use up whole turns.
+enum class Pace : std::uint8_t { thorough, brisk, heavy };
 
 // One connection with memory of its own, and the random requests on it.
 class Stream {
