@@ -45,7 +45,9 @@ inline constexpr double added_to_cqe = 41;
 inline constexpr double added_to_wait = 25;
 // From one completion to the next post, with the provider's part.
 inline constexpr double paced_piece_in_all = 1100;
-// The part of that which each further piece of one turn costs again. Assumed.
+// More, each time that a post or a completion goes through the scheduler, which reads the clock.
+inline constexpr double scheduler_pass = 2000;
+// The part of a piece's cost which each further piece of one turn costs again. Assumed.
 inline constexpr double added_to_piece = 150;
 }  // namespace shim_instructions
 

@@ -37,6 +37,12 @@ struct Answer {
   std::uint64_t descriptor_address;  // where the number of an attached descriptor belongs
 };
 
+// What the NIC cannot see of the work that a thread has just done.
+struct HostWork {
+  bool has_shim;
+  std::uint32_t shim_clock_readings;
+};
+
 struct Pause {
   enum class Kind : std::uint8_t {
     work,   // on the CPU, and deaf to CQEs
@@ -44,7 +50,7 @@ struct Pause {
     sleep,  // until the attached epoll instance, or the last one attached, is readable
   };
   Kind kind;
-  bool has_shim;
+  HostWork work;
   std::int64_t until_ns;
 };
 

@@ -94,7 +94,7 @@ void Simulator::resume(Thread& thread) {
 void Simulator::suspend(Thread& thread, const Pause& pause, Descriptor watched) {
   double done_ns = time_ns_;
   server_.for_each_context(thread.process, [&](Context& context) {
-    done_ns = std::max(done_ns, engine_.charge_host_work(context, time_ns_, pause.has_shim));
+    done_ns = std::max(done_ns, engine_.charge_host_work(context, time_ns_, pause.work));
   });
   processes_[thread.process].cpu_ns += done_ns - time_ns_;
   thread.idle_since_ns = done_ns;

@@ -10,6 +10,7 @@
 #include "engine.hpp"
 #include "host_costs.hpp"
 #include "profile.hpp"
+#include "protocol.hpp"
 
 namespace perf_shim::nic {
 
@@ -28,7 +29,7 @@ class TimedEngine final : public Engine {
   std::function<void(const Context&, double time_ns, std::uint64_t payload_bytes)> on_packet;
 
   // Takes what a thread posted and polled while it ran at `time_ns`. Returns when it is done.
-  double charge_host_work(Context& context, double time_ns, bool has_shim);
+  double charge_host_work(Context& context, double time_ns, const HostWork& work);
 
   [[nodiscard]] double next_event_ns() const {
     return events_.empty() ? never : events_.top().time_ns;
@@ -101,6 +102,7 @@ class TimedEngine final : public Engine {
   void enqueue(Qp& qp) override;
   [[nodiscard]] bool rings_between(const Wqe& earlier, const Wqe& later) const;
   double scheduling_once(const HostCosts& costs);
+  double take_passes(std::uint32_t most);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
   void schedule(double time_ns, Step step, std::uint32_t subject);
@@ -138,7 +140,7 @@ class TimedEngine final : public Engine {
   // While charge_host_work() runs.
   std::optional<double> host_ns_;
   bool host_is_scheduling_ = false;
-  bool host_has_shim_ = false;
+  HostWork host_work_{};
 };
 
 }  // namespace perf_shim::nic

@@ -4,6 +4,7 @@
 #include "virtual_clock.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -28,7 +29,7 @@ struct Shared {
   std::atomic<std::int64_t> now_ns{0};  // since the epoch
   std::int64_t wall_epoch_ns = 0;
   std::int64_t left_at_real_ns = 0;
-  bool has_shim = false;
+  const link_map* shim = nullptr;
   Usage usage{};
   std::mutex mutex;
   std::array<int, 16> sockets{};
@@ -37,11 +38,18 @@ struct Shared {
 constinit Shared shared;
 
 constinit thread_local int own_socket = -1;
+constinit thread_local std::uint32_t shim_readings = 0;  // since the last pause
 
 std::int64_t real_ns() {
   timespec now{};
   NEXT(clock_gettime)(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1_s + now.tv_nsec;
+}
+
+// A library's code lies between its start and its dynamic section.
+bool is_in_shim(const void* code) {
+  return shared.shim != nullptr && reinterpret_cast<std::uintptr_t>(code) > shared.shim->l_addr &&
+         code < shared.shim->l_ld;
 }
 
 // Returns false if the process has left meanwhile.
@@ -54,7 +62,8 @@ bool pause(Pause::Kind kind, std::int64_t until_ns, int watched = -1) {
   }
   Resumption resumption{};
   Descriptor unused;
-  if (!send_message(own_socket, Pause{kind, shared.has_shim, until_ns}, watched) ||
+  const HostWork work{shared.shim != nullptr, std::exchange(shim_readings, 0)};
+  if (!send_message(own_socket, Pause{kind, work, until_ns}, watched) ||
       !receive_message(own_socket, resumption, unused)) {
     return false;
   }
@@ -100,7 +109,8 @@ using namespace perf_shim::nic;
 
 void perf_shim_nic_join(std::int64_t wall_epoch_ns) {
   shared.wall_epoch_ns = wall_epoch_ns;
-  shared.has_shim = dlopen("libperf_shim.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  if (void* shim = dlopen("libperf_shim.so", RTLD_LAZY | RTLD_NOLOAD))
+    dlinfo(shim, RTLD_DI_LINKMAP, static_cast<void*>(&shared.shim));
   shared.phase = Phase::joined;
   pause(Pause::Kind::work, 0);
 }
@@ -134,6 +144,7 @@ EXPORT int clock_gettime(clockid_t clock, timespec* time) noexcept {
   if (phase == Phase::real || (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME)) {
     return NEXT(clock_gettime)(clock, time);
   }
+  if (is_in_shim(__builtin_return_address(0))) ++shim_readings;
   std::int64_t now_ns =
       shared.now_ns + (clock == CLOCK_MONOTONIC ? virtual_epoch_ns : shared.wall_epoch_ns);
   if (phase == Phase::left) now_ns += real_ns() - shared.left_at_real_ns;

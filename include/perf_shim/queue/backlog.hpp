@@ -66,6 +66,9 @@ class Backlog {
   void trim();
 
   [[nodiscard]] bool has_requests() const { return !requests_.empty(); }
+  [[nodiscard]] std::optional<std::uint32_t> head_position() const {
+    return has_requests() ? std::optional(issued_position()) : std::nullopt;
+  }
   [[nodiscard]] bool is_drained() const { return requests_.empty() && ledger_.size() == 0; }
   // Whether so many requests could go to the provider, right behind all that we have accepted.
   [[nodiscard]] bool can_be_passed_by(std::uint32_t requests) {
