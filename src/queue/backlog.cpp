@@ -18,6 +18,7 @@ struct Backlog::Issue {
   const Grant& grant;
   Batch& batch;
   std::uint64_t piece_bytes = 0;
+  std::uint64_t signal_bytes = 0;
   std::uint32_t gap_wqes = 0;  // at most, before a piece
   std::uint64_t bytes = 0;
 };
@@ -79,20 +80,24 @@ inline void Backlog::plan(Issue& issue, const Means& means) {
   const std::size_t qps = gap_wqes > 1 ? 1 : std::max<std::size_t>(means.waiting_qps, 1);
   const std::uint64_t usable_slots =
       std::clamp<std::uint64_t>(headroom_.capacity(), 2, qps * std::max(most_extra_slots_, 2U));
-  // Without the gaps that it was to have, the window is one burst however it is cut.
-  const std::uint64_t most_pieces = wants_gaps && gap_wqes == 0 ? 8 : usable_slots / (gap_wqes > 0 ? 2 : 1);
+  const std::uint64_t most_pieces = usable_slots / (gap_wqes > 0 ? 2 : 1);
+  // Gaps of one WQE keep the pace with as much of the window as fits.
+  const std::uint64_t fitted_bytes = gap_wqes == 1 ? grant.path_bytes : grant.window_bytes;
   // Each piece of a READ takes one of few places on the wire.
   const std::uint64_t read_bytes =
       grant.direction == Direction::inbound ? grant.path_bytes / std::max(means.max_reads, 1U) : 0;
-  issue.piece_bytes = std::max({grant.piece_bytes, read_bytes,
-                                grant.may_grow ? grant.window_bytes / std::min(most_pieces, usable_slots) : 0});
+  const std::uint64_t needed_bytes = std::max(read_bytes, grant.may_grow ? fitted_bytes / most_pieces : 0);
+  // A pace counts on full packets.
+  const std::uint64_t step_bytes = gap_wqes > 0 ? full_packet_bytes : 1;
+  issue.piece_bytes = std::max(grant.piece_bytes, (needed_bytes + step_bytes - 1) / step_bytes * step_bytes);
+  issue.signal_bytes = std::min(grant.signal_bytes, most_pieces * issue.piece_bytes / 4);
   if (gap_wqes == 0) return;
   const std::uint64_t slots_per_piece = usable_slots / (grant.window_bytes / issue.piece_bytes + 1);
   issue.gap_wqes =
       static_cast<std::uint32_t>(std::clamp<std::uint64_t>(slots_per_piece, 2, gap_wqes + 1) - 1);
 }
 
-Backlog::Issued Backlog::issue(const Grant& grant, const Means& means) {
+Issued Backlog::issue(const Grant& grant, const Means& means) {
   Batch& batch = means.batch;
   Issue issue{grant, batch};
   plan(issue, means);
@@ -112,7 +117,7 @@ Backlog::Issued Backlog::issue(const Grant& grant, const Means& means) {
   issue_free();
 
   refills_left_ = grant.refills;
-  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.gap_wqes > 0};
+  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.gap_wqes > 0, is_blocked_};
 }
 
 // What issue_piece() would do, in a quarter of the time. Returns whether there were any.
@@ -128,13 +133,12 @@ inline bool Backlog::issue_plain_pieces(Issue& issue) {
   const Ledger::Account& account = ledger_.account(direction);
   const Ledger::Entry entry{.wr_id = head.wr().wr_id,
                             .posted_ns = issue.grant.now_ns,
-                            .delivered_bytes = issue.grant.delivered_bytes,
                             .completed_bytes = static_cast<std::uint32_t>(account.completed),
                             .charged_bytes = static_cast<std::uint32_t>(issue.piece_bytes),
                             .ended_position = issued_position(),
                             .extra_slots = 1,
                             .direction = direction};
-  const std::uint64_t signal_bytes = shape_.signals_all ? 0 : issue.grant.signal_bytes;
+  const std::uint64_t signal_bytes = shape_.signals_all ? 0 : issue.signal_bytes;
   ibv_sge* sge = &batch.sges[batch.sges_used];
   for (ibv_send_wr& wr : std::span(batch.wrs).subspan(batch.size, count)) {
     head.cut_plain(entry.charged_bytes, wr, *sge++);
@@ -197,7 +201,6 @@ inline bool Backlog::issue_piece(Issue& issue) {
   }
 
   Ledger::Entry entry{.posted_ns = head.needs_grant ? grant.now_ns : 0,
-                      .delivered_bytes = grant.delivered_bytes,
                       .extra_slots = static_cast<std::uint16_t>(cuts)};
   if (has_gap) leave_gap(issue, entry, taken);
 
@@ -206,7 +209,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   if (cuts) batch.sges_used += static_cast<std::size_t>(wr.num_sge);
   issue.bytes += entry.charged_bytes;
   const Ledger::Account& account = ledger_.account(grant.direction);
-  if (account.posted - account.covered >= grant.signal_bytes) signal_unseen(wr);
+  if (account.posted - account.covered >= issue.signal_bytes) signal_unseen(wr);
   return true;
 }
 

@@ -141,7 +141,7 @@ bool Channel::await_mailbox(std::unique_lock<std::mutex>& guard) {
 
 // The detour through our thread costs a wake-up per event, so it ends with the need for it.
 void Channel::consider_direct_route() {
-  constexpr std::int64_t calm_ns = 100_ms;
+  constexpr std::int64_t calm_ns = 1_ms;
   if (!route_.is_mediated() || sleepers_ > 0) return;
   const std::int64_t now_ns = monotonic_ns();
   if (now_ns < next_route_check_ns_) return;

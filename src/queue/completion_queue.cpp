@@ -90,6 +90,7 @@ inline void CompletionQueue::tell_port(bool is_late) {
   QueuePair* qp = std::exchange(untold_qp_, nullptr);
   if (qp == nullptr) return;
   polls_at_news_ = polls_;
+  untold_timing_.was_relayed = armed_ && route_->is_mediated();
   if (Port* port = qp->port) port->attend(*qp, untold_timing_, is_late);
   untold_timing_.posted_ns = 0;
 }

@@ -37,7 +37,6 @@ Ledger::Retirement Ledger::retire(ibv_wc& wc) {
   if (completed.split_bytes > 0) wc.byte_len = completed.split_bytes;
   const auto completed_bytes = static_cast<std::uint32_t>(accounts_[completed.direction].completed);
   retirement.timing = {completed.posted_ns,
-                       completed.delivered_bytes,
                        completed.held_ns,
                        completed_bytes - completed.completed_bytes,
                        retirement.timing.retired_bytes,

@@ -126,6 +126,7 @@ void Port::attend(QueuePair& qp, const Timing& timing, bool is_late) {
   if (timing.posted_ns != 0) {
     Flow& flow = qp.flows()[timing.direction];
     flow.scheduler->observe(flow, timing, now_ns, is_late ? unwatched_ns : 0);
+    if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
   }
   dispatch(now_ns);
 }
@@ -178,13 +179,13 @@ inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
     if (&predecessor.backend == &qp.backend)
       update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
   }
-  Backlog::Issued issued;
+  Issued issued;
   const Backlog::Means means{batch_, qp.queue.max_reads(), pending_qps_ * directions.size() / schedulers_.size()};
   const SendQueue::Status status = qp.queue.with_backlog([&](Backlog& backlog) {
     if (ticket) backlog.park(*ticket);
     issued = backlog.issue(turn.grant, means);
   });
-  scheduler.served(turn, issued.bytes, issued.had_gaps);
+  scheduler.served(turn, issued);
   update(qp, status, now_ns);
   return true;
 }

@@ -144,6 +144,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   sample.hungry |= scheduled.was_hungry;
   sample.capped |= scheduled.was_capped;
   sample.busy_ns += scheduled.busy_ns;
+  sample.is_aside = sample.respite.holds(scheduled.yield == Yield::scheduling_is_slow, now_ns);
 
   // A shorter time mostly measures the filling of the window, or one burst under the cap.
   const std::int64_t shortest_ns = sample.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
@@ -225,6 +226,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .always_protect = record_.mode == Mode::always,
                 .declared_sensitive = is_declared_sensitive(settings_),
                 .flooding = sample.flooding,
+                .scheduling_is_slow = sample.is_aside,
                 .fixed_piece_bytes = settings_.chunk_bytes,
                 .mean_request_bytes = sample.mean_request_bytes,
                 .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,

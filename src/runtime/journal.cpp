@@ -20,9 +20,11 @@ bool differ_by_half(std::uint64_t first, std::uint64_t second) {
 }
 
 std::string_view reason_for(Yield yield) {
-  return yield == Yield::host_is_away
-             ? "the job comes back too late for a short window, and the NIC cannot keep the pace"
-             : "a shorter queue would cost the job more than a tenth of its share";
+  if (yield == Yield::host_is_away)
+    return "the job comes back too late for a short window, and the NIC cannot keep the pace";
+  return yield == Yield::rate_falls_short
+             ? "a shorter queue would cost the job more than a tenth of its share"
+             : "scheduling itself would cost the job more than a tenth of its share";
 }
 
 std::string shortest_text(double number) {

@@ -1,1 +1,1 @@
-core_sources += files('classifier.cpp', 'baseline.cpp', 'capacity.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp', 'window.cpp')
+core_sources += files('classifier.cpp', 'baseline.cpp', 'guarantee.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp', 'window.cpp')

@@ -23,9 +23,6 @@ constexpr QueueTarget share_target{
 constexpr double target_part_for_queue = 0.3;
 constexpr double target_part_for_piece = 0.4;
 
-// A rival that is held back is left room to grow by this much until it publishes again.
-constexpr double room_to_grow = 1.15;
-
 struct Census {
   struct Tenant {
     double weight = 0;
@@ -148,7 +145,6 @@ void apply_cap(Directive& directive, std::vector<Load> siblings,
 
 // A NIC serves one packet per QP in turn, so several QPs of short packets equal one of full ones.
 std::uint32_t running_limit_for(std::uint64_t mean_request_bytes) {
-  constexpr std::uint64_t full_packet_bytes = 4_KiB;
   constexpr std::uint64_t most = 8;
   if (mean_request_bytes == 0) return 1;
   return static_cast<std::uint32_t>(
@@ -214,6 +210,7 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
                  .queue = target,
                  .latency_target_ns = declared_ns,
                  .rates = rates_of(direction, self, neighbours, circumstances),
+                 .mean_request_bytes = circumstances.mean_request_bytes,
                  .base_delay_ns = census.base_delay_ns};
   };
   if (circumstances.declared_sensitive) {
@@ -221,6 +218,9 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     decision.reason = "the declared class is never paced";
   } else if (!own_load.bulk) {
     decision.reason = "no bulk traffic";
+  } else if (circumstances.scheduling_is_slow && !circumstances.always_protect && declared_ns == 0) {
+    directive.regime = Regime::open;
+    decision.reason = "scheduling would cost the job more than a tenth of its share";
   } else if (circumstances.always_protect || decision.protected_processes > 0) {
     pace_as(Regime::protect);
     decision.reason = circumstances.always_protect

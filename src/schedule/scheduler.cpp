@@ -52,11 +52,11 @@ void Scheduler::update(Flow& flow, const Flow::Progress& progress, std::int64_t 
     progress.has_work ? ++flows_with_work_ : --flows_with_work_;
   if (progress.is_busy() != before.is_busy()) {
     count_busy_time(now_ns);
-    if (busy_flows_ == 0) window_.note_start(now_ns);
     progress.is_busy() ? ++busy_flows_ : --busy_flows_;
   }
   flow.progress = progress;
   place(flow);
+  window_.note_busy(charged_bytes_ > 0 || activation_.has_work(), now_ns);
 }
 
 void Scheduler::place(Flow& flow) {
@@ -107,10 +107,8 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   }
   last_prompt_flow_ = &flow;
   last_prompt_ns_ = now_ns;
-  const auto delivered_bytes =
-      static_cast<std::uint32_t>(delivered_bytes_) - timing.delivered_bytes;
-  window_.observe({timing.posted_ns, now_ns, delivered_bytes, timing.retired_bytes, timing.held_ns,
-                   unwatched_ns, charged_bytes_ == 0},
+  window_.observe({timing.posted_ns, now_ns, delivered_bytes_, timing.retired_bytes, timing.held_ns,
+                   unwatched_ns, charged_bytes_ == 0, timing.was_relayed},
                   flow.peer->baseline);
   if (const std::uint64_t bytes = window_.take_calm_bytes())
     calm_until_bytes_ = delivered_bytes_ + bytes;
@@ -200,8 +198,7 @@ Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
                       .whole_bytes = is_contended() ? piece_bytes : window_bytes,
                       .piece_bytes = piece_bytes,
                       .signal_bytes = window_bytes / 4,
-                      .now_ns = now_ns,
-                      .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_)}};
+                      .now_ns = now_ns}};
   }
   return {};
 }
@@ -242,9 +239,9 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
               .may_grow = directive().piece_bytes == 0,
               .signal_bytes = limits.signal_bytes,
               .pace_bytes_per_ns = limits.pace_bytes_per_ns,
+              .needs_pace = limits.needs_pace,
               .lane = lane_,
               .now_ns = now_ns,
-              .delivered_bytes = static_cast<std::uint32_t>(delivered_bytes_),
               .refills = static_cast<std::uint32_t>(refill_bytes / limits.piece_bytes)}};
 }
 
@@ -273,14 +270,16 @@ Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
                     .signal_bytes = 1}};
 }
 
-void Scheduler::served(const Turn& turn, std::uint64_t bytes, bool had_gaps) {
+void Scheduler::served(const Turn& turn, const Issued& issued) {
+  const std::uint64_t bytes = issued.bytes;
   Flow& flow = *turn.flow;
   cap_.charge(bytes);
   const bool was_ahead = turn.grant.now_ns == 0;
   bytes_ahead_ = was_ahead ? bytes_ahead_ + bytes : 0;
   if (was_ahead || !is_contended() || flow.is_slow) return;
 
-  if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(had_gaps);
+  if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);
+  if (issued.was_blocked) window_.note_blocked(charged_bytes_ + bytes);
   if (bytes > 2 * window_.window_bytes() && turn.grant.refills == 0)
     whole_requests_cap_.charge(bytes);
   if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;

@@ -12,24 +12,30 @@ constexpr int min_samples_per_round = 4;
 // Half of the error in each round: the next one still has samples from before the step.
 constexpr double gain = 0.5;
 
-// Parts of a process's share. It may lose a tenth, of which drains and the loop's swings take some.
-constexpr double least_part = 0.94;
-// A late host stays this far below its due, so that the queue empties between its bursts.
-constexpr double late_part = 0.975;
-constexpr double pace_part = 0.995;
+// Of its rate that is remembered after each round.
+constexpr double kept_part = 0.75;
 
-// Each further round that falls short adds this to the growth. One alone may be a stall of the host.
-constexpr double growth_per_short_round = 0.125;
-// After so many, the NIC may be giving the process too few turns. It tries fewer QPs again later.
-constexpr int short_rounds_for_more_qps = 5;
+// Parts of a process's share. It may lose a tenth, of which the cost of its pieces takes some.
+constexpr double owed_part = 0.94;
+// The NIC's pace stays this far below, so that a queue that has formed goes away again.
+constexpr double pace_part = 0.99;
+// A window that gives this much seldom lets the NIC run dry.
+constexpr double paced_part = 0.987;
+// Without a pace, the queue must empty between a late host's bursts.
+constexpr double late_part = 0.975;
+
+// A process that needed more QPs for its rate tries fewer again after so many rounds.
 constexpr int good_rounds_for_fewer_qps = 128;
 constexpr std::uint32_t most_running_factor = 64;
+// Scheduling a request takes a slow host half of this, so longer ones cannot be held up by that.
+constexpr double long_request_ns = 6_us;
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
-// A gap costs the CPU about half as much as its piece.
-constexpr double late_piece_factor = 1.5;
-constexpr double most_late_pieces = 48;
+// Enough for a host that keeps up. If the rate needs more, each may be up to twice as large.
+constexpr double most_paced_pieces = 64;
+// So that a burst brings several completions.
+constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
 constexpr std::uint64_t pieces_between_calm_rounds = 128;
 // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
@@ -48,6 +54,16 @@ double Window::due_of(double link_bytes_per_ns) const {
   return std::max(directive_.share * free, free - directive_.rates.claimed);
 }
 
+// Rivals that pause leave more than the share, to judge by their mean rates.
+double Window::owed_bytes_per_ns() const {
+  const LinkRates& rates = directive_.rates;
+  const double free = free_of(capacity_.bytes_per_ns());
+  const double left = rates.claimed > 0 ? 0 : free - room_to_grow * (rates.neighbours - rates.unpaced);
+  const double owed = std::max(directive_.share * free, left);
+  const double cap = directive_.cap_bytes_per_ns;
+  return owed_part * (cap > 0 ? std::min(owed, cap) : owed);
+}
+
 double Window::contested_bytes_per_ns() const {
   return directive_.rates.claimed > 0 ? due_of(capacity_.bytes_per_ns()) : 0;
 }
@@ -63,8 +79,18 @@ double Window::bearable_bytes() const {
 }
 
 double Window::path_bytes() const {
-  return bytes_per_ns_ * static_cast<double>(base_delay_ns_) +
+  return std::max(bytes_per_ns_, owed_bytes_per_ns()) * static_cast<double>(base_delay_ns_) +
          directive_.share * port_queue_bytes();
+}
+
+// Of all tenants, in this round.
+double Window::queued_bytes() const {
+  return static_cast<double>(round_.least_queueing_ns) * capacity_.bytes_per_ns();
+}
+
+// Beside other bulk the right pace is not known from moment to moment, and completions tell more.
+bool Window::wants_pace() const {
+  return directive_.regime == Regime::protect && (is_late_ || directive_.share >= 1);
 }
 
 void Window::steer(const Directive& directive) {
@@ -75,11 +101,21 @@ void Window::steer(const Directive& directive) {
   if (directive.regime != previous.regime || directive.share != previous.share) drains_.hasten();
   if (directive.regime == previous.regime) return resize(bytes_);
   round_ = {};
+  recent_ = {};
+  counted_from_ns_ = 0;
   // Go straight to the answer for a near peer: from below, the loop is quick and harms no victim.
   bytes_per_ns_ = directive.share * capacity_.bytes_per_ns();
   const double answer_bytes = bytes_per_ns_ * (near_round_trip_ns + directive.queue.piece_ns) +
                               directive.share * port_queue_bytes();
   resize(is_paced(previous.regime) && is_late_ ? bytes_ : answer_bytes);
+}
+
+// The first round trip of a burst delivers nothing, with us or without. But a sleeper's includes a
+// wake-up, which it then pays a second time.
+void Window::note_turn_of_busy(std::int64_t now_ns) {
+  const std::int64_t idle_ns = now_ns - std::exchange(busy_changed_ns_, now_ns);
+  if (is_busy_ && counted_from_ns_ != 0)
+    counted_from_ns_ += idle_ns + (is_relayed_ ? 0 : base_delay_ns_);
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
@@ -93,6 +129,7 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
     baseline.observe(delay_ns);
   }
   base_delay_ns_ = baseline.delay_ns();
+  is_relayed_ = sample.was_relayed;
   foreign_queue_ = baseline.includes_foreign_queue();
   // The first window after a drain meets an empty queue and would ask for more.
   if (is_probe) round_ = {.start_ns = sample.completed_ns + smoothed_delay_ns_};
@@ -101,7 +138,13 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
-  if (round_.samples >= min_samples_per_round) end_round(sample.completed_ns);
+  if (counted_from_ns_ != 0 && round_.samples < min_samples_per_round) return;
+  const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
+  const std::uint64_t from_bytes = std::exchange(counted_from_bytes_, sample.delivered_bytes);
+  if (from_ns == 0) return;
+  end_round({std::max(static_cast<double>(sample.delivered_bytes - from_bytes), 1.0),
+             std::max(static_cast<double>(sample.completed_ns - from_ns), 1.0)},
+            sample.completed_ns);
 }
 
 // A round's least delay is the standing queue: a late poll can only add to a sample.
@@ -117,94 +160,106 @@ void Window::add_to_round(const DelaySample& sample) {
   const std::int64_t queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns -
                                    (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
-
-  // The first pieces after a pause have nothing ahead of them, which is no fault of the window's.
-  const bool is_first = sample.posted_ns - busy_since_ns_ < delay_ns;
-  round_.bytes += std::max(static_cast<double>(sample.delivered_bytes), is_first ? bytes_ : 0);
-  round_.delay_ns += static_cast<double>(delay_ns);
   ++round_.samples;
   round_.late_samples += static_cast<int>(
       static_cast<double>(sample.unwatched_ns) * link_bytes_per_ns > bearable_bytes());
 }
 
-void Window::end_round(std::int64_t now_ns) {
-  bytes_per_ns_ = std::max(round_.bytes, 1.0) / round_.delay_ns;
+void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
+  recent_.add(sent, kept_part);
+  bytes_per_ns_ = recent_.bytes_per_ns();
+  capacity_.note_rate(bytes_per_ns_, now_ns);
   is_late_ = 2 * round_.late_samples >= round_.samples;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
-  if (is_late_) {
-    const double part = directive_.regime == Regime::protect ? late_part : 1;
-    const double due_bytes_per_ns = part * due_of(directive_.rates.reported);
-    step = std::min(step, gain * bytes_ * (due_bytes_per_ns / bytes_per_ns_ - 1));
+  if (is_late_ || is_nic_paced()) {
+    const double unpaced_part = directive_.regime == Regime::protect ? late_part : 1;
+    const double part = is_nic_paced() ? paced_part : unpaced_part;
+    step = std::min(step, gain * sent.bytes_short_of(part * due_of(directive_.rates.reported)));
   }
-  if (directive_.latency_target_ns == 0) step = std::max(step, step_for_share(now_ns));
-  const double most_bytes = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
-  resize(std::min(bytes_ + std::clamp(step, -bytes_ / 2, was_full_ ? bytes_ : 0),
-                  most_bytes + port_queue_bytes()));
+  if (directive_.latency_target_ns == 0) keep_guarantee(sent, now_ns);
+  resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
 
   const bool bursts = is_late_ && !has_gaps_ && bytes_ > bearable_bytes();
-  const bool has_queue = static_cast<double>(round_.least_queueing_ns) * capacity_.bytes_per_ns() >
-                         2 * bearable_bytes();
+  const bool has_queue = queued_bytes() > 2 * bearable_bytes();
   yielding_lead_ += directive_.latency_target_ns == 0 && (bursts || has_queue) ? 1 : -1;
-  const bool is_calm = directive_.share >= 1 && !is_late_ && capacity_.short_rounds() == 0 &&
+  const bool is_calm = directive_.share >= 1 && !is_late_ && !has_gaps_ && !guarantee_.is_searching() &&
                        4 * std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes_);
   calm_bytes_ = is_calm ? bytes_before_next_round(now_ns) : 0;
-  was_full_ = false;
   round_ = {.start_ns = now_ns};
 }
 
 // All bytes wait equally long in the shared queue, so rates follow shares at any distance.
 double Window::step_for_queue() {
-  const double queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
-  empty_rounds_ = round_.least_queueing_ns == 0 && was_full_ ? empty_rounds_ + 1 : 0;
+  const double own_queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
+  empty_rounds_ = round_.least_queueing_ns == 0 && was_held_back() ? empty_rounds_ + 1 : 0;
   // An empty queue does not say how much is missing, so the steps grow.
-  const double unseen_bytes = is_late_ ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
-  return gain * (directive_.share * port_queue_bytes() - queued_bytes) +
+  const double unseen_bytes = is_late_ || is_nic_paced() ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
+  return gain * (directive_.share * port_queue_bytes() - own_queued_bytes) +
          (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
 }
 
-// The least step. Delay misleads: it may be a slow host's, a far peer's, or that of a neighbour
-// who never backs off. The rate does not.
-double Window::step_for_share(std::int64_t now_ns) {
-  const double least_bytes_per_ns =
-      least_part * directive_.share * free_of(capacity_.bytes_per_ns());
-  const double shortfall = least_bytes_per_ns / bytes_per_ns_ - 1;
-  if (shortfall <= 0) {
-    capacity_.note_good_round(now_ns);
-    if (++good_rounds_ % good_rounds_for_fewer_qps == 0)
-      running_factor_ = std::max(running_factor_ / 2, 1U);
-    return gain * bytes_ * shortfall;
-  }
-  const double growth = growth_per_short_round * capacity_.short_rounds();
-  if (capacity_.short_rounds() >= short_rounds_for_more_qps) {
+void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
+  using enum Guarantee::Finding;
+  const Guarantee::Finding finding =
+      guarantee_.settle({.sent = sent,
+                         .owed_bytes_per_ns = owed_bytes_per_ns(),
+                         .window_bytes = round_.blocked_bytes > 0 && !round_.was_full ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes()) : bytes_,
+                         .base_delay_ns = static_cast<double>(base_delay_ns_),
+                         .was_held_back = was_held_back(),
+                         .had_queue = queued_bytes() > bearable_bytes() / 2},
+                        now_ns);
+  if (finding == goes_on) {
+    // The NIC may be giving the process too few turns.
     running_factor_ = std::min(2 * running_factor_, most_running_factor);
+  } else if (finding == link_is_full) {
+    capacity_.correct(guarantee_.found_bytes_per_ns(), guarantee_.search_ns(), now_ns);
+  } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {
+    is_scheduling_slow_ |= is_relayed_ || static_cast<double>(directive_.mean_request_bytes) <
+                                              long_request_ns * capacity_.bytes_per_ns();
+  }
+  good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
+  if (good_rounds_ == good_rounds_for_fewer_qps) {
+    running_factor_ = std::max(running_factor_ / 2, 1U);
     good_rounds_ = 0;
   }
-  if (capacity_.note_short_round(bytes_per_ns_, now_ns)) return -bytes_ / 2;
-  return bytes_ * std::min(growth, 2 * shortfall);
 }
 
 void Window::resize(double bytes) {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  if (directive_.latency_target_ns > 0 && is_late_ && !has_gaps_) {
+  // Many tenants' pieces can meet in the queue, so each must be smaller.
+  const double part_of_link = std::max(directive_.share, bytes_per_ns_ / link_bytes_per_ns);
+  double piece_bytes =
+      directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(std::min(part_of_link, 1.0));
+  if (is_nic_paced()) bytes = std::min(bytes, path_bytes() + 2 * most_paced_pieces * piece_bytes);
+  if (directive_.latency_target_ns == 0) {
+    bytes = std::max(bytes, guarantee_.least_window_bytes());
+  } else if (is_late_ && !has_gaps_) {
     // All of the window reaches the shared queue at once.
     bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
                                 static_cast<double>(directive_.latency_target_ns));
   }
+  const double most_bytes = bytes_per_ns_ * static_cast<double>(commit_horizon_ns + base_delay_ns_);
   bytes_ = std::clamp<double>(
-      bytes, std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes),
-      max_window_bytes);
+      std::min(bytes, most_bytes + port_queue_bytes()),
+      std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes), max_window_bytes);
+  piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes : fit_piece(piece_bytes);
+}
 
-  // Many tenants' pieces can meet in the queue, so each must be smaller.
-  double piece_bytes = directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(directive_.share);
-  // What the path does not hold is waiting for the host, which larger pieces relieve.
-  piece_bytes = is_late_ ? std::max(late_piece_factor * piece_bytes, bytes_ / most_late_pieces)
-                         : std::max(piece_bytes, (bytes_ - path_bytes()) / 2);
-  piece_bytes = std::clamp<double>(piece_bytes, min_piece_bytes, max_piece_bytes);
+// What the path does not hold is waiting for the host, which larger pieces relieve.
+std::uint64_t Window::fit_piece(double wanted_bytes) const {
+  const auto at_least = [&](double bytes) {
+    return std::clamp<double>(std::max(wanted_bytes, bytes), min_piece_bytes, max_piece_bytes);
+  };
+  if (is_nic_paced()) {
+    // Full packets, on which the pace counts.
+    const double packets = at_least((bytes_ - path_bytes()) / most_paced_pieces) / full_packet_bytes;
+    return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
+  }
+  const double bytes = at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
   // A whole number of them make the window, so that every step has its effect.
-  piece_bytes = std::max<double>(bytes_ / std::ceil(bytes_ / piece_bytes), min_piece_bytes);
-  piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes
-                                            : static_cast<std::uint64_t>(piece_bytes) / 128 * 128;
+  const auto whole_bytes = static_cast<std::uint64_t>(bytes_ / std::ceil(bytes_ / bytes));
+  return std::max(whole_bytes / 128 * 128, min_piece_bytes);
 }
 
 // Whoever comes late to a drain has too few probes.
@@ -224,28 +279,30 @@ void Window::work_out_limits(std::int64_t now_ns) {
     // A late host would see its probes late, and lose much time over them.
     drains_.advance(
         now_ns, directive_.base_delay_ns + static_cast<std::int64_t>(std::min<double>(queue_ns, 1_s)),
-        is_late_ ? now_ns : busy_since_ns_);
+        is_late_ || is_nic_paced() ? now_ns : busy_changed_ns_);
   }
   const bool draining = drains_.is_on();
   const bool protects = directive_.regime == Regime::protect;
-  const bool wants_gaps = protects && is_late_ && !draining;
+  const bool wants_gaps = wants_pace() && !draining;
   const std::uint64_t window = window_bytes();
   const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-  const std::uint64_t turn_bytes = window * (wants_gaps ? windows_per_paced_turn : windows_per_turn);
+  const std::uint64_t turn_bytes = window * (is_nic_paced() ? windows_per_paced_turn : windows_per_turn);
   limits_ = {
       .window_bytes = draining ? 1 : window - std::min(piece_bytes_, window) / 2,
-      .path_bytes = std::min(window, static_cast<std::uint64_t>(wants_gaps ? path_bytes() : bytes_)),
+      .path_bytes = std::min(window, static_cast<std::uint64_t>(is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
       .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
       // Room that comes back in small steps is refilled in small bursts.
-      .signal_bytes = protects && !is_late_ ? piece_bytes_ / 2 : window / 8,
+      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / signals_per_window, std::min(4 * piece_bytes_, window / 4)),
       // From the reported speed: a pace that was too low could never show that.
       .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
+      .needs_pace = is_late_,
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
       .running_limit = directive_.running_limit * running_factor_,
       .draining = draining};
 }
 
 Yield Window::take_yield() {
+  if (std::exchange(is_scheduling_slow_, false)) return Yield::scheduling_is_slow;
   if (std::exchange(yielding_lead_, 0) <= 0 || directive_.regime != Regime::protect)
     return Yield::none;
   return is_late_ && !has_gaps_ ? Yield::host_is_away : Yield::rate_falls_short;

@@ -38,10 +38,6 @@ class Backlog {
     std::uint32_t max_reads = 1;   // outstanding on the wire
     std::size_t waiting_qps = 1;  // that can hold parts of the window
   };
-  struct Issued {
-    std::uint64_t bytes = 0;  // that it is charged, earlier refills included
-    bool had_gaps = false;
-  };
   // Posts what a grant allows.
   Issued issue(const Grant& grant, const Means& means);
   // Posts the requests at the head that need no grant.

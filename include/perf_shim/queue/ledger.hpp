@@ -26,8 +26,7 @@ class Ledger {
   struct Entry {
     std::uint64_t wr_id = 0;            // the application's
     std::int64_t posted_ns = 0;         // zero: not timed
-    std::uint32_t delivered_bytes = 0;  // the port's count at that time; wraps
-    std::uint32_t completed_bytes = 0;  // and the flow's
+    std::uint32_t completed_bytes = 0;  // the flow's count at that time; wraps
     std::uint32_t held_ns = 0;          // by a gap
     std::uint32_t charged_bytes = 0;    // against a window
     std::uint32_t split_bytes = 0;      // the whole request's length, if this is a piece of it

@@ -9,6 +9,7 @@
 #include "perf_shim/host/board.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/runtime/journal.hpp"
+#include "perf_shim/schedule/respite.hpp"
 #include "perf_shim/schedule/review_budget.hpp"
 
 namespace perf_shim {
@@ -70,6 +71,8 @@ class Coordinator : Pinned {
     double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
     bool flooding = false;
+    Respite respite;
+    bool is_aside = false;
   };
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);

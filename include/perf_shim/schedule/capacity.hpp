@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "perf_shim/schedule/terms.hpp"
@@ -10,28 +11,35 @@ namespace perf_shim {
 // Idle time never lowers it.
 class Capacity {
  public:
-  void steer(const LinkRates& rates);
+  void steer(const LinkRates& rates) {
+    rates_ = rates;
+    if (is_corrected()) shown_bytes_per_ns_ = std::max(shown_bytes_per_ns_, rates.all);
+  }
 
-  // A round fell short of the process's share. Returns whether growing has stopped helping.
-  bool note_short_round(double bytes_per_ns, std::int64_t now_ns);
-  void note_good_round(std::int64_t now_ns);
+  // The process gets no more than this, as it took `search_ns` to find out.
+  void correct(double own_bytes_per_ns, std::int64_t search_ns, std::int64_t now_ns) {
+    shown_bytes_per_ns_ = std::max(own_bytes_per_ns + rates_.neighbours, rates_.all);
+    shown_until_ns_ = now_ns + searches_between_tries * search_ns;
+  }
 
-  [[nodiscard]] double bytes_per_ns() const;
-  [[nodiscard]] int short_rounds() const { return short_rounds_; }  // in a row
+  void note_rate(double own_bytes_per_ns, std::int64_t now_ns) {
+    if (now_ns >= shown_until_ns_ || own_bytes_per_ns > 1.25 * shown_bytes_per_ns_)
+      shown_bytes_per_ns_ = 0;
+  }
+
+  [[nodiscard]] double bytes_per_ns() const {
+    return is_corrected() ? std::min(shown_bytes_per_ns_, rates_.reported) : rates_.reported;
+  }
 
  private:
-  // The short rounds since the rate last rose.
-  struct Plateau {
-    std::int64_t start_ns = 0;
-    int rounds = 0;
-    double mean_bytes_per_ns = 0;
-  };
+  // Trying the reported speed again costs victims a search, which is then outside their p99.
+  static constexpr std::int64_t searches_between_tries = 200;
+
+  [[nodiscard]] bool is_corrected() const { return shown_bytes_per_ns_ > 0; }
 
   LinkRates rates_;
-  double shown_bytes_per_ns_ = 0;  // zero: the report stands
+  double shown_bytes_per_ns_ = 0;
   std::int64_t shown_until_ns_ = 0;
-  int short_rounds_ = 0;
-  Plateau plateau_;
 };
 
 }  // namespace perf_shim

@@ -62,26 +62,33 @@ struct Grant {
   Direction direction;
   std::uint64_t room_bytes;  // stop once this much is posted
   std::uint64_t window_bytes;
-  std::uint64_t path_bytes;   // the part of the window that must be on its way at once
+  std::uint64_t path_bytes;   // the part of the window that the rate depends on
   std::uint64_t whole_bytes;  // split only a request above this size
   std::uint64_t piece_bytes;
   bool may_grow;               // the pieces, if the window needs that
   std::uint64_t signal_bytes;  // between two completions
   double pace_bytes_per_ns;    // at which the NIC is to space the pieces; zero: not at all
+  bool needs_pace;             // even one that costs much
   std::uint32_t lane;          // the same for all flows that share that pace
   std::int64_t now_ns;            // zero: take no delay samples
-  std::uint32_t delivered_bytes;  // by the port so far; wraps
   std::uint32_t refills;          // pieces that it may replace as they complete, without asking
 };
 
 // What the completion of a granted piece tells.
 struct Timing {
   std::int64_t posted_ns = 0;              // zero: nothing
-  std::uint32_t delivered_bytes = 0;       // the grant's
   std::uint32_t held_ns = 0;               // by a gap in its own send queue
   std::uint32_t flow_delivered_bytes = 0;  // while it was in flight
   std::uint32_t retired_bytes = 0;         // by this completion
   Direction direction = Direction::outbound;
+  bool was_relayed = false;  // to an application that sleeps
+};
+
+// What a flow made of a grant.
+struct Issued {
+  std::uint64_t bytes = 0;  // that it is charged, earlier refills included
+  bool had_gaps = false;
+  bool was_blocked = false;  // for lack of slots
 };
 
 }  // namespace perf_shim

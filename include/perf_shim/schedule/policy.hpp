@@ -35,6 +35,7 @@ struct Circumstances {
   bool always_protect = false;
   bool declared_sensitive = false;  // declared latency or rate: never paced
   bool flooding = false;
+  bool scheduling_is_slow = false;  // as it has lately shown
   std::uint64_t fixed_piece_bytes = 0;
   std::uint64_t mean_request_bytes = 0;
 

@@ -64,7 +64,7 @@ class Scheduler : Pinned {
   Turn next(std::int64_t now_ns);
   // For a QP with little to send, out of turn and on an overdraft that the bulk QPs then make up for.
   Turn next_ahead(Flow& flow, std::int64_t now_ns);
-  void served(const Turn& turn, std::uint64_t bytes, bool had_gaps);
+  void served(const Turn& turn, const Issued& issued);
 
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Directive& directive() const { return window_.directive(); }
@@ -72,6 +72,7 @@ class Scheduler : Pinned {
   [[nodiscard]] bool has_work_besides(const Flow& flow) const {
     return flows_with_work_ > (flow.progress.has_work ? 1 : 0);
   }
+  [[nodiscard]] bool wants_review() const { return window_.is_scheduling_slow(); }
   [[nodiscard]] std::int64_t stall_timeout_ns() const;
   // How soon its waiting work may be able to move.
   [[nodiscard]] std::int64_t sweep_interval_ns(std::int64_t now_ns) const;

@@ -59,6 +59,8 @@ constexpr std::string_view name_of(Regime regime) {
 inline constexpr std::uint64_t small_request_bytes = 1_KiB;
 // Headers, checksums and gap around one RoCEv2 packet: most of what a small request costs.
 inline constexpr std::uint64_t packet_overhead_bytes = 82;
+// A multiple of every MTU.
+inline constexpr std::uint64_t full_packet_bytes = 4_KiB;
 // What any tenant may keep in flight without counting as bulk.
 inline constexpr std::uint64_t light_window_bytes = 16_KiB;
 // Smaller pieces lose more than 4% of the link to headers.
@@ -70,6 +72,9 @@ inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 // The idle round trip of a small message through one switch. A victim is taken to be no farther
 // from its peer: timing its requests would slow them, and a bulk job's distance says nothing of it.
 inline constexpr double near_round_trip_ns = 2200;
+
+// A rival is left room to grow by this much until it publishes its rate again.
+inline constexpr double room_to_grow = 1.15;
 
 // What a process may send at once and still be a victim: about one fill of a NIC's transmit queue.
 constexpr std::uint64_t short_burst_bytes(double link_bytes_per_ns) {
@@ -113,10 +118,11 @@ struct Directive {
   std::int64_t latency_target_ns = 0;  // the least that was declared; it comes before the rate
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
   LinkRates rates;
+  std::uint64_t mean_request_bytes = 0;
   std::int64_t base_delay_ns = 0;  // the same for all tenants
 };
 
 // Why a process keeps more in the shared queue than its victims can bear.
-enum class Yield : std::uint8_t { none, host_is_away, rate_falls_short };
+enum class Yield : std::uint8_t { none, host_is_away, rate_falls_short, scheduling_is_slow };
 
 }  // namespace perf_shim

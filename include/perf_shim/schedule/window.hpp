@@ -7,6 +7,7 @@
 
 #include "perf_shim/schedule/baseline.hpp"
 #include "perf_shim/schedule/capacity.hpp"
+#include "perf_shim/schedule/guarantee.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
@@ -14,20 +15,22 @@ namespace perf_shim {
 struct DelaySample {
   std::int64_t posted_ns;
   std::int64_t completed_ns;
-  std::uint64_t delivered_bytes;  // by all of the process's QPs between the two times
+  std::uint64_t delivered_bytes;  // by all of the process's QPs so far
   std::uint64_t own_bytes;        // that this completion covers
   std::int64_t held_ns = 0;       // by gaps in its own send queue
   std::int64_t unwatched_ns = 0;  // how long the CQ had not been looked at
   bool ran_dry = false;           // nothing else was still in flight
+  bool was_relayed = false;       // the application sleeps, and we must wake before it can
 };
 
 // What may be posted now.
 struct Limits {
   std::uint64_t window_bytes;  // post while less than this is in flight
-  std::uint64_t path_bytes;    // the part of it that is on its way, not waiting for the host
+  std::uint64_t path_bytes;    // the part of it that the rate depends on
   std::uint64_t piece_bytes;
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
+  bool needs_pace;           // even one that costs much
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
@@ -35,17 +38,23 @@ struct Limits {
 
 // Three rules size it, each overriding the one before:
 // 1. Keep the process's share of the target queue waiting, and no more.
-// 2. A host that comes late sees little of that queue, so it stops at the rate that is its due.
-// 3. Never back off so far that the rate falls short of the share.
+// 2. A host that comes late, or leaves the pace to the NIC, sees little of that queue. So it stops
+//    at the rate that is its due.
+// 3. Never go below the Guarantee.
 class Window {
  public:
   void steer(const Directive& directive);
   void observe(const DelaySample& sample, Baseline& baseline);
 
-  // There is work again after a pause.
-  void note_start(std::int64_t now_ns) { busy_since_ns_ = now_ns; }
+  // Whether any work waits for it or is in it.
+  void note_busy(bool is_busy, std::int64_t now_ns) {
+    if (std::exchange(is_busy_, is_busy) != is_busy) note_turn_of_busy(now_ns);
+  }
   // Work had to wait for the window. Only a window that is in full use grows.
-  void note_full() { was_full_ = true; }
+  void note_full() { round_.was_full = true; }
+  // Or for slots in its queues, which larger pieces relieve.
+  void note_blocked(std::uint64_t in_flight_bytes) {
+ round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes)); }
   // Whether the back end kept the last pace that it was given.
   void note_gaps(bool has_gaps) { has_gaps_ = has_gaps; }
   // How much may go untimed after a round in which nobody competed and the window needed no change.
@@ -68,6 +77,7 @@ class Window {
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
+  [[nodiscard]] bool is_scheduling_slow() const { return is_scheduling_slow_; }
   // Why protection yielded in most rounds since the last call, if it did.
   Yield take_yield();
 
@@ -76,45 +86,60 @@ class Window {
   struct Round {
     std::int64_t start_ns = 0;
     std::int64_t least_queueing_ns = std::numeric_limits<std::int64_t>::max();
-    double bytes = 0;
-    double delay_ns = 0;
     int samples = 0;
     int late_samples = 0;
+    bool was_full = false;
+    double blocked_bytes = 0;  // the most that was in flight when slots ran out
   };
 
+  void note_turn_of_busy(std::int64_t now_ns);
   void add_to_round(const DelaySample& sample);
-  void end_round(std::int64_t now_ns);
+  void end_round(const Throughput& sent, std::int64_t now_ns);
   double step_for_queue();
-  double step_for_share(std::int64_t now_ns);
+  void keep_guarantee(const Throughput& sent, std::int64_t now_ns);
   void resize(double bytes);
+  [[nodiscard]] std::uint64_t fit_piece(double wanted_bytes) const;
   void work_out_limits(std::int64_t now_ns);
   [[nodiscard]] std::uint64_t bytes_before_next_round(std::int64_t now_ns) const;
 
   [[nodiscard]] double free_of(double link_bytes_per_ns) const;
   [[nodiscard]] double due_of(double link_bytes_per_ns) const;
+  [[nodiscard]] double owed_bytes_per_ns() const;
   [[nodiscard]] double port_queue_bytes() const;
   [[nodiscard]] double bearable_bytes() const;
   [[nodiscard]] double path_bytes() const;
+  [[nodiscard]] double queued_bytes() const;
+  [[nodiscard]] bool was_held_back() const { return round_.was_full || round_.blocked_bytes > 0; }
+  [[nodiscard]] bool wants_pace() const;
+  [[nodiscard]] bool is_nic_paced() const { return has_gaps_ && wants_pace(); }
 
   Directive directive_;
   Capacity capacity_;
+  Guarantee guarantee_;
   Drains drains_;
   Round round_;
   double bytes_ = light_window_bytes;
   std::uint64_t piece_bytes_ = min_piece_bytes;
   std::uint64_t calm_bytes_ = 0;
-  std::int64_t busy_since_ns_ = 0;
-  bool was_full_ = false;
   bool has_gaps_ = false;
 
-  // Of the last round.
+  bool is_busy_ = false;
+  std::int64_t busy_changed_ns_ = 0;
+  // Of the next round's throughput, moved on by idle time. Zero: at the next sample.
+  std::int64_t counted_from_ns_ = 0;
+  std::uint64_t counted_from_bytes_ = 0;
+  Throughput recent_;
+
+  // Of the last rounds.
   double bytes_per_ns_ = 0;
+  bool is_relayed_ = false;
   bool is_late_ = false;
   int empty_rounds_ = 0;  // in a row, without any queue
 
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
   bool foreign_queue_ = false;
+  bool is_scheduling_slow_ = false;
   std::uint32_t running_factor_ = 1;  // more QPs than the directive's, while the rate needs them
   int good_rounds_ = 0;               // since that last changed
   int yielding_lead_ = 0;             // rounds in which protection yielded, less the others

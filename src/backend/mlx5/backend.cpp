@@ -60,6 +60,7 @@ class Mlx5Sender final : public Sender {
       if (lane.metronome && lane.metronome->begin(grant.now_ns)) return 1;
       end_pace();
     }
+    if (!grant.needs_pace) return 0;
     filler_.advance(grant.now_ns, wqes, able->times.plain_ns);
     return most_nops_in_a_gap;
   }

@@ -19,10 +19,14 @@ class Metronome {
   // Before a run of pieces. Returns whether the helper still works.
   bool begin(std::int64_t now_ns) {
     const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
-    pending_ticks_ = gate_.pending();
+    const std::uint32_t earlier_ticks = std::exchange(pending_ticks_, gate_.pending());
+    const bool cannot_have_rested =
+        2 * elapsed_ns < std::exchange(ticks_at_begin_, pending_ticks_) * tick_ns_;
+    if (cannot_have_rested) time_ticks(earlier_ticks - pending_ticks_, elapsed_ns);
     if (pending_ticks_ == 0) {
       beat_.reset();
-      owed_ns_ = std::max(owed_ns_ - elapsed_ns, 0.0);
+      const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_;
+      owed_ns_ -= std::clamp(rested_ns, 0.0, owed_ns_);
     }
     return !gate_.is_broken();
   }
@@ -54,8 +58,23 @@ class Metronome {
  private:
   static constexpr std::uint32_t capacity_ticks = 4095;
 
+  // Enough that a beat more or less is a small part.
+  static constexpr double ticks_per_timing = 4096;
+
+  // A busy NIC ticks more slowly than it did in the self-test.
+  void time_ticks(std::uint32_t ticks, double elapsed_ns) {
+    timed_ticks_ += ticks;
+    timed_ns_ += elapsed_ns;
+    if (timed_ticks_ < ticks_per_timing) return;
+    const double measured_ns = std::exchange(timed_ns_, 0) / std::exchange(timed_ticks_, 0);
+    tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 2;
+  }
+
   Gate gate_;
-  const double tick_ns_;
+  double tick_ns_;
+  std::uint32_t ticks_at_begin_ = 0;
+  double timed_ticks_ = 0;
+  double timed_ns_ = 0;
   std::optional<GateTicket> beat_;  // the newest, unless it is known to have come
   std::uint32_t pending_ticks_ = 0;
   bool has_new_beats_ = false;

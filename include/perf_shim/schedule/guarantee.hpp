@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+namespace perf_shim {
+
+// Bytes over the time in which the process had work.
+struct Throughput {
+  double bytes = 0;
+  double busy_ns = 0;
+
+  void add(const Throughput& more, double kept_part = 1) {
+    bytes = kept_part * bytes + more.bytes;
+    busy_ns = kept_part * busy_ns + more.busy_ns;
+  }
+  [[nodiscard]] double bytes_per_ns() const { return bytes / busy_ns; }
+  [[nodiscard]] double bytes_short_of(double bytes_per_ns) const {
+    return bytes_per_ns * busy_ns - bytes;
+  }
+};
+
+// Do no harm: the least window that gets a process the rate that it is owed. Delay misleads, since
+// it may be a slow host's, a far peer's, or that of a neighbour who never backs off. Rate does not.
+class Guarantee {
+ public:
+  struct Round {
+    Throughput sent;
+    double owed_bytes_per_ns;
+    double window_bytes;
+    double base_delay_ns;
+    bool was_held_back;
+    bool had_queue;
+  };
+
+  // Of a search for the rate, in which the window doubles at each stage.
+  enum class Finding : std::uint8_t {
+    none,
+    goes_on,       // to the next stage
+    link_is_full,  // doubling only made the queue longer
+    host_is_slow,  // neither the window nor the link is what limits it
+  };
+  Finding settle(const Round& round, std::int64_t now_ns);
+
+  [[nodiscard]] double least_window_bytes() const { return least_window_bytes_; }
+  [[nodiscard]] bool is_searching() const { return search_start_ns_ != 0; }
+  // Of the last search.
+  [[nodiscard]] double found_bytes_per_ns() const { return found_bytes_per_ns_; }
+  [[nodiscard]] std::int64_t search_ns() const { return search_ns_; }
+
+ private:
+  struct Stage {
+    Throughput sent;
+    double growth = 1;
+    int short_rounds = 0;
+    int rounds_with_queue = 0;  // less those without
+  };
+
+  Finding search(const Round& round, bool is_short, std::int64_t now_ns);
+
+  double least_window_bytes_ = 0;
+  double credit_bytes_ = 0;
+  Stage stage_;
+  double found_bytes_per_ns_ = 0;
+  std::int64_t search_start_ns_ = 0;
+  std::int64_t search_ns_ = 0;
+};
+
+}  // namespace perf_shim

@@ -1,0 +1,68 @@
+#include "perf_shim/schedule/guarantee.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "perf_shim/base/units.hpp"
+
+namespace perf_shim {
+namespace {
+
+// What it got beyond its due pays for a later stall of the host, up to this long.
+constexpr double most_credit_ns = 100_us;
+// One round may be a stall, so it takes several to double the window.
+constexpr double most_growth_per_round = 0.4;
+constexpr int least_short_rounds_in_stage = 3;
+constexpr double least_gain_per_stage = 1.05;
+
+}  // namespace
+
+Guarantee::Finding Guarantee::settle(const Round& round, std::int64_t now_ns) {
+  // Completions come in lumps, so a round may be off by a part of the window.
+  const double most_debt_bytes = round.window_bytes / 4;
+  const double most_credit_bytes = round.owed_bytes_per_ns * most_credit_ns + round.window_bytes;
+  const double balance_bytes = credit_bytes_ - round.sent.bytes_short_of(round.owed_bytes_per_ns);
+  credit_bytes_ = std::clamp(balance_bytes, -most_debt_bytes, most_credit_bytes);
+  const double missing_bytes = credit_bytes_ - balance_bytes;
+
+  if (missing_bytes < 0) least_window_bytes_ = std::max(least_window_bytes_ + missing_bytes, 0.0);
+  if (missing_bytes > 0 && round.was_held_back) {
+    const double growth = 1 + std::min(missing_bytes / round.window_bytes, most_growth_per_round);
+    stage_.growth *= growth;
+    least_window_bytes_ =
+        std::max(growth * round.window_bytes, round.owed_bytes_per_ns * round.base_delay_ns);
+  }
+  return search(round, missing_bytes > 0, now_ns);
+}
+
+Guarantee::Finding Guarantee::search(const Round& round, bool is_short, std::int64_t now_ns) {
+  if (is_short && !is_searching()) {
+    search_start_ns_ = now_ns;
+    found_bytes_per_ns_ = 0;
+  }
+  if (credit_bytes_ > 0) search_start_ns_ = 0;
+  if (!is_searching()) {
+    stage_ = {};
+    return Finding::none;
+  }
+  stage_.sent.add(round.sent);
+  stage_.short_rounds += static_cast<int>(is_short);
+  stage_.rounds_with_queue += round.had_queue ? 1 : -1;
+  const bool has_doubled = stage_.growth >= 2;
+  const bool has_room = is_short && !round.was_held_back;
+  if (stage_.short_rounds < least_short_rounds_in_stage || !(has_doubled || has_room))
+    return Finding::none;
+
+  const Stage stage = std::exchange(stage_, {});
+  const double earlier_bytes_per_ns = std::exchange(found_bytes_per_ns_, stage.sent.bytes_per_ns());
+  if (has_doubled && found_bytes_per_ns_ > least_gain_per_stage * earlier_bytes_per_ns)
+    return Finding::goes_on;
+  if (stage.growth > 1 && !has_doubled) return Finding::none;
+  search_ns_ = now_ns - std::exchange(search_start_ns_, 0);
+  if (stage.rounds_with_queue <= 0) return Finding::host_is_slow;
+  if (!has_doubled) return Finding::none;
+  least_window_bytes_ /= 4;
+  return Finding::link_is_full;
+}
+
+}  // namespace perf_shim
