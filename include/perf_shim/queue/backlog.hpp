@@ -38,10 +38,6 @@ class Backlog {
     std::uint32_t max_reads = 1;   // outstanding on the wire
     std::size_t waiting_qps = 1;  // that can hold parts of the window
   };
-  struct Issued {
-    std::uint64_t bytes = 0;  // that it is charged, earlier refills included
-    bool had_gaps = false;
-  };
   // Posts what a grant allows.
   Issued issue(const Grant& grant, const Means& means);
   // Posts the requests at the head that need no grant.
@@ -66,6 +62,9 @@ class Backlog {
   void trim();
 
   [[nodiscard]] bool has_requests() const { return !requests_.empty(); }
+  [[nodiscard]] std::optional<std::uint32_t> head_position() const {
+    return has_requests() ? std::optional(issued_position()) : std::nullopt;
+  }
   [[nodiscard]] bool is_drained() const { return requests_.empty() && ledger_.size() == 0; }
   // Whether so many requests could go to the provider, right behind all that we have accepted.
   [[nodiscard]] bool can_be_passed_by(std::uint32_t requests) {
