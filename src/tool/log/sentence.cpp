@@ -25,7 +25,7 @@ constexpr auto patterns = std::to_array<std::pair<std::string_view, std::string_
      "{regime}, {gbps} of the port's {port_gbps} Gb/s, share {share}, {window_bytes} in "
      "flight in pieces of {piece_bytes}, delay {delay_us} us"},
     {"turns", "{pauses} pauses and {stalls} stalls in {interval_us} us"},
-    {"yielded", "protection yielded, with {window_bytes} bytes in flight"},
+    {"yielded", "protection yielded, with {window_bytes} in flight"},
     {"foreign_queue", "the idle delay is now {base_delay_us} us"},
     {"set", "{setting} is {value}, was {previous}"},
     {"summary", ""},

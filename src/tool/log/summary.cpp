@@ -75,6 +75,9 @@ void LogSummary::add_to_story(const LogEvent& event) {
   } else if (kind == "set") {
     const std::string remark = sentence_for(event);
     if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
+  } else if (kind == "yielded") {
+    const std::string cause = fmt::format("on {}: {}", event.place(), event.text("reason"));
+    if (story.yields.contains(cause) || has_room()) ++story.yields[cause];
   } else if (kind == "foreign_queue") {
     story.remarks.insert(
         "Traffic that the shim does not manage delayed it: backing off did not help.");
@@ -191,6 +194,11 @@ std::vector<std::string> LogSummary::closing_lines(const Story& story) {
   }
 
   std::vector<std::string> lines;
+  lines.reserve(story.yields.size());
+  for (const auto& [cause, count] : story.yields) {
+    lines.push_back(
+        fmt::format("Protection yielded {} {}.", counted(count, "time", "times"), cause));
+  }
   if (totals["pauses"] + totals["stalls"] > 0) {
     lines.push_back(fmt::format("Its QPs took turns: {}, and {} for lack of progress.",
                                 counted(totals["pauses"], "pause", "pauses"),

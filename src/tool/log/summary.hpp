@@ -51,7 +51,7 @@ class LogSummary {
     std::string fix;
   };
 
-  // By the name of a summary's field, or by an obstacle's reason.
+  // By the name of a summary's field, or by a reason.
   using Counts = std::map<std::string, double>;
 
   struct Story {
@@ -61,6 +61,7 @@ class LogSummary {
     std::map<std::int64_t, Counts> totals;        // by PID, from its last summary
     Counts earlier_totals;                        // of processes whose PID came again
     std::map<std::string, Obstacle> obstacles;    // by reason
+    Counts yields;                                // by place and reason
     std::set<std::string> remarks;
     bool was_slowed = false;
   };
