@@ -37,8 +37,8 @@ struct PaceFixture : Fixture {
   }
 
   // The clock stands still, so each piece is ahead of its pace.
-  Backlog::Issued grant(BareQueue& queue) {
-    Backlog::Issued issued;
+  Issued grant(BareQueue& queue) {
+    Issued issued;
     queue.queue.with_backlog([&](Backlog& backlog) {
       issued = backlog.issue({.direction = Direction::outbound,
                               .room_bytes = large_bytes,
@@ -47,6 +47,7 @@ struct PaceFixture : Fixture {
                               .piece_bytes = piece_bytes,
                               .signal_bytes = 16 * piece_bytes,
                               .pace_bytes_per_ns = piece_bytes / gap_ns,
+                              .needs_pace = true,
                               .now_ns = 1_s},
                              {*batch});
     });

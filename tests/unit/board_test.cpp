@@ -58,6 +58,19 @@ TEST_CASE("a record of version 1 keeps its layout and its meaning") {
   CHECK(encode(decode(bytes).value()) == bytes);
 }
 
+TEST_CASE("a record's flags keep their bits") {
+  constexpr std::size_t flags_offset = 119;
+  const unsigned flags = GENERATE(0U, 1U, 2U, 3U);
+  Record record = sample();
+  record.presence.has_not_asked = (flags & 1U) != 0;
+  record.presence.never_reads = (flags & 2U) != 0;
+  const auto bytes = encode(record);
+  CHECK(std::to_integer<unsigned>(bytes.at(flags_offset)) == flags);
+  const Presence read = decode(bytes).value().presence;
+  CHECK(read.has_not_asked == record.presence.has_not_asked);
+  CHECK(read.never_reads == record.presence.never_reads);
+}
+
 TEST_CASE("a damaged record is refused, and a wild one is tamed") {
   const auto intact = encode(sample());
   for (std::size_t index = 0; index < intact.size(); ++index) {

@@ -69,3 +69,54 @@ TEST_CASE_METHOD(Job, "waiting for a cap keeps a bulk job bulk, and makes no oth
     CHECK((after(1_s, nothing) == TenantClass::bulk) == is_bulk);
   }
 }
+
+TEST_CASE("QPs that take turns with one message are not summed, but those that overlap are") {
+  const bool overlap = GENERATE(false, true);
+  Traffic all;
+  for (int qp = 0; qp < 64; ++qp) {
+    all.merge({.large_requests = 50,
+               .large_bytes = 50 * 16_KiB,
+               .peak_large_bytes = 16_KiB,
+               .final_large_bytes = overlap || qp == 0 ? 16_KiB : 0,
+               .peak_requests = 1});
+  }
+  CHECK(Job{Classifier(std::nullopt, 12.5)}.after(1, all) ==
+        (overlap ? TenantClass::bulk : TenantClass::latency));
+}
+
+TEST_CASE("a short burst now and then is a victim's, and one after another is bulk") {
+  const auto class_with = [](std::uint64_t bursts, std::uint64_t burst_bytes) {
+    Job job{Classifier(std::nullopt, 12.5)};
+    job.after(1, nothing);
+    return job.after(1, {.large_requests = 8 * bursts,
+                         .large_bytes = bursts * burst_bytes,
+                         .peak_large_bytes = burst_bytes,
+                         .peak_requests = 8});
+  };
+  CHECK(class_with(200, 64_KiB) == TenantClass::latency);
+  CHECK(class_with(25'000, 64_KiB) == TenantClass::bulk);
+  CHECK(class_with(1, 1_MiB) == TenantClass::bulk);
+}
+
+TEST_CASE("a stream is known by its rate, though none of it is seen in flight") {
+  const auto class_with = [](const Traffic& traffic) {
+    Job job{Classifier(std::nullopt, 12.5)};
+    job.after(1, nothing);
+    return job.after(1, traffic);
+  };
+  CHECK(class_with({.small_requests = 2'000'000, .peak_requests = 1}) == TenantClass::rate);
+  CHECK(class_with({.large_requests = 500'000,
+                    .large_bytes = 500'000 * 4_KiB,
+                    .peak_large_bytes = 4_KiB,
+                    .peak_requests = 1}) == TenantClass::bulk);
+}
+
+TEST_CASE_METHOD(Job, "a process counts as a reader until its READs have long ended") {
+  after(1, ping);
+  CHECK_FALSE(classifier.reads());
+  classifier.observe({{nothing, ping}}, now_ns);
+  after(1_s, ping);
+  CHECK(classifier.reads());
+  after(Classifier::small_linger_ns, ping);
+  CHECK_FALSE(classifier.reads());
+}

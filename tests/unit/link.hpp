@@ -21,6 +21,9 @@ class FifoLink {
 
   struct Tenant {
     double weight = 1;
+    std::int64_t away_ns = 0;  // between two looks at its CQ
+    bool has_gaps = false;     // its NIC can keep a pace
+    double paced_until_ns = 0;
     perf_shim::RateCap cap;
     perf_shim::Scheduler scheduler{perf_shim::Direction::outbound, 0, cap};
     perf_shim::Scheduler::Report report;
@@ -67,7 +70,9 @@ class FifoLink {
   std::deque<Tenant> tenants;
   double reported_bytes_per_ns;
   bool protects = false;
+  std::int64_t latency_target_ns = 0;  // of a neighbour
   std::int64_t foreign_queue_ns = 0;
+  std::int64_t ack_delay_ns = 0;  // which a drain's probes are too small to meet
   double longest_queue_ns = 0;
 
  private:
@@ -86,6 +91,11 @@ class FifoLink {
       presence.load[Direction::outbound] = {true, true, tenant.bytes_per_ns,
                                             tenant.report.base_delay_ns};
     }
+    if (latency_target_ns > 0) {
+      all.push_back({.tenant_id = all.size(),
+                     .tenant_class = TenantClass::latency,
+                     .latency_target_ns = latency_target_ns});
+    }
     for (std::size_t index = 0; index < tenants.size(); ++index) {
       std::swap(all[0], all[index]);
       Tenant& tenant = tenants[index];
@@ -102,24 +112,38 @@ class FifoLink {
          turn = tenant.scheduler.next(now_ns_)) {
       auto& stream = *static_cast<Stream*>(turn.flow->owner);
       const std::uint64_t bytes = turn.grant.piece_bytes;
-      busy_until_ns_ = std::max(busy_until_ns_, static_cast<double>(now_ns_)) +
-                       static_cast<double>(bytes) / bytes_per_ns_;
-      const auto sent_ns = static_cast<std::int64_t>(busy_until_ns_);
-      longest_queue_ns = std::max(longest_queue_ns, static_cast<double>(sent_ns - now_ns_));
-      stream.peer_busy_until_ns =
-          std::max(stream.peer_busy_until_ns, sent_ns) + stream.peer_ns_per_piece;
+      const bool has_gap = tenant.has_gaps && turn.grant.pace_bytes_per_ns > 0;
+      const auto now_ns = static_cast<double>(now_ns_);
+      const double start_ns = std::max(now_ns, tenant.paced_until_ns);
+      if (has_gap)
+        tenant.paced_until_ns =
+            start_ns + static_cast<double>(bytes) / turn.grant.pace_bytes_per_ns;
+      busy_until_ns_ =
+          std::max(busy_until_ns_, start_ns) + static_cast<double>(bytes) / bytes_per_ns_;
+      longest_queue_ns = std::max(longest_queue_ns, busy_until_ns_ - start_ns);
       perf_shim::Flow::Progress progress = stream.flow.progress;
-      pieces_.emplace(stream.peer_busy_until_ns + stream.round_trip_ns + foreign_queue_ns,
+      pieces_.emplace(completion_seen_ns(tenant, stream, bytes),
                       Piece{&tenant,
                             &stream,
                             {.posted_ns = now_ns_,
-                             .delivered_bytes = turn.grant.delivered_bytes,
+                             .held_ns = static_cast<std::uint32_t>(start_ns - now_ns),
                              .retired_bytes = static_cast<std::uint32_t>(bytes)},
                             progress.completed_bytes});
       progress.in_flight_bytes += bytes;
-      tenant.scheduler.served(turn, bytes, false);
+      tenant.scheduler.served(turn, {.bytes = bytes, .had_gaps = has_gap});
       tenant.scheduler.update(stream.flow, progress, now_ns_);
     }
+  }
+
+  // Of the piece that the link has just been given.
+  std::int64_t completion_seen_ns(const Tenant& tenant, Stream& stream, std::uint64_t bytes) const {
+    stream.peer_busy_until_ns =
+        std::max(stream.peer_busy_until_ns, static_cast<std::int64_t>(busy_until_ns_)) +
+        stream.peer_ns_per_piece;
+    const std::int64_t done_ns = stream.peer_busy_until_ns + stream.round_trip_ns +
+                                 foreign_queue_ns +
+                                 (bytes > perf_shim::Drains::probe_bytes ? ack_delay_ns : 0);
+    return tenant.away_ns > 0 ? (done_ns / tenant.away_ns + 1) * tenant.away_ns : done_ns;
   }
 
   void complete(Piece piece, std::int64_t round_ns) {
@@ -134,7 +158,10 @@ class FifoLink {
         now_ns_);
     piece.timing.flow_delivered_bytes =
         static_cast<std::uint32_t>(flow.progress.completed_bytes - piece.flow_completed_bytes);
-    scheduler.observe(flow, piece.timing, now_ns_, 0);
+    const std::int64_t away_ns = piece.tenant->away_ns;
+    const bool poll_has_more = away_ns > 0 && !pieces_.empty() && pieces_.begin()->first == now_ns_;
+    if (poll_has_more) return;
+    scheduler.observe(flow, piece.timing, now_ns_, away_ns);
     post(*piece.tenant);
   }
 
@@ -147,7 +174,7 @@ class FifoLink {
     }
     for (const std::int64_t end_ns = now_ns_ + round_ns; now_ns_ < end_ns;) {
       const std::int64_t sweep_ns = std::min(now_ns_ + sweep_interval_ns, end_ns);
-      while (pieces_.begin()->first < sweep_ns) {
+      while (!pieces_.empty() && pieces_.begin()->first < sweep_ns) {
         now_ns_ = pieces_.begin()->first;
         complete(pieces_.extract(pieces_.begin()).mapped(), round_ns);
       }

@@ -37,6 +37,45 @@ TEST_CASE("the regime follows who else uses the port") {
   CHECK(directive_for(latency, {latency}, {.declared_sensitive = true}).regime == Regime::open);
 }
 
+TEST_CASE("a tenant is slowed for its own sake only if it asks") {
+  Presence receiver{.tenant_id = 1, .tenant_class = TenantClass::latency, .has_not_asked = true};
+  CHECK(directive_for(bulk(1), {receiver}).regime == Regime::open);
+  CHECK(directive_for(bulk(1), {receiver, bulk(2)}).regime == Regime::share);
+  CHECK(directive_for(bulk(2), {receiver}).regime == Regime::protect);
+  receiver.has_not_asked = false;
+  CHECK(directive_for(bulk(1), {receiver}).regime == Regime::protect);
+}
+
+TEST_CASE("READs are not slowed for a neighbour that only sends, unless it asks") {
+  const bool has_not_asked = GENERATE(false, true);
+  const bool never_reads = GENERATE(false, true);
+  std::array neighbours{latency};
+  neighbours[0].has_not_asked = has_not_asked;
+  neighbours[0].never_reads = never_reads;
+  CHECK(
+      decide(Direction::inbound, bulk(1, 1, Direction::inbound), neighbours, {}).directive.regime ==
+      (has_not_asked && never_reads ? Regime::open : Regime::protect));
+  CHECK(directive_for(bulk(1), {neighbours[0]}).regime == Regime::protect);
+}
+
+TEST_CASE("a job that scheduling slows is left alone, unless a target or its mode says otherwise") {
+  Presence strict = latency;
+  strict.latency_target_ns = 2_us;
+  CHECK(directive_for(bulk(1), {latency}, {.scheduling_is_slow = true}).regime == Regime::open);
+  CHECK(directive_for(bulk(1), {strict}, {.scheduling_is_slow = true}).regime == Regime::protect);
+  CHECK(directive_for(bulk(1), {}, {.always_protect = true, .scheduling_is_slow = true}).regime ==
+        Regime::protect);
+}
+
+TEST_CASE("each link of a bond has one link's speed, and its part of the port's traffic") {
+  const Directive plain = directive_for(bulk(1), {bulk(2)});
+  const Directive bonded = directive_for(bulk(1), {bulk(2)}, {.link = {.count = 2}});
+  CHECK(bonded.share == plain.share);
+  CHECK(bonded.rates.reported == plain.rates.reported);
+  CHECK(bonded.rates.all == Approx(plain.rates.all / 2));
+  CHECK(bonded.rates.claimed == Approx(plain.rates.claimed / 2));
+}
+
 TEST_CASE("shares go by tenant and weight, not by process") {
   CHECK(directive_for(bulk(1), {bulk(2, 3)}).share == 0.25);
   CHECK(directive_for(bulk(1), {bulk(2), bulk(2), bulk(2)}).share == 0.5);
