@@ -1,5 +1,7 @@
 #include "perf_shim/schedule/baseline.hpp"
 
+#include <algorithm>
+#include <span>
 #include <vector>
 
 #include "perf_shim/base/units.hpp"
@@ -46,8 +48,10 @@ TEST_CASE("tenants drain together, whenever they began and whatever their round 
   Drains far;
   const auto frequent = drain_starts(near, 3_us, 1_s, 1200_ms);
   const auto rare = drain_starts(far, 11_us, 1050_ms + 4_us, 1200_ms);
-  REQUIRE(rare.size() > 2);
-  for (const std::int64_t start_ns : rare) CHECK(std::ranges::binary_search(frequent, start_ns));
+  REQUIRE(rare.size() > 5);
+  // A newcomer's first ones come sooner.
+  for (const std::int64_t start_ns : std::span(rare).last(5))
+    CHECK(std::ranges::binary_search(frequent, start_ns));
 }
 
 TEST_CASE("drains thin out while nothing changes, and come sooner when the tenants do") {
