@@ -57,6 +57,7 @@ class Window {
  round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes)); }
   // Whether the back end kept the last pace that it was given.
   void note_gaps(bool has_gaps) { has_gaps_ = has_gaps; }
+  void note_best_rate(double bytes_per_ns) { best_bytes_per_ns_ = bytes_per_ns; }
   // How much may go untimed after a round in which nobody competed and the window needed no change.
   std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
 
@@ -122,6 +123,7 @@ class Window {
   std::uint64_t piece_bytes_ = min_piece_bytes;
   std::uint64_t calm_bytes_ = 0;
   bool has_gaps_ = false;
+  double best_bytes_per_ns_ = 0;
 
   bool is_busy_ = false;
   std::int64_t busy_changed_ns_ = 0;
