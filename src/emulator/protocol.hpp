@@ -39,13 +39,15 @@ struct Answer {
 
 // What the NIC cannot see of the work that a thread has just done.
 struct HostWork {
-  bool has_shim;
-  std::uint32_t shim_clock_readings;
+  bool has_shim = false;
+  std::uint32_t scheduler_passes = 0;
+  bool goes_on = false;  // after catching up, so it did not begin with a poll
 };
 
 struct Pause {
   enum class Kind : std::uint8_t {
     work,   // on the CPU, and deaf to CQEs
+    catch_up,  // the same, in the middle of a call: its process's other threads wait
     spin,   // until a CQE comes, on the CPU
     sleep,  // until the attached epoll instance, or the last one attached, is readable
   };

@@ -59,6 +59,8 @@ void Simulator::run(double limit_ns) {
 
 void Simulator::resume(Thread& thread) {
   Process& process = processes_[thread.process];
+  if (const Thread* first = process.catching_up; first != nullptr && first != &thread)
+    return set_due(thread, first->due_ns);
   if (process.stalls) {
     const double running_ns = process.stalls->next_running_ns(time_ns_);
     if (running_ns > time_ns_) return set_due(thread, running_ns);
@@ -96,9 +98,13 @@ void Simulator::suspend(Thread& thread, const Pause& pause, Descriptor watched) 
   server_.for_each_context(thread.process, [&](Context& context) {
     done_ns = std::max(done_ns, engine_.charge_host_work(context, time_ns_, pause.work));
   });
-  processes_[thread.process].cpu_ns += done_ns - time_ns_;
+  Process& process = processes_[thread.process];
+  process.cpu_ns += done_ns - time_ns_;
   thread.idle_since_ns = done_ns;
   thread.pause = pause.kind;
+  process.catching_up = pause.kind == Pause::Kind::catch_up ? &thread : nullptr;
+  if (pause.kind == Pause::Kind::spin && std::exchange(process.may_have_missed_cqe, false))
+    return set_due(thread, done_ns);
   const double until_ns = std::max(static_cast<double>(pause.until_ns), done_ns);
   if (pause.kind != Pause::Kind::sleep) return set_due(thread, until_ns);
 
@@ -137,7 +143,9 @@ void Simulator::wake_sleepers() {
 
 void Simulator::wake_spinners(pid_t process) {
   for (Thread& thread : threads_) {
-    if (thread.process != process || thread.pause != Pause::Kind::spin) continue;
+    if (thread.process != process) continue;
+    if (thread.pause == Pause::Kind::catch_up) processes_[process].may_have_missed_cqe = true;
+    if (thread.pause != Pause::Kind::spin) continue;
     // On average it is halfway through an empty poll.
     const double noticed_ns =
         std::max(time_ns_ + host_.time_ns(stock_costs.poll) / 2, thread.idle_since_ns);

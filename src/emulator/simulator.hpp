@@ -34,10 +34,13 @@ class Simulator : Pinned {
   void run(double limit_ns);
 
  private:
+  struct Thread;
   struct Process {
     double cpu_ns = 0;
     std::uint64_t wakeups = 0;
     std::optional<Stalls> stalls;
+    const Thread* catching_up = nullptr;  // it may hold a lock
+    bool may_have_missed_cqe = false;  // that came while it did
   };
 
   struct Thread {

@@ -31,12 +31,12 @@ TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
     : Engine(profile.variant), profile_(profile), random_(seed) {}
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, const HostWork& work) {
-  host_work_ = work;
+  host_has_shim_ = work.has_shim;
   time_ns_ = time_ns;
   context.memory.set_frozen(true);
   const ScopeExit thaw([&] { context.memory.set_frozen(false); });
-  double done_ns = time_ns + profile_.host.time_ns(costs_of(work.has_shim, true).poll);
-  host_is_scheduling_ = false;
+  double done_ns = time_ns + profile_.host.time_ns((work.goes_on ? 0 : costs_of(work.has_shim, true).poll) + work.scheduler_passes * shim_instructions::scheduler_pass);
+  host_is_scheduling_ = work.goes_on;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;
     const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
@@ -46,19 +46,11 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
   }
   host_ns_ = done_ns;
   read_all_doorbells(context);
-  return std::exchange(host_ns_, std::nullopt).value_or(done_ns) +
- profile_.host.time_ns(take_passes(host_work_.shim_clock_readings));
+  return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
 }
 
 double TimedEngine::scheduling_once(const HostCosts& costs) {
   return costs.scheduling > 0 && !std::exchange(host_is_scheduling_, true) ? costs.scheduling : 0;
-}
-
-// One comes before each doorbell, and the rest after the last.
-double TimedEngine::take_passes(std::uint32_t most) {
-  const std::uint32_t passes = std::min(most, host_work_.shim_clock_readings);
-  host_work_.shim_clock_readings -= passes;
-  return passes * shim_instructions::scheduler_pass;
 }
 
 double TimedEngine::instructions_for(const Wqe& wqe, const HostCosts& costs) {
@@ -70,7 +62,7 @@ double TimedEngine::instructions_for(const Wqe& wqe, const HostCosts& costs) {
 // Doorbells cannot be seen. One is taken to follow each signalled WQE and each change between data
 // and WAITs. Without the shim, WAITs are the paper's, whose provider posts them with their piece.
 bool TimedEngine::rings_between(const Wqe& earlier, const Wqe& later) const {
-  if (!host_work_.has_shim && is_control(later)) return false;
+  if (!host_has_shim_ && is_control(later)) return false;
   return earlier.signalled || is_control(earlier) != is_control(later);
 }
 
@@ -81,7 +73,7 @@ void TimedEngine::enqueue(Qp& qp) {
   std::size_t unrung = stream.jobs.size();
   const auto ring = [&](const HostCosts& costs) {
     if (unrung == stream.jobs.size()) return;
-    if (host_ns_) *host_ns_ += profile_.host.time_ns(costs.post + take_passes(1)) + profile_.host.doorbell_cpu_ns;
+    if (host_ns_) *host_ns_ += profile_.host.time_ns(costs.post) + profile_.host.doorbell_cpu_ns;
     const double ready_ns =
         host_ns_ ? *host_ns_ + profile_.doorbell_ns : time_ns_ + profile_.enable_ns;
     for (; unrung < stream.jobs.size(); ++unrung) stream.jobs[unrung].ready_ns = ready_ns;
@@ -99,7 +91,7 @@ void TimedEngine::enqueue(Qp& qp) {
       stream.jobs.push_back(std::move(job));
       continue;
     }
-    costs = &costs_of(host_work_.has_shim, is_control(job.wqe) || job.wqe.length < large_request_bytes);
+    costs = &costs_of(host_has_shim_, is_control(job.wqe) || job.wqe.length < large_request_bytes);
     if (host_ns_)
       *host_ns_ +=
           profile_.host.time_ns(instructions_for(job.wqe, *costs) + scheduling_once(*costs));

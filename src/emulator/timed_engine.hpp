@@ -102,7 +102,6 @@ class TimedEngine final : public Engine {
   void enqueue(Qp& qp) override;
   [[nodiscard]] bool rings_between(const Wqe& earlier, const Wqe& later) const;
   double scheduling_once(const HostCosts& costs);
-  double take_passes(std::uint32_t most);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
   void schedule(double time_ns, Step step, std::uint32_t subject);
@@ -140,7 +139,7 @@ class TimedEngine final : public Engine {
   // While charge_host_work() runs.
   std::optional<double> host_ns_;
   bool host_is_scheduling_ = false;
-  HostWork host_work_{};
+  bool host_has_shim_ = false;
 };
 
 }  // namespace perf_shim::nic

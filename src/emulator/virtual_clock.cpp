@@ -38,7 +38,8 @@ struct Shared {
 constinit Shared shared;
 
 constinit thread_local int own_socket = -1;
-constinit thread_local std::uint32_t shim_readings = 0;  // since the last pause
+constinit thread_local bool is_joining_thread = false;
+constinit thread_local HostWork work{};  // since its last pause
 
 std::int64_t real_ns() {
   timespec now{};
@@ -62,14 +63,22 @@ bool pause(Pause::Kind kind, std::int64_t until_ns, int watched = -1) {
   }
   Resumption resumption{};
   Descriptor unused;
-  const HostWork work{shared.shim != nullptr, std::exchange(shim_readings, 0)};
-  if (!send_message(own_socket, Pause{kind, work, until_ns}, watched) ||
+  work.has_shim = shared.shim != nullptr;
+  const HostWork done = std::exchange(work, {.goes_on = kind == Pause::Kind::catch_up});
+  if (!send_message(own_socket, Pause{kind, done, until_ns}, watched) ||
       !receive_message(own_socket, resumption, unused)) {
     return false;
   }
   shared.now_ns = resumption.now_ns;
   shared.usage = {resumption.cpu_ns, resumption.wakeups};
   return true;
+}
+
+// Each begins a pass through the shim's scheduler. The job's own thread sees the time that earlier
+// ones have taken. A second thread must not, as it would hold up the first for all its chores.
+void note_reading_by_shim() {
+  if (is_joining_thread && work.scheduler_passes > 0) pause(Pause::Kind::catch_up, 0);
+  ++work.scheduler_passes;
 }
 
 // The simulator learns that a descriptor is ready through an epoll instance, which we send again
@@ -112,6 +121,7 @@ void perf_shim_nic_join(std::int64_t wall_epoch_ns) {
   if (void* shim = dlopen("libperf_shim.so", RTLD_LAZY | RTLD_NOLOAD))
     dlinfo(shim, RTLD_DI_LINKMAP, static_cast<void*>(&shared.shim));
   shared.phase = Phase::joined;
+  is_joining_thread = true;
   pause(Pause::Kind::work, 0);
 }
 
@@ -144,7 +154,7 @@ EXPORT int clock_gettime(clockid_t clock, timespec* time) noexcept {
   if (phase == Phase::real || (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME)) {
     return NEXT(clock_gettime)(clock, time);
   }
-  if (is_in_shim(__builtin_return_address(0))) ++shim_readings;
+  if (phase == Phase::joined && is_in_shim(__builtin_return_address(0))) note_reading_by_shim();
   std::int64_t now_ns =
       shared.now_ns + (clock == CLOCK_MONOTONIC ? virtual_epoch_ns : shared.wall_epoch_ns);
   if (phase == Phase::left) now_ns += real_ns() - shared.left_at_real_ns;

@@ -54,7 +54,7 @@ std::uint32_t Backlog::take_extras(std::uint32_t most, std::uint32_t slots_to_le
   most = std::min({most, Slots::ahead(most_extra_slots_, extra_slots_),
                    Slots::ahead(free_slots(), slots_to_leave)});
   const bool can_take = most > 0 && ledger_.reserve(requests_.size() + most);
-  const std::uint32_t count = can_take ? headroom_.take(most) : 0;
+  const std::uint32_t count = can_take ? headroom_.take(most, ledger_.size() > 0 ? entries_for_others_ : 0) : 0;
   extra_slots_ += count;
   return count;
 }
@@ -76,6 +76,8 @@ inline void Backlog::plan(Issue& issue, const Means& means) {
       wants_gaps ? sender_.begin_pace(grant, ledger_.size() + extra_slots_) : 0;
   most_extra_slots_ = std::min(
       gap_wqes > 0 ? slots - slots / 16 : std::max(slots - slots_.depth(), slots / 2), most_slots);
+  // Or they would have to post a whole request: a gap and a piece for each.
+  entries_for_others_ = static_cast<std::uint32_t>(2 * (std::max<std::size_t>(means.waiting_qps, 1) - 1));
   // A run of gaps in one queue holds back no other.
   const std::size_t qps = gap_wqes > 1 ? 1 : std::max<std::size_t>(means.waiting_qps, 1);
   const std::uint64_t usable_slots =

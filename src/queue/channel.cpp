@@ -75,12 +75,12 @@ int Channel::get_event(ibv_cq** cq, void** cq_context) {
     const bool could_absorb = route_.thread_may_read();
     absorb_locked();
     event = pop_event();
+    if (provider_error_ == 0) consider_direct_route();
     if (event != nullptr) break;
     if (provider_error_ != 0) {
       errno = provider_error_;
       return -1;
     }
-    consider_direct_route();
     if (blocking && !route_.is_mediated() && !only_provider_can_wake()) route_.mediate();
     if (route_.begin_direct_read(blocking)) {
       if (!read_directly(guard, event)) return -1;

@@ -26,6 +26,7 @@ CompletionQueue::CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries,
 int CompletionQueue::poll(int capacity, ibv_wc* completions) {
   const std::lock_guard guard(lock_);
   ++polls_;
+  has_told_port_ = false;
   if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]]
     reap_locked();
   int count = stash_.empty() ? 0 : take_from_stash(capacity, completions);
@@ -91,7 +92,9 @@ inline void CompletionQueue::tell_port(bool is_late) {
   if (qp == nullptr) return;
   polls_at_news_ = polls_;
   untold_timing_.was_relayed = armed_ && route_->is_mediated();
-  if (Port* port = qp->port) port->attend(*qp, untold_timing_, is_late);
+  const Look first_look = is_late ? Look::late : Look::prompt;
+  const Look look = std::exchange(has_told_port_, true) ? Look::same : first_look;
+  if (Port* port = qp->port) port->attend(*qp, untold_timing_, look);
   untold_timing_.posted_ns = 0;
 }
 
@@ -118,6 +121,7 @@ bool CompletionQueue::reap_if_neglected() {
 void CompletionQueue::reap_locked() {
   constexpr int batch_size = 4;  // it may be on the application's stack
   if (is_exposed_) return;
+  has_told_port_ = false;
   // More can always come, so stop after what the CQ can have held when we began.
   for (int left = cq_->cqe; left >= 0 && stash_.reserve(batch_size); left -= batch_size) {
     std::array<ibv_wc, batch_size> completions;

@@ -117,15 +117,16 @@ void Port::attend(QueuePair& qp) {
   if (wants_review) backstop_.request(backstop_.review_wanted);
 }
 
-void Port::attend(QueuePair& qp, const Timing& timing, bool is_late) {
+void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
   update(qp, qp.queue.with_backlog(look), now_ns);
-  const std::int64_t unwatched_ns = now_ns - std::exchange(last_look_ns_, now_ns);
+  const std::int64_t since_ns = now_ns - std::exchange(last_look_ns_, now_ns);
+  if (look_kind != Look::same) unwatched_ns_ = look_kind == Look::late ? since_ns : 0;
   if (timing.posted_ns != 0) {
     Flow& flow = qp.flows()[timing.direction];
-    flow.scheduler->observe(flow, timing, now_ns, is_late ? unwatched_ns : 0);
+    flow.scheduler->observe(flow, timing, now_ns, unwatched_ns_);
     if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
   }
   dispatch(now_ns);
@@ -156,17 +157,23 @@ inline void Port::note_standing(QueuePair& qp, const SendQueue::Status& status) 
 
 void Port::dispatch(std::int64_t now_ns) {
   // A QP's next request may go the other way, so go on until both directions are at rest.
+  bool is_clock_stale = false;
   for (bool has_served = true; has_served;) {
     has_served = false;
     for (const auto& scheduler : schedulers_) {
-      if (scheduler->has_work()) has_served |= serve(*scheduler, scheduler->next(now_ns), now_ns);
+      if (!scheduler->has_work()) continue;
+      Scheduler::Turn turn = scheduler->next(now_ns);
+      if (turn.flow == nullptr) continue;
+      if (std::exchange(is_clock_stale, true)) turn.grant.now_ns = now_ns = monotonic_ns();
+      serve(*scheduler, turn, now_ns);
+      has_served = true;
     }
   }
   if (has_pending_work()) backstop_.request(backstop_.sweeps_wanted);
 }
 
-inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
-  if (turn.flow == nullptr) return false;
+inline void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
+  if (turn.flow == nullptr) return;
   QueuePair& qp = owner_of(*turn.flow);
   // Without a hand-over, the old flow's last pieces and the new flow's first would run side by
   // side, and the tenant would have two places in the NIC's rotation.
@@ -187,7 +194,6 @@ inline bool Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
   });
   scheduler.served(turn, issued);
   update(qp, status, now_ns);
-  return true;
 }
 
 void Port::for_each_scheduled(auto use) {

@@ -144,6 +144,7 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   sample.hungry |= scheduled.was_hungry;
   sample.capped |= scheduled.was_capped;
   sample.busy_ns += scheduled.busy_ns;
+  sample.capacity_bytes_per_ns = scheduled.capacity_bytes_per_ns;
   sample.is_aside = sample.respite.holds(scheduled.yield == Yield::scheduling_is_slow, now_ns);
 
   // A shorter time mostly measures the filling of the window, or one burst under the cap.
@@ -223,6 +224,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
     decisions[direction] =
         decide(direction, record_.presence, neighbours_,
                {.link = link_,
+ .shown_bytes_per_ns = sample.capacity_bytes_per_ns,
                 .always_protect = record_.mode == Mode::always,
                 .declared_sensitive = is_declared_sensitive(settings_),
                 .flooding = sample.flooding,

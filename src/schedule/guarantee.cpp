@@ -56,11 +56,12 @@ Guarantee::Finding Guarantee::search(const Round& round, bool is_short, std::int
   const Stage stage = std::exchange(stage_, {});
   const double earlier_bytes_per_ns = std::exchange(found_bytes_per_ns_, stage.sent.bytes_per_ns());
   if (has_doubled && found_bytes_per_ns_ > least_gain_per_stage * earlier_bytes_per_ns)
-    return Finding::goes_on;
+    return stage.rounds_with_queue > 0 ? Finding::meets_rivals : Finding::none;
   if (stage.growth > 1 && !has_doubled) return Finding::none;
   search_ns_ = now_ns - std::exchange(search_start_ns_, 0);
-  if (stage.rounds_with_queue <= 0) return Finding::host_is_slow;
-  if (!has_doubled) return Finding::none;
+  // A window with room says little of the link, unless the host could not explain so much.
+  const bool is_far_short = found_bytes_per_ns_ < round.owed_bytes_per_ns / 3;
+  if (stage.rounds_with_queue <= 0 || !(has_doubled || is_far_short)) return Finding::host_is_slow;
   least_window_bytes_ /= 4;
   return Finding::link_is_full;
 }

@@ -23,12 +23,16 @@ constexpr QueueTarget share_target{
 constexpr double target_part_for_queue = 0.3;
 constexpr double target_part_for_piece = 0.4;
 
+// A rival is left room to grow by this much until it publishes its rate again.
+constexpr double room_to_grow = 1.15;
+
 struct Census {
   struct Tenant {
     double weight = 0;
     double bytes_per_ns = 0;
     std::uint32_t processes = 0;
     bool capped = false;
+    bool hungry = false;
   };
 
   void count(const Presence& process, const Load& load) {
@@ -38,6 +42,7 @@ struct Census {
     tenant.weight = std::max(tenant.weight, process.weight);
     tenant.bytes_per_ns += load.bytes_per_ns;
     tenant.capped |= load.capped;
+    tenant.hungry |= load.hungry;
     ++tenant.processes;
     if (load.base_delay_ns > 0 && (base_delay_ns == 0 || load.base_delay_ns < base_delay_ns)) {
       base_delay_ns = load.base_delay_ns;
@@ -64,6 +69,29 @@ struct Census {
       }
     }
     return {.nominal = own.weight / total_weight, .actual = rest * own.weight / rest_weight};
+  }
+
+  // A tenant that pauses meets a rival for about the part of the time that the rival's rate takes.
+  // One that never does gets what is left once the modest have all they want.
+  [[nodiscard]] double likely_share_of(const Tenant& own, double port_bytes_per_ns) const {
+    double present_weight = 0;
+    double rest_weight = 0;
+    std::multimap<double, double> weights_by_want;  // the want is for each unit of weight
+    for (const auto& [id, tenant] : bulk_tenants) {
+      const bool wants_all = tenant.hungry || &tenant == &own;
+      const double part = wants_all ? 1 : std::min(tenant.bytes_per_ns / port_bytes_per_ns, 1.0);
+      present_weight += tenant.weight * part;
+      rest_weight += tenant.weight;
+      if (!wants_all) weights_by_want.emplace(room_to_grow * part / tenant.weight, tenant.weight);
+    }
+    if (!own.hungry) return own.weight / present_weight;
+    double rest = 1;
+    for (const auto& [want, weight] : weights_by_want) {
+      if (want >= rest / rest_weight) break;
+      rest -= want * weight;
+      rest_weight -= weight;
+    }
+    return rest * own.weight / rest_weight;
   }
 
   std::map<std::uint64_t, Tenant> bulk_tenants;
@@ -205,8 +233,12 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     const Census::Tenant& tenant = census.bulk_tenants.at(self.tenant_id);
     const Census::Shares shares = census.shares_of(tenant);
     decision.even_share = shares.nominal / tenant.processes;
+    const Link& link = circumstances.link;
+    const double port_bytes_per_ns = link.count * (circumstances.shown_bytes_per_ns > 0 ? circumstances.shown_bytes_per_ns : link.bytes_per_ns);
+    const double part = part_of_share(own_load, siblings);
     directive = {.regime = regime,
-                 .share = shares.actual * part_of_share(own_load, siblings),
+                 .share = part * shares.actual,
+ .likely_share = part * std::max(shares.actual, census.likely_share_of(tenant, port_bytes_per_ns)),
                  .queue = target,
                  .latency_target_ns = declared_ns,
                  .rates = rates_of(direction, self, neighbours, circumstances),

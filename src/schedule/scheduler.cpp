@@ -217,7 +217,7 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   // Nor is it needed while the window fits the shared queue, where the NIC's turns decide nothing.
   const bool overlaps = last_served_ != flow && last_served_ != nullptr &&
                         last_served_->charged_bytes > 0 && limits.running_limit == 1 &&
-                        limits.pace_bytes_per_ns == 0 && last_run_bytes_ >= limits.turn_bytes / 2 &&
+                        !limits.is_nic_paced && last_run_bytes_ >= limits.turn_bytes / 2 &&
                         limits.window_bytes > directive().first_window_bytes;
   const std::uint64_t turn_left_bytes = turn_bytes_ - std::min(used_bytes, turn_bytes_ - 1);
   const std::size_t running = activation_.running();
@@ -225,13 +225,16 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
       limits.draining ? 0 : calm_until_bytes_ - std::min(calm_until_bytes_, delivered_bytes_);
   if (activation_.waiting() + running > 1)
     refill_bytes = std::min(refill_bytes, turn_left_bytes / running);
+  // With several flows running, each posts one piece in its turn.
+  std::uint64_t room_bytes =
+      std::min(limits.window_bytes - charged_bytes_, running > 1 ? limits.piece_bytes : turn_left_bytes);
+  // The NIC takes up a pace only once a grant has been posted, so it needs work for that long.
+  if (limits.is_nic_paced) room_bytes = std::min(room_bytes, std::max(charged_bytes_, 2 * limits.piece_bytes));
   return {.flow = flow,
           .predecessor = overlaps ? last_served_ : nullptr,
           .grant = {
               .direction = direction_,
-              // With several flows running, each posts one piece in its turn.
-              .room_bytes =
-                  std::min(limits.window_bytes - charged_bytes_, running > 1 ? limits.piece_bytes : turn_left_bytes),
+              .room_bytes = room_bytes,
               .window_bytes = limits.window_bytes,
               .path_bytes = limits.path_bytes,
               .whole_bytes = limits.piece_bytes + limits.piece_bytes / 4,
@@ -306,6 +309,7 @@ Scheduler::Sizes Scheduler::sizes() const {
 void Scheduler::Report::merge(const Report& other) {
   delay_ns = std::max(delay_ns, other.delay_ns);
   if (base_delay_ns == 0) base_delay_ns = other.base_delay_ns;
+  capacity_bytes_per_ns = std::max(capacity_bytes_per_ns, other.capacity_bytes_per_ns);
   sees_foreign_queue |= other.sees_foreign_queue;
   was_hungry |= other.was_hungry;
   was_capped |= other.was_capped;
@@ -325,6 +329,7 @@ Scheduler::Report Scheduler::report(std::int64_t now_ns) {
   Report report = std::exchange(report_, {});
   report.delay_ns = window_.delay_ns();
   report.base_delay_ns = window_.base_delay_ns();
+  report.capacity_bytes_per_ns = window_.capacity_bytes_per_ns();
   report.yield = window_.take_yield();
   report.sees_foreign_queue = window_.sees_foreign_queue();
   report.paused_flows = activation_.waiting();

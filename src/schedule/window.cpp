@@ -9,6 +9,8 @@ namespace perf_shim {
 namespace {
 
 constexpr int min_samples_per_round = 4;
+// A late host sees many at once, of which only the last tells the queue.
+constexpr int most_samples_per_round = 32;
 // Half of the error in each round: the next one still has samples from before the step.
 constexpr double gain = 0.5;
 
@@ -24,6 +26,8 @@ constexpr double paced_part = 0.987;
 // Without a pace, the queue must empty between a late host's bursts.
 constexpr double late_part = 0.975;
 
+// Until rivals have heard of a change and finished what they had posted, a low rate proves nothing.
+constexpr std::int64_t settling_ns = 2_ms;
 // A process that needed more QPs for its rate tries fewer again after so many rounds.
 constexpr int good_rounds_for_fewer_qps = 128;
 constexpr std::uint32_t most_running_factor = 64;
@@ -54,12 +58,8 @@ double Window::due_of(double link_bytes_per_ns) const {
   return std::max(directive_.share * free, free - directive_.rates.claimed);
 }
 
-// Rivals that pause leave more than the share, to judge by their mean rates.
 double Window::owed_bytes_per_ns() const {
-  const LinkRates& rates = directive_.rates;
-  const double free = free_of(capacity_.bytes_per_ns());
-  const double left = rates.claimed > 0 ? 0 : free - room_to_grow * (rates.neighbours - rates.unpaced);
-  const double owed = std::max(directive_.share * free, left);
+  const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
   const double cap = directive_.cap_bytes_per_ns;
   return owed_part * (cap > 0 ? std::min(owed, cap) : owed);
 }
@@ -99,6 +99,7 @@ void Window::steer(const Directive& directive) {
   if (!is_paced(directive.regime)) return;
   capacity_.steer(directive.rates);
   if (directive.regime != previous.regime || directive.share != previous.share) drains_.hasten();
+  if (directive.regime != previous.regime || directive.share < 0.9 * previous.share) settled_ns_ = 0;
   if (directive.regime == previous.regime) return resize(bytes_);
   round_ = {};
   recent_ = {};
@@ -138,7 +139,8 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
-  if (counted_from_ns_ != 0 && round_.samples < min_samples_per_round) return;
+  const bool is_amid_many = is_late_ && !is_late(sample);
+  if (counted_from_ns_ != 0 && round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round)) return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
   const std::uint64_t from_bytes = std::exchange(counted_from_bytes_, sample.delivered_bytes);
   if (from_ns == 0) return;
@@ -161,15 +163,22 @@ void Window::add_to_round(const DelaySample& sample) {
                                    (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
   ++round_.samples;
-  round_.late_samples += static_cast<int>(
-      static_cast<double>(sample.unwatched_ns) * link_bytes_per_ns > bearable_bytes());
+  if (!is_late(sample)) return;
+  ++late_samples_;
+  round_.late_ns += static_cast<double>(sample.unwatched_ns);
+}
+
+bool Window::is_late(const DelaySample& sample) const {
+  return static_cast<double>(sample.unwatched_ns) * capacity_.bytes_per_ns() > bearable_bytes();
 }
 
 void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   recent_.add(sent, kept_part);
   bytes_per_ns_ = recent_.bytes_per_ns();
   capacity_.note_rate(bytes_per_ns_, now_ns);
-  is_late_ = 2 * round_.late_samples >= round_.samples;
+  // One late sample may be a stall.
+  late_samples_ = 2 * round_.late_ns > sent.busy_ns ? std::min(late_samples_, 2) : 0;
+  is_late_ = late_samples_ > 1;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
   if (is_late_ || is_nic_paced()) {
@@ -209,13 +218,19 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
                          .was_held_back = was_held_back(),
                          .had_queue = queued_bytes() > bearable_bytes() / 2},
                         now_ns);
-  if (finding == goes_on) {
+  if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
+  const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
+  const bool rivals_explain_it = directive_.share < 1 && found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
+  if (now_ns < settled_ns_) return;
+  if (finding == meets_rivals) {
     // The NIC may be giving the process too few turns.
     running_factor_ = std::min(2 * running_factor_, most_running_factor);
-  } else if (finding == link_is_full) {
-    capacity_.correct(guarantee_.found_bytes_per_ns(), guarantee_.search_ns(), now_ns);
+  } else if (finding == link_is_full && !rivals_explain_it) {
+    capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {
-    is_scheduling_slow_ |= is_relayed_ || static_cast<double>(directive_.mean_request_bytes) <
+    // Else the job's own queues are too short for its path, with us or without.
+    const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
+    is_scheduling_slow_ |= is_late_ || has_paused || static_cast<double>(directive_.mean_request_bytes) <
                                               long_request_ns * capacity_.bytes_per_ns();
   }
   good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
@@ -233,7 +248,7 @@ void Window::resize(double bytes) {
       directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(std::min(part_of_link, 1.0));
   if (is_nic_paced()) bytes = std::min(bytes, path_bytes() + 2 * most_paced_pieces * piece_bytes);
   if (directive_.latency_target_ns == 0) {
-    bytes = std::max(bytes, guarantee_.least_window_bytes());
+    bytes = std::max({bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
   } else if (is_late_ && !has_gaps_) {
     // All of the window reaches the shared queue at once.
     bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
@@ -297,6 +312,7 @@ void Window::work_out_limits(std::int64_t now_ns) {
       // From the reported speed: a pace that was too low could never show that.
       .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
       .needs_pace = is_late_,
+      .is_nic_paced = is_nic_paced(),
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
       .running_limit = directive_.running_limit * running_factor_,
       .draining = draining};

@@ -101,6 +101,7 @@ class Backlog {
   std::uint32_t retired_position_ = 0;  // in the Slots
   std::uint32_t extra_slots_ = 0;       // that our own WRs take
   std::uint32_t most_extra_slots_ = 2;  // enough for a hand-over, until the first grant
+  std::uint32_t entries_for_others_ = 0;  // in the CQ
   std::uint32_t refills_left_ = 0;
   std::uint64_t refilled_bytes_ = 0;
   bool has_unsignalled_extras_ = false;

@@ -113,6 +113,7 @@ class CompletionQueue : Pinned {
   // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
   QueuePair* untold_qp_ = nullptr;
   Timing untold_timing_;
+  bool has_told_port_ = false;  // since this look at the CQ began
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
   std::uint64_t polls_ = 0;

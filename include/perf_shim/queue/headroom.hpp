@@ -35,9 +35,10 @@ class Headroom {
   void dismiss() { --scheduled_qps_; }
   [[nodiscard]] bool has_scheduled_qps() const { return scheduled_qps_ > 0; }
 
-  // Returns how many it got.
-  std::uint32_t take(std::uint32_t most) {
-    const std::uint32_t capacity = capacity_.load(std::memory_order_relaxed);
+  // Returns how many it got. It leaves some for other QPs, but never more than half.
+  std::uint32_t take(std::uint32_t most, std::uint32_t to_leave = 0) {
+    const std::uint32_t whole = capacity_.load(std::memory_order_relaxed);
+    const std::uint32_t capacity = whole - std::min(to_leave, whole / 2);
     std::uint32_t taken = taken_.load(std::memory_order_relaxed);
     std::uint32_t count = 0;
     do {

@@ -12,6 +12,9 @@
 
 namespace perf_shim {
 
+// How a completion was found: by a busy loop, after a pause, or together with the one before.
+enum class Look : std::uint8_t { prompt, late, same };
+
 // All of a process's QPs on one physical port, and a scheduler for each link and direction. Whichever thread brings
 // news (a deferred request, a completion, a directive) also posts the work that the news makes
 // possible. A passing QP never comes here.
@@ -39,8 +42,8 @@ class Port : Pinned {
 
   // The QP's backlog has changed, by a post or a change of state.
   void attend(QueuePair& qp);
-  // Or by completions. They are late if no polling loop was waiting for them.
-  void attend(QueuePair& qp, const Timing& timing, bool is_late);
+  // Or by completions.
+  void attend(QueuePair& qp, const Timing& timing, Look look_kind);
 
   // Before a memory region goes.
   void release_backlogs_using(std::uint32_t lkey);
@@ -65,7 +68,7 @@ class Port : Pinned {
   void update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns);
   void note_standing(QueuePair& qp, const SendQueue::Status& status);
   void dispatch(std::int64_t now_ns);
-  bool serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
+  void serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
   void harvest(CountedQp& qp, Report& report, std::int64_t now_ns);
 
   PassingLimits limits_;
@@ -81,6 +84,7 @@ class Port : Pinned {
   std::atomic<std::size_t> pending_qps_{0};
   Report departed_;
   std::int64_t last_look_ns_ = 0;
+  std::int64_t unwatched_ns_ = 0;  // before that look
   std::int64_t last_report_ns_ = 0;
   bool has_asked_for_review_ = false;
   bool had_sensitive_qps_ = false;

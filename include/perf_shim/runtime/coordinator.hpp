@@ -71,6 +71,7 @@ class Coordinator : Pinned {
     double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
     bool flooding = false;
+    double capacity_bytes_per_ns = 0;
     Respite respite;
     bool is_aside = false;
   };

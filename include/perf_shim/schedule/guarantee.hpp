@@ -35,7 +35,7 @@ class Guarantee {
   // Of a search for the rate, in which the window doubles at each stage.
   enum class Finding : std::uint8_t {
     none,
-    goes_on,       // to the next stage
+    meets_rivals,  // doubling helps, although there is a queue
     link_is_full,  // doubling only made the queue longer
     host_is_slow,  // neither the window nor the link is what limits it
   };

@@ -32,6 +32,7 @@ struct Presence {
 // What only the process itself knows.
 struct Circumstances {
   Link link;
+  double shown_bytes_per_ns = 0;  // that one link really carries; zero: not known
   bool always_protect = false;
   bool declared_sensitive = false;  // declared latency or rate: never paced
   bool flooding = false;

@@ -21,6 +21,7 @@ class Scheduler : Pinned {
   struct Report {
     std::int64_t delay_ns = 0;
     std::int64_t base_delay_ns = 0;
+    double capacity_bytes_per_ns = 0;
     bool sees_foreign_queue = false;
     bool was_hungry = false;
     bool was_capped = false;

@@ -73,9 +73,6 @@ inline constexpr std::int64_t commit_horizon_ns = 5_ms;
 // from its peer: timing its requests would slow them, and a bulk job's distance says nothing of it.
 inline constexpr double near_round_trip_ns = 2200;
 
-// A rival is left room to grow by this much until it publishes its rate again.
-inline constexpr double room_to_grow = 1.15;
-
 // What a process may send at once and still be a victim: about one fill of a NIC's transmit queue.
 constexpr std::uint64_t short_burst_bytes(double link_bytes_per_ns) {
   return std::max(static_cast<std::uint64_t>(link_bytes_per_ns * 12_us), light_window_bytes);
@@ -114,6 +111,7 @@ struct Directive {
 
   // For the paced regimes only.
   double share = 1;  // of the port, for this process
+  double likely_share = 1;  // on average, since some rivals pause
   QueueTarget queue;
   std::int64_t latency_target_ns = 0;  // the least that was declared; it comes before the rate
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once

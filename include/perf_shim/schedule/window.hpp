@@ -31,6 +31,7 @@ struct Limits {
   std::uint64_t signal_bytes;
   double pace_bytes_per_ns;  // zero: post in bursts
   bool needs_pace;           // even one that costs much
+  bool is_nic_paced;         // the back end kept the last one
   std::uint64_t turn_bytes;  // a QP gives way after this much
   std::uint32_t running_limit;
   bool draining;
@@ -77,6 +78,7 @@ class Window {
   [[nodiscard]] std::uint64_t piece_bytes() const { return piece_bytes_; }
   [[nodiscard]] std::int64_t delay_ns() const { return smoothed_delay_ns_; }
   [[nodiscard]] std::int64_t base_delay_ns() const { return base_delay_ns_; }
+  [[nodiscard]] double capacity_bytes_per_ns() const { return capacity_.bytes_per_ns(); }
   [[nodiscard]] bool sees_foreign_queue() const { return foreign_queue_; }
   [[nodiscard]] bool is_scheduling_slow() const { return is_scheduling_slow_; }
   // Why protection yielded in most rounds since the last call, if it did.
@@ -88,12 +90,13 @@ class Window {
     std::int64_t start_ns = 0;
     std::int64_t least_queueing_ns = std::numeric_limits<std::int64_t>::max();
     int samples = 0;
-    int late_samples = 0;
+    double late_ns = 0;
     bool was_full = false;
     double blocked_bytes = 0;  // the most that was in flight when slots ran out
   };
 
   void note_turn_of_busy(std::int64_t now_ns);
+  [[nodiscard]] bool is_late(const DelaySample& sample) const;
   void add_to_round(const DelaySample& sample);
   void end_round(const Throughput& sent, std::int64_t now_ns);
   double step_for_queue();
@@ -131,11 +134,13 @@ class Window {
   std::int64_t counted_from_ns_ = 0;
   std::uint64_t counted_from_bytes_ = 0;
   Throughput recent_;
+  std::int64_t settled_ns_ = 0;  // zero: the tenants have just changed
 
   // Of the last rounds.
   double bytes_per_ns_ = 0;
   bool is_relayed_ = false;
   bool is_late_ = false;
+  int late_samples_ = 0;  // since the last round in which the host was mostly prompt
   int empty_rounds_ = 0;  // in a row, without any queue
 
   std::int64_t smoothed_delay_ns_ = 0;

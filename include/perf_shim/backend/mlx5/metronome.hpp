@@ -20,9 +20,9 @@ class Metronome {
   bool begin(std::int64_t now_ns) {
     const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
     const std::uint32_t earlier_ticks = std::exchange(pending_ticks_, gate_.pending());
-    const bool cannot_have_rested =
-        2 * elapsed_ns < std::exchange(ticks_at_begin_, pending_ticks_) * tick_ns_;
-    if (cannot_have_rested) time_ticks(earlier_ticks - pending_ticks_, elapsed_ns);
+    if (2 * elapsed_ns < busy_for_ns_) time_ticks(earlier_ticks - pending_ticks_, elapsed_ns);
+    const bool is_seen_ticking = pending_ticks_ < earlier_ticks;
+    busy_for_ns_ = is_seen_ticking ? held_ns() : busy_for_ns_ - elapsed_ns;
     if (pending_ticks_ == 0) {
       beat_.reset();
       const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_;
@@ -59,7 +59,7 @@ class Metronome {
   static constexpr std::uint32_t capacity_ticks = 4095;
 
   // Enough that a beat more or less is a small part.
-  static constexpr double ticks_per_timing = 4096;
+  static constexpr double ticks_per_timing = 8192;
 
   // A busy NIC ticks more slowly than it did in the self-test.
   void time_ticks(std::uint32_t ticks, double elapsed_ns) {
@@ -67,12 +67,12 @@ class Metronome {
     timed_ns_ += elapsed_ns;
     if (timed_ticks_ < ticks_per_timing) return;
     const double measured_ns = std::exchange(timed_ns_, 0) / std::exchange(timed_ticks_, 0);
-    tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 2;
+    tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 4;
   }
 
   Gate gate_;
   double tick_ns_;
-  std::uint32_t ticks_at_begin_ = 0;
+  double busy_for_ns_ = 0;  // for certain, from the last begin()
   double timed_ticks_ = 0;
   double timed_ns_ = 0;
   std::optional<GateTicket> beat_;  // the newest, unless it is known to have come
