@@ -28,12 +28,13 @@ foreach link_layer : ['infiniband', 'roce']
 endforeach
 in_guest = [meson.project_source_root() / 'scripts/rxe-vm', '--timeout', '540', '--']
 
+on_slow_link = [cli.full_path(), 'emulate', '--feature', 'slow-link', '--']
 emulated_clients = {
   'gloo-short-jobs': on_port['infiniband'] + [client_tests / 'gloo-short-jobs', build, '40'],
   'nccl-disguised': [with_nccl] + on_port['roce'] + [client_tests / 'nccl-disguised', build, 'software'],
 }
 foreach backend : ['software', 'mlx5']
-  emulated_clients += {'patterns-' + backend: on_port['infiniband'] + [client_tests / 'patterns', build, backend]}
+  emulated_clients += {'patterns-' + backend: on_slow_link + [client_tests / 'patterns', build, backend]}
   foreach link_layer, emulate : on_port
     emulated_clients += {
       f'gloo-@link_layer@-@backend@': emulate + [client_tests / 'gloo', build, backend],

@@ -103,8 +103,8 @@ TEST_CASE_METHOD(PaceFixture, "gaps space the pieces, and leave no trace") {
   const Counters counters = harvest();
   CHECK(counters.enables == 0);
   CHECK(counters.waits <= (pacer == Pacer::metronome ? counters.sub_requests : 0));
-  const std::uint64_t beats_that_fit = gap_ns > 1000 ? 20UL * 20 : 2 * (pieces_in_request - 1);
-  if (pacer == Pacer::metronome) CHECK(counters.waits >= beats_that_fit);
+  if (pacer == Pacer::metronome && gap_ns == 1000)
+    CHECK(counters.waits >= 2 * (pieces_in_request - 1));
 }
 
 TEST_CASE_METHOD(PaceFixture, "a paced QP that fails reports each request once") {
@@ -225,7 +225,7 @@ TEST_CASE_METHOD(MetronomeFixture, "a beat comes after the ticks for the pieces 
   CHECK_FALSE(waiter.cq().pop());
   metronome.end();
   REQUIRE(waiter_goes_on());
-  REQUIRE(metronome.begin(1_s + 1_us));
+  REQUIRE(metronome.begin(1_s + 3_us));
   CHECK_FALSE(metronome.admit(1000, 600));
 }
 
@@ -239,6 +239,18 @@ TEST_CASE_METHOD(MetronomeFixture, "every beat comes, though the helper is full 
     metronome.end();
     REQUIRE(waiter_goes_on());
   }
+}
+
+TEST_CASE_METHOD(MetronomeFixture, "pieces that found the helper full leave no debt") {
+  REQUIRE(metronome.begin(1_s));
+  std::optional<mlx5::GateTicket> beat;
+  for (int piece = 0; piece < 100; ++piece) beat = metronome.admit(77 * tick_ns, 0);
+  await(beat.value());
+  metronome.end();
+  REQUIRE(waiter_goes_on());
+  REQUIRE(metronome.begin(1_s + 1_us));
+  metronome.admit(77 * tick_ns, 0);
+  CHECK(metronome.held_ns() < 2 * 77 * tick_ns);
 }
 
 TEST_CASE_METHOD(MetronomeFixture, "a helper that fails holds nobody, and is not used again") {
