@@ -36,7 +36,7 @@ struct OwedProcess {
                             .was_held_back = true,
                             .had_queue = bytes_per_ns() == link_bytes_per_ns},
                            now_ns);
-      if (finding != none && finding != goes_on) return finding;
+      if (finding == link_is_full || finding == host_is_slow) return finding;
     }
     return none;
   }
