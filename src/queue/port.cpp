@@ -105,7 +105,7 @@ void Port::attend(QueuePair& qp) {
   bool wants_review = goes_ahead && qp.classifier && !std::exchange(had_sensitive_qps_, true);
   for (Flow& flow : qp.flows().values) {
     Scheduler& scheduler = *flow.scheduler;
-    if (goes_ahead && (qp.classifier || scheduler.has_work_besides(flow)))
+    if (goes_ahead && (qp.classifier || scheduler.is_busy_besides(flow)))
       serve(scheduler, scheduler.next_ahead(flow, now_ns), now_ns);
   }
   dispatch(now_ns);

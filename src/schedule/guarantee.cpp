@@ -13,11 +13,14 @@ constexpr double most_credit_ns = 100_us;
 // One round may be a stall, so it takes several to double the window.
 constexpr double most_growth_per_round = 0.4;
 constexpr int least_short_rounds_in_stage = 3;
+// After one in vain. Rivals that took our queue for their idle delay can then see their error.
+constexpr std::int64_t searches_in_rest = 4;
 constexpr double least_gain_per_stage = 1.05;
 
 }  // namespace
 
 Guarantee::Finding Guarantee::settle(const Round& round, std::int64_t now_ns) {
+  if (now_ns >= rests_until_ns_) rests_until_ns_ = 0;
   // Completions come in lumps, so a round may be off by a part of the window.
   const double most_debt_bytes = round.window_bytes / 4;
   const double most_credit_bytes = round.owed_bytes_per_ns * most_credit_ns + round.window_bytes;
@@ -26,6 +29,9 @@ Guarantee::Finding Guarantee::settle(const Round& round, std::int64_t now_ns) {
   const double missing_bytes = credit_bytes_ - balance_bytes;
 
   if (missing_bytes < 0) least_window_bytes_ = std::max(least_window_bytes_ + missing_bytes, 0.0);
+  // A window that keeps a queue and gets more than is owed need not wait for the credit to fill.
+  if (round.had_queue && credit_bytes_ > 0 && round.sent.bytes_per_ns() > round.owed_bytes_per_ns)
+    least_window_bytes_ *= 0.9;
   if (missing_bytes > 0 && round.was_held_back) {
     const double growth = 1 + std::min(missing_bytes / round.window_bytes, most_growth_per_round);
     stage_.growth *= growth;
@@ -63,6 +69,8 @@ Guarantee::Finding Guarantee::search(const Round& round, bool is_short, std::int
   const bool is_far_short = found_bytes_per_ns_ < round.owed_bytes_per_ns / 3;
   if (stage.rounds_with_queue <= 0 || !(has_doubled || is_far_short)) return Finding::host_is_slow;
   least_window_bytes_ /= 4;
+  rested_bytes_per_ns_ = found_bytes_per_ns_;
+  rests_until_ns_ = now_ns + searches_in_rest * search_ns_;
   return Finding::link_is_full;
 }
 

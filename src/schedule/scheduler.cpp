@@ -242,6 +242,7 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
               .may_grow = directive().piece_bytes == 0,
               .signal_bytes = limits.signal_bytes,
               .pace_bytes_per_ns = limits.pace_bytes_per_ns,
+              .unpaced_bytes = bytes_ahead_,
               .needs_pace = limits.needs_pace,
               .lane = lane_,
               .now_ns = now_ns,
@@ -279,6 +280,7 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
   cap_.charge(bytes);
   const bool was_ahead = turn.grant.now_ns == 0;
   bytes_ahead_ = was_ahead ? bytes_ahead_ + bytes : 0;
+  if (was_ahead) window_.note_step();
   if (was_ahead || !is_contended() || flow.is_slow) return;
 
   if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);

@@ -36,8 +36,9 @@ constexpr double long_request_ns = 6_us;
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
-// Enough for a host that keeps up. If the rate needs more, each may be up to twice as large.
-constexpr double most_paced_pieces = 64;
+// Ahead of the NIC's pace. If the rate needs more, each grows, up to this many times.
+constexpr double paced_pieces = 64;
+constexpr double most_paced_factor = 3;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
@@ -61,7 +62,7 @@ double Window::due_of(double link_bytes_per_ns) const {
 double Window::owed_bytes_per_ns() const {
   const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
   const double cap = directive_.cap_bytes_per_ns;
-  return owed_part * (cap > 0 ? std::min(owed, cap) : owed);
+  return owed_part * std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
 }
 
 double Window::contested_bytes_per_ns() const {
@@ -89,8 +90,10 @@ double Window::queued_bytes() const {
 }
 
 // Beside other bulk the right pace is not known from moment to moment, and completions tell more.
+// Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
-  return directive_.regime == Regime::protect && (is_late_ || directive_.share >= 1);
+  const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
+  return directive_.regime == Regime::protect && (is_late_ || would_burst || (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
 }
 
 void Window::steer(const Directive& directive) {
@@ -117,6 +120,14 @@ void Window::note_turn_of_busy(std::int64_t now_ns) {
   const std::int64_t idle_ns = now_ns - std::exchange(busy_changed_ns_, now_ns);
   if (is_busy_ && counted_from_ns_ != 0)
     counted_from_ns_ += idle_ns + (is_relayed_ ? 0 : base_delay_ns_);
+}
+
+void Window::note_gaps(bool has_gaps) {
+  if (std::exchange(has_gaps_, has_gaps) == has_gaps || !has_gaps || directive_.share < 1) return;
+  // Alone, it can be generous at once: the window does not reach the shared queue.
+  paced_factor_ = std::max(paced_factor_, 1.0);
+  settled_ns_ = limits_ns_ = 0;
+  resize(std::max(bytes_, paced_pieces * wanted_piece_bytes()));
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
@@ -163,6 +174,7 @@ void Window::add_to_round(const DelaySample& sample) {
                                    (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
   ++round_.samples;
+  round_.was_awaited |= sample.unwatched_ns == 0;
   if (!is_late(sample)) return;
   ++late_samples_;
   round_.late_ns += static_cast<double>(sample.unwatched_ns);
@@ -174,6 +186,7 @@ bool Window::is_late(const DelaySample& sample) const {
 
 void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   recent_.add(sent, kept_part);
+  rounds_since_step_ = std::min(rounds_since_step_, rounds_to_forget_steps) + 1;
   bytes_per_ns_ = recent_.bytes_per_ns();
   capacity_.note_rate(bytes_per_ns_, now_ns);
   // One late sample may be a stall.
@@ -181,11 +194,7 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   is_late_ = late_samples_ > 1;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
-  if (is_late_ || is_nic_paced()) {
-    const double unpaced_part = directive_.regime == Regime::protect ? late_part : 1;
-    const double part = is_nic_paced() ? paced_part : unpaced_part;
-    step = std::min(step, gain * sent.bytes_short_of(part * due_of(directive_.rates.reported)));
-  }
+  if (is_late_ || is_nic_paced()) step = std::min(step, step_for_due(sent));
   if (directive_.latency_target_ns == 0) keep_guarantee(sent, now_ns);
   resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
 
@@ -208,17 +217,33 @@ double Window::step_for_queue() {
          (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
 }
 
+double Window::step_for_due(const Throughput& sent) {
+  const double due_bytes_per_ns = due_of(directive_.rates.reported);
+  if (!is_nic_paced()) {
+    const double part = directive_.regime == Regime::protect ? late_part : 1;
+    return gain * sent.bytes_short_of(part * due_bytes_per_ns);
+  }
+  const double growth = sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());
+  // A job that sleeps does so to spare the CPU.
+  const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
+  paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0), least_factor, directive_.share * most_paced_factor);
+  return path_bytes() + paced_factor_ * paced_pieces * wanted_piece_bytes() - bytes_;
+}
+
 void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   using enum Guarantee::Finding;
+  if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
+  const bool has_queue = queued_bytes() > bearable_bytes() / 2;
+  if (now_ns < settled_ns_ && has_queue) return;
   const Guarantee::Finding finding =
       guarantee_.settle({.sent = sent,
                          .owed_bytes_per_ns = owed_bytes_per_ns(),
                          .window_bytes = round_.blocked_bytes > 0 && !round_.was_full ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes()) : bytes_,
                          .base_delay_ns = static_cast<double>(base_delay_ns_),
                          .was_held_back = was_held_back(),
-                         .had_queue = queued_bytes() > bearable_bytes() / 2},
+                         // A thread that never has to wait for a completion is what they queue for.
+ .had_queue = has_queue && (round_.was_awaited || is_relayed_)},
                         now_ns);
-  if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it = directive_.share < 1 && found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
   if (now_ns < settled_ns_) return;
@@ -240,13 +265,16 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   }
 }
 
+// Many tenants' pieces can meet in the queue, so each must be smaller.
+double Window::wanted_piece_bytes() const {
+  const double link_bytes_per_ns = capacity_.bytes_per_ns();
+  const double part = std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
+  return directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
+}
+
 void Window::resize(double bytes) {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  // Many tenants' pieces can meet in the queue, so each must be smaller.
-  const double part_of_link = std::max(directive_.share, bytes_per_ns_ / link_bytes_per_ns);
-  double piece_bytes =
-      directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(std::min(part_of_link, 1.0));
-  if (is_nic_paced()) bytes = std::min(bytes, path_bytes() + 2 * most_paced_pieces * piece_bytes);
+  const double piece_bytes = wanted_piece_bytes();
   if (directive_.latency_target_ns == 0) {
     bytes = std::max({bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
   } else if (is_late_ && !has_gaps_) {
@@ -269,7 +297,7 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
   };
   if (is_nic_paced()) {
     // Full packets, on which the pace counts.
-    const double packets = at_least((bytes_ - path_bytes()) / most_paced_pieces) / full_packet_bytes;
+    const double packets = at_least(std::max(paced_factor_ * wanted_bytes, (bytes_ - path_bytes()) / paced_pieces)) / full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }
   const double bytes = at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
@@ -308,7 +336,7 @@ void Window::work_out_limits(std::int64_t now_ns) {
       .path_bytes = std::min(window, static_cast<std::uint64_t>(is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
       .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
       // Room that comes back in small steps is refilled in small bursts.
-      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / signals_per_window, std::min(4 * piece_bytes_, window / 4)),
+      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window), std::min(4 * piece_bytes_, window / 4)),
       // From the reported speed: a pace that was too low could never show that.
       .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
       .needs_pace = is_late_,

@@ -68,6 +68,7 @@ struct Grant {
   bool may_grow;               // the pieces, if the window needs that
   std::uint64_t signal_bytes;  // between two completions
   double pace_bytes_per_ns;    // at which the NIC is to space the pieces; zero: not at all
+  std::uint64_t unpaced_bytes;  // that went out of turn, and take their part of it
   bool needs_pace;             // even one that costs much
   std::uint32_t lane;          // the same for all flows that share that pace
   std::int64_t now_ns;            // zero: take no delay samples

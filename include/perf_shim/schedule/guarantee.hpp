@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace perf_shim {
 
@@ -42,6 +43,10 @@ class Guarantee {
   Finding settle(const Round& round, std::int64_t now_ns);
 
   [[nodiscard]] double least_window_bytes() const { return least_window_bytes_; }
+  // That it is worth asking for at present.
+  [[nodiscard]] double most_bytes_per_ns() const {
+    return rests_until_ns_ > 0 ? rested_bytes_per_ns_ : std::numeric_limits<double>::max();
+  }
   [[nodiscard]] bool is_searching() const { return search_start_ns_ != 0; }
   // Of the last search.
   [[nodiscard]] double found_bytes_per_ns() const { return found_bytes_per_ns_; }
@@ -63,6 +68,8 @@ class Guarantee {
   double found_bytes_per_ns_ = 0;
   std::int64_t search_start_ns_ = 0;
   std::int64_t search_ns_ = 0;
+  double rested_bytes_per_ns_ = 0;
+  std::int64_t rests_until_ns_ = 0;
 };
 
 }  // namespace perf_shim

@@ -70,8 +70,8 @@ class Scheduler : Pinned {
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Directive& directive() const { return window_.directive(); }
   [[nodiscard]] bool has_work() const { return flows_with_work_ > 0; }
-  [[nodiscard]] bool has_work_besides(const Flow& flow) const {
-    return flows_with_work_ > (flow.progress.has_work ? 1 : 0);
+  [[nodiscard]] bool is_busy_besides(const Flow& flow) const {
+    return busy_flows_ > (flow.progress.is_busy() ? 1 : 0);
   }
   [[nodiscard]] bool wants_review() const { return window_.is_scheduling_slow(); }
   [[nodiscard]] std::int64_t stall_timeout_ns() const;

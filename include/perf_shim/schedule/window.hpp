@@ -56,8 +56,10 @@ class Window {
   // Or for slots in its queues, which larger pieces relieve.
   void note_blocked(std::uint64_t in_flight_bytes) {
  round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes)); }
+  // A light QP of the process has gone ahead of the bulk.
+  void note_step() { rounds_since_step_ = 0; }
   // Whether the back end kept the last pace that it was given.
-  void note_gaps(bool has_gaps) { has_gaps_ = has_gaps; }
+  void note_gaps(bool has_gaps);
   void note_best_rate(double bytes_per_ns) { best_bytes_per_ns_ = bytes_per_ns; }
   // How much may go untimed after a round in which nobody competed and the window needed no change.
   std::uint64_t take_calm_bytes() { return std::exchange(calm_bytes_, 0); }
@@ -85,6 +87,8 @@ class Window {
   Yield take_yield();
 
  private:
+  static constexpr int rounds_to_forget_steps = 256;
+
   // The samples of about one round trip.
   struct Round {
     std::int64_t start_ns = 0;
@@ -92,6 +96,7 @@ class Window {
     int samples = 0;
     double late_ns = 0;
     bool was_full = false;
+    bool was_awaited = false;  // a completion, by a polling loop
     double blocked_bytes = 0;  // the most that was in flight when slots ran out
   };
 
@@ -100,6 +105,8 @@ class Window {
   void add_to_round(const DelaySample& sample);
   void end_round(const Throughput& sent, std::int64_t now_ns);
   double step_for_queue();
+  double step_for_due(const Throughput& sent);
+  [[nodiscard]] double wanted_piece_bytes() const;
   void keep_guarantee(const Throughput& sent, std::int64_t now_ns);
   void resize(double bytes);
   [[nodiscard]] std::uint64_t fit_piece(double wanted_bytes) const;
@@ -126,6 +133,8 @@ class Window {
   std::uint64_t piece_bytes_ = min_piece_bytes;
   std::uint64_t calm_bytes_ = 0;
   bool has_gaps_ = false;
+  int rounds_since_step_ = rounds_to_forget_steps + 1;
+  double paced_factor_ = 0;  // of the usual window ahead of the NIC's pace
   double best_bytes_per_ns_ = 0;
 
   bool is_busy_ = false;

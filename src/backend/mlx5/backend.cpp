@@ -57,7 +57,9 @@ class Mlx5Sender final : public Sender {
       commons_.ask_for(lane.is_wanted);
       lane.lock.lock();
       lane_ = &lane;
-      if (lane.metronome && lane.metronome->begin(grant.now_ns)) return 1;
+      if (lane.metronome && lane.metronome->begin(grant.now_ns)) {
+ lane.metronome->add_unpaced(static_cast<double>(grant.unpaced_bytes) / grant.pace_bytes_per_ns);
+ return 1; }
       end_pace();
     }
     if (!grant.needs_pace) return 0;

@@ -47,6 +47,8 @@ class Metronome {
     return beat_;
   }
 
+  void add_unpaced(double duration_ns) { owed_ns_ += duration_ns; }
+
   void end() {
     if (std::exchange(has_new_beats_, false)) gate_.open();
   }
