@@ -285,7 +285,7 @@ void Window::resize(double bytes) {
   // By the recent rate alone, a delay as long as the horizon would shrink the window for ever.
   const double most_bytes = std::max(bytes_per_ns_, directive_.share * best_bytes_per_ns_) * static_cast<double>(commit_horizon_ns + base_delay_ns_);
   bytes_ = std::clamp<double>(
-      std::min(bytes, most_bytes + port_queue_bytes() + piece_bytes),
+      std::min(bytes, most_bytes + port_queue_bytes() + static_cast<double>(piece_bytes_)),
       std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes), max_window_bytes);
   piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes : fit_piece(piece_bytes);
 }
