@@ -133,15 +133,20 @@ bool Scheduler::is_held_up_elsewhere(const Flow& flow, const Timing& timing,
          delay_ns > slowness * window_.expected_delay_ns(timing.retired_bytes);
 }
 
-std::int64_t Scheduler::stall_timeout_ns() const {
-  return std::clamp(slowness * window_.expected_delay_ns(charged_bytes_), 2_ms, 1_s);
+std::int64_t Scheduler::timeout_ns(std::uint64_t bytes) const {
+  return std::clamp(slowness * window_.expected_delay_ns(bytes), 2_ms, 1_s);
 }
 
 void Scheduler::check_for_stalls(std::int64_t now_ns) {
   if (!activation_.has_work()) return;
   std::size_t suspects = 0;
   charged_flows_.for_each([&](Flow& flow) {
-    if (now_ns - flow.progress_ns < stall_timeout_ns()) return;
+    // While a slow flow has the turn, no other can be prompt and show it up.
+    const bool overstays = &flow == last_served_ && activation_.waiting() > 0 && now_ns > turn_deadline_ns_;
+    if (now_ns - flow.progress_ns < stall_timeout_ns()) {
+      if (overstays) set_slow(flow, true);
+      return;
+    }
     ++report_.stalls;
     set_slow(flow, true);
     suspects = suspects_per_slow_flow * slow_flows_;
@@ -213,6 +218,7 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   }
   const auto [flow, used_bytes] = activation_.next(limits.running_limit);
   turn_bytes_ = limits.turn_bytes;
+  if (used_bytes == 0) turn_deadline_ns_ = now_ns + timeout_ns(limits.running_limit * turn_bytes_);
   // A hand-over leaves the link idle for a moment, which is not worth it after a short turn.
   // Nor is it needed while the window fits the shared queue, where the NIC's turns decide nothing.
   const bool overlaps = last_served_ != flow && last_served_ != nullptr &&

@@ -32,9 +32,9 @@ struct SlowConsumer : Fixture {
     next_receive = now + consumer_period;
   }
 
-  // Until the fast QP has written 32 MiB.
+  // While the fast QP writes 32 MiB, after as much again in which the shim can tell the two apart.
   int count_round_trips(int slow_sends) {
-    constexpr int fast_writes = 512;
+    constexpr int fast_writes = 1024;
     constexpr int fast_depth = 8;
     for (int posted = 0; posted < slow_sends; ++posted) send_slowly();
     for (int posted = 0; posted < fast_depth; ++posted) write(fast, fast_stream, message_bytes);
@@ -51,7 +51,7 @@ struct SlowConsumer : Fixture {
       if (wc.wr_id == slow_stream) {
         send_slowly();
       } else if (wc.wr_id == clock_stream) {
-        ++round_trips;
+        round_trips += static_cast<int>(done >= fast_writes / 2);
         write(clock, clock_stream, 8);
       } else if (++done + fast_depth <= fast_writes) {
         write(fast, fast_stream, message_bytes);

@@ -105,6 +105,21 @@ TEST_CASE("slow and stuck flows leave the link to a healthy one, however many th
   CHECK((tenant.streams.back().bytes_per_ns > 0) == (peer_ns_per_piece < 1_s));
 }
 
+// A late host's turns are long, and this consumer is about as slow as the host.
+TEST_CASE("a slow consumer does not keep the port for a whole turn") {
+  FifoLink link(12.5);
+  link.protects = true;
+  FifoLink::Tenant& tenant = link.add_tenant(2_us);
+  tenant.away_ns = 200_us;
+  tenant.has_gaps = GENERATE(false, true);
+  link.run(3, 20_ms);
+  link.add_stream(tenant, 2_us, 300_us);
+  link.run(8, 5_ms);
+  link.run(1, 20_ms);
+  CHECK(tenant.streams.front().bytes_per_ns > 0.85 * 12.5);
+  CHECK(tenant.streams.back().bytes_per_ns > 0);
+}
+
 TEST_CASE("many flows that are alone on a link come to about one horizon together") {
   FifoLink link(12.5);
   FifoLink::Tenant& tenant = link.add_tenant(2_us);

@@ -74,7 +74,7 @@ class Scheduler : Pinned {
     return busy_flows_ > (flow.progress.is_busy() ? 1 : 0);
   }
   [[nodiscard]] bool wants_review() const { return window_.is_scheduling_slow(); }
-  [[nodiscard]] std::int64_t stall_timeout_ns() const;
+  [[nodiscard]] std::int64_t stall_timeout_ns() const { return timeout_ns(charged_bytes_); }
   // How soon its waiting work may be able to move.
   [[nodiscard]] std::int64_t sweep_interval_ns(std::int64_t now_ns) const;
   struct Sizes {
@@ -90,6 +90,7 @@ class Scheduler : Pinned {
   [[nodiscard]] std::uint64_t own_piece_bytes(std::uint64_t window_bytes) const;
   [[nodiscard]] bool is_held_up_elsewhere(const Flow& flow, const Timing& timing,
                                           std::int64_t now_ns) const;
+  [[nodiscard]] std::int64_t timeout_ns(std::uint64_t bytes) const;
   void set_slow(Flow& flow, bool is_slow);
   void count_busy_time(std::int64_t now_ns);
   Turn next_on_its_own(std::int64_t now_ns);
@@ -114,6 +115,7 @@ class Scheduler : Pinned {
   IndexedSet<Flow, &Flow::charged_index> charged_flows_;
   std::uint64_t charged_bytes_ = 0;
   std::uint64_t turn_bytes_ = 0;
+  std::int64_t turn_deadline_ns_ = 0;
   Flow* last_served_ = nullptr;
   std::uint64_t last_run_bytes_ = 0;  // that it has posted in a row
   std::uint64_t bytes_ahead_ = 0;     // posted out of turn since the last turn
