@@ -4,9 +4,8 @@
 
 #include <cstdarg>
 
-#include "perf_shim/backend/mlx5/create_flags.hpp"
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
-#include "perf_shim/config/profiles.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/interpose/device.hpp"
 #include "perf_shim/interpose/loader/loader.hpp"
 

@@ -18,9 +18,7 @@ source_includes = include_directories('.')  # for the headers of tool/ and emula
 core_arguments = ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec']
 
 # A unit of its own: its libraries would use up the compiler's allowance for inlining.
-core_sources = []
-subdir('log')
-log_sources = core_sources
+log_sources = files('log/decision_log.cpp', 'log/warning.cpp')
 log_objects = static_library(
   'perf_shim_log',
   log_sources,
@@ -32,8 +30,29 @@ log_objects = static_library(
 ).extract_all_objects(recursive: false)
 
 core_sources = []
-foreach folder : ['backend', 'base', 'config', 'host', 'interpose', 'queue', 'runtime', 'schedule']
-  subdir(folder)
+foreach folder, names : {
+  'backend': ['backend.cpp', 'provider.cpp', 'selector.cpp'],
+  'backend/mlx5': ['backend.cpp', 'create_flags.cpp', 'gate.cpp', 'raw_queue.cpp', 'self_test.cpp'],
+  'base': ['backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp'],
+  'config': ['configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'profiles.cpp', 'values.cpp'],
+  'host': ['board.cpp', 'neighbourhood.cpp', 'orders.cpp', 'record.cpp'],
+  'interpose': ['client.cpp'],
+  'interpose/device': ['completions.cpp', 'device.cpp', 'qp_creation.cpp', 'qp_states.cpp'],
+  'interpose/hooks': ['builders.cpp', 'poll.cpp', 'post.cpp'],
+  'interpose/loader': ['bypass.cpp', 'elf.cpp', 'lookup.cpp', 'rdma_core.cpp'],
+  'queue': [
+    'admission.cpp', 'backlog.cpp', 'builder.cpp', 'channel.cpp', 'completion_queue.cpp', 'event_route.cpp',
+    'ledger.cpp', 'meter.cpp', 'port.cpp', 'request.cpp', 'send_queue.cpp', 'split_rule.cpp',
+  ],
+  'runtime': ['coordinator.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
+  'schedule': [
+    'baseline.cpp', 'capacity.cpp', 'classifier.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
+    'window.cpp',
+  ],
+}
+  foreach name : names
+    core_sources += files(folder / name)
+  endforeach
 endforeach
 
 core_library = static_library(

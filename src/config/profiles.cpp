@@ -1,11 +1,10 @@
-#include "perf_shim/config/profiles.hpp"
-
 #include <sys/auxv.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <stdexcept>
 
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/file.hpp"
 #include "perf_shim/config/values.hpp"
 

@@ -12,7 +12,6 @@
 #include "log/show.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/configuration.hpp"
-#include "perf_shim/config/profiles.hpp"
 #include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "settings/report.hpp"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "perf_shim/config/problems.hpp"
 #include "perf_shim/config/settings.hpp"
+#include "perf_shim/config/values.hpp"
 
 namespace perf_shim::cli {
 

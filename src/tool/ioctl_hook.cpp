@@ -4,7 +4,7 @@
 
 #include <cstdarg>
 
-#include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
 #include "perf_shim/interpose/loader/loader.hpp"
 
 extern "C" int ioctl(int fd, unsigned long request, ...) noexcept {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "commands.hpp"
-#include "perf_shim/config/problems.hpp"
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "tool/runner/launch.hpp"
 

@@ -1,4 +1,4 @@
-#include "perf_shim/config/profiles.hpp"
+#include "perf_shim/config/configuration.hpp"
 #include "reading.hpp"
 
 using namespace perf_shim;

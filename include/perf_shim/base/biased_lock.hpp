@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdint>
 
-#include "perf_shim/base/glance.hpp"
 #include "perf_shim/base/lock.hpp"
 #include "perf_shim/base/posix.hpp"
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "perf_shim/config/problems.hpp"
+#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 

@@ -1,7 +1,8 @@
-// Values as people type them.
+// Values as people type them, and what is wrong with them, in words.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,5 +26,34 @@ std::optional<double> parse_ns(std::string_view text);     // only zero may lack
 // 10Gbit, 10 Gb/s, 10Gbps or 1.25GB/s. G is 10^9 here, as on a link; GiB/s is binary.
 std::optional<double> parse_bytes_per_ns(std::string_view text);
 std::optional<bool> parse_yes_no(std::string_view text);
+
+class Problems {
+ public:
+  // Keeps the first few, since a file of the wrong kind has one on every line.
+  void add(std::string message);
+  void add(std::string_view place, std::string_view message);
+
+  [[nodiscard]] const std::vector<std::string>& messages() const { return messages_; }
+  [[nodiscard]] bool empty() const { return messages_.empty(); }
+
+  // The first, and where to see any others.
+  [[nodiscard]] std::string in_one_line() const;
+
+ private:
+  std::vector<std::string> messages_;
+};
+
+// In quotes, printable and not too long.
+std::string cited(std::string_view text);
+
+// "a, b or c"
+std::string listed(std::span<const std::string> words);
+
+// " (did you mean PREFIXWORD?)" with the closest of `words`, or nothing if none is close.
+std::string suggestion(std::string_view typed, std::span<const std::string> words,
+                       std::string_view prefix = {});
+
+// 'NAME is "VALUE" but must be ACCEPTED', with a suggestion if that is a plain list of words.
+std::string refusal(std::string_view name, std::string_view value, std::string_view accepted);
 
 }  // namespace perf_shim

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "perf_shim/base/glance.hpp"
+#include "perf_shim/base/lock.hpp"
 
 namespace perf_shim {
 

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "perf_shim/config/settings.hpp"
-#include "perf_shim/queue/counters.hpp"
+#include "perf_shim/queue/meter.hpp"
 
 namespace perf_shim {
 

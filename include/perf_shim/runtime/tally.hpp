@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "perf_shim/log/decision_log.hpp"
-#include "perf_shim/queue/counters.hpp"
+#include "perf_shim/queue/meter.hpp"
 
 namespace perf_shim {
 

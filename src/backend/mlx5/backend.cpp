@@ -1,7 +1,7 @@
 #include "perf_shim/backend/mlx5/backend.hpp"
 
 #include "perf_shim/backend/mlx5/filler.hpp"
-#include "perf_shim/backend/mlx5/gate_pool.hpp"
+#include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/backend/mlx5/laps.hpp"
 #include "perf_shim/backend/mlx5/metronome.hpp"
 #include "perf_shim/log/warning.hpp"

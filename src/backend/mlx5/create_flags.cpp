@@ -1,5 +1,3 @@
-#include "perf_shim/backend/mlx5/create_flags.hpp"
-
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
@@ -9,6 +7,8 @@
 #include <array>
 #include <cstring>
 #include <span>
+
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
 
 namespace perf_shim::mlx5 {
 namespace {

@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <stdexcept>
 
-#include "perf_shim/backend/mlx5/create_flags.hpp"
-
 namespace perf_shim::mlx5 {
 namespace {
 

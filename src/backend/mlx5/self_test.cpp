@@ -1,9 +1,8 @@
-#include "perf_shim/backend/mlx5/self_test.hpp"
-
 #include <stdexcept>
 
-#include "perf_shim/backend/mlx5/create_flags.hpp"
+#include "perf_shim/backend/mlx5/backend.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
+#include "perf_shim/backend/mlx5/raw_queue.hpp"
 #include "perf_shim/backend/provider.hpp"
 #include "perf_shim/base/clock.hpp"
 
@@ -95,7 +94,8 @@ class Trial {
     constexpr std::uint32_t ticks_per_cqe = 8;
     const std::string step = "a long run of NOPs";
     Gate gate(pd_, create_flags_, timed_wqes);
-    for (std::uint32_t made = 0; made < timed_wqes; made += ticks_per_cqe) gate.close(ticks_per_cqe);
+    for (std::uint32_t made = 0; made < timed_wqes; made += ticks_per_cqe)
+      gate.close(ticks_per_cqe);
     struct Look {
       std::uint32_t pending;
       std::int64_t time_ns;

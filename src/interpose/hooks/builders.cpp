@@ -1,4 +1,4 @@
-// The ibv_wr_* calls of a managed QP.
+// The ibv_wr_* calls.
 #include <cstring>
 
 #include "perf_shim/interpose/hooks.hpp"
@@ -141,6 +141,20 @@ void fill_bind(ibv_send_wr& wr, ibv_mw* window, std::uint32_t rkey, const ibv_mw
   wr.invalidate_rkey = window->rkey;  // which the application may update before it completes
 }
 
+// Each request has one setter, so an unmanaged QP counts there.
+const ibv_qp_ex& counted(ibv_qp_ex* qp, std::uint64_t bytes) {
+  auto& unmanaged = behind<UnmanagedQp>(&qp->qp_base);
+  unmanaged.count(std::exchange(unmanaged.next_direction, Direction::outbound), bytes);
+  return unmanaged.provider;
+}
+
+template <class Entry>
+std::uint64_t total_length(const Entry* entries, std::size_t count) {
+  std::uint64_t bytes = 0;
+  for (const Entry& entry : std::span(entries, count)) bytes += entry.length;
+  return bytes;
+}
+
 }  // namespace
 
 void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
@@ -166,6 +180,28 @@ void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
   hook_setter<&ibv_qp_ex::wr_set_sge_list, &Builder::set_sge_list>(qp);
   hook_setter<&ibv_qp_ex::wr_set_inline_data, &Builder::set_inline_data>(qp);
   hook_setter<&ibv_qp_ex::wr_set_inline_data_list, &Builder::set_inline_data_list>(qp);
+}
+
+void hook_setters(ibv_qp_ex* qp, UnmanagedQp& unmanaged) {
+  // An older provider's structure ends there.
+  std::memcpy(&unmanaged.provider, qp, offsetof(ibv_qp_ex, wr_atomic_write));
+  replace_if_present(qp->wr_rdma_read, [](ibv_qp_ex* self, auto... arguments) {
+    auto& own = behind<UnmanagedQp>(&self->qp_base);
+    own.next_direction = Direction::inbound;
+    own.provider.wr_rdma_read(self, arguments...);
+  });
+  replace_if_present(qp->wr_set_sge, [](ibv_qp_ex* self, auto lkey, auto address, auto length) {
+    counted(self, length).wr_set_sge(self, lkey, address, length);
+  });
+  replace_if_present(qp->wr_set_sge_list, [](ibv_qp_ex* self, auto count, auto sges) {
+    counted(self, total_length(sges, count)).wr_set_sge_list(self, count, sges);
+  });
+  replace_if_present(qp->wr_set_inline_data, [](ibv_qp_ex* self, auto data, auto length) {
+    counted(self, length).wr_set_inline_data(self, data, length);
+  });
+  replace_if_present(qp->wr_set_inline_data_list, [](ibv_qp_ex* self, auto count, auto buffers) {
+    counted(self, total_length(buffers, count)).wr_set_inline_data_list(self, count, buffers);
+  });
 }
 
 }  // namespace perf_shim

@@ -8,7 +8,6 @@
 #include <stdexcept>
 
 #include "perf_shim/base/units.hpp"
-#include "perf_shim/config/problems.hpp"
 #include "perf_shim/config/values.hpp"
 
 namespace perf_shim::cli {

@@ -10,7 +10,7 @@
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/host/board.hpp"
-#include "perf_shim/host/listing.hpp"
+#include "perf_shim/host/neighbourhood.hpp"
 
 namespace perf_shim::cli {
 namespace {

@@ -16,7 +16,7 @@ PERF_SHIM_EARLY void* perf_shim_route_dlvsym(void* handle, const char* name, con
 
 namespace perf_shim::loader {
 
-// chain.cpp: our place among the objects that define dlsym.
+// lookup.cpp: makes dlsym and dlvsym return our hooks in place of rdma-core's functions.
 
 // One dlsym and dlvsym.
 struct Lookups {
@@ -27,10 +27,7 @@ struct Lookups {
   void* (*versioned)(void* handle, const char* name, const char* version);
 };
 
-// For the application's lookups: another preloaded library's, or else the C library's.
-PERF_SHIM_EARLY Lookups next_lookups();
-
-// For our own. Another library's wrapper would change the meaning of RTLD_NEXT.
+// For our own lookups. Another library's wrapper would change the meaning of RTLD_NEXT.
 PERF_SHIM_EARLY Lookups libc_lookups();
 
 // False if dlopen brought us in, and we therefore interpose on nothing.
@@ -38,8 +35,6 @@ bool is_preloaded();
 
 void* find_in_libc(const char* name);
 decltype(&::ioctl) next_ioctl();
-
-// lookup.cpp: makes dlsym and dlvsym return our hooks in place of rdma-core's functions.
 
 // When the library is loaded. If dlopen did that (NCCL_IBVERBS_LIB), this points the loaded
 // objects' calls of dlvsym at ours, which can answer for every verb without our exporting or

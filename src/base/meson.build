@@ -1,1 +1,0 @@
-core_sources += files('backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp')

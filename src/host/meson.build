@@ -1,1 +1,0 @@
-core_sources += files('board.cpp', 'listing.cpp', 'neighbourhood.cpp', 'orders.cpp', 'physical_port.cpp', 'record.cpp')

@@ -1,1 +1,0 @@
-core_sources += files('decision_log.cpp', 'warning.cpp')

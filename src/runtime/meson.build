@@ -1,7 +1,0 @@
-core_sources += files(
-  'coordinator.cpp',
-  'journal.cpp',
-  'runtime.cpp',
-  'supervisor.cpp',
-  'tally.cpp',
-)

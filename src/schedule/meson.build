@@ -1,1 +1,0 @@
-core_sources += files('classifier.cpp', 'baseline.cpp', 'capacity.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp', 'window.cpp')
