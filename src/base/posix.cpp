@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <system_error>
 
 #include "perf_shim/base/clock.hpp"

@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include "perf_shim/config/file.hpp"
-#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "perf_shim/config/ini.hpp"
-#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {

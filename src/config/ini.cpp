@@ -9,7 +9,6 @@
 
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/base/units.hpp"
-#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {

@@ -1,7 +1,5 @@
 // The table of options, and the types of their values.
 #include <algorithm>
-#include <array>
-#include <charconv>
 
 #include "perf_shim/config/settings.hpp"
 #include "perf_shim/config/values.hpp"
@@ -15,12 +13,6 @@ std::string word_of(std::string_view text) { return lower_case(without_quotes(te
 
 bool means_none(std::string_view text) {
   return word_of(text) == "none" || parse_yes_no(without_quotes(text)) == false;
-}
-
-std::string decimal(double number) {
-  std::array<char, 32> digits{};
-  return {digits.data(),
-          std::to_chars(digits.begin(), digits.end(), number, std::chars_format::general, 12).ptr};
 }
 
 // In the order of the enumerators.

@@ -6,7 +6,6 @@
 
 #include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/file.hpp"
-#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {

@@ -1,9 +1,9 @@
 #include "perf_shim/config/values.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
-#include <initializer_list>
 #include <numeric>
 
 #include "perf_shim/base/units.hpp"
@@ -187,6 +187,12 @@ void Problems::add(std::string_view place, std::string_view message) {
 std::string Problems::in_one_line() const {
   if (empty()) return {};
   return messages_[0] + (messages_.size() > 1 ? " (\"perf-shim config\" lists more problems)" : "");
+}
+
+std::string decimal(double number) {
+  std::array<char, 32> digits{};
+  return {digits.data(),
+          std::to_chars(digits.begin(), digits.end(), number, std::chars_format::general, 12).ptr};
 }
 
 std::string cited(std::string_view text) {

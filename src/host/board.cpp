@@ -10,7 +10,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "perf_shim/host/neighbourhood.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {

@@ -54,33 +54,30 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
  public:
   explicit LineSink(std::string destination) : destination_(std::move(destination)) {}
 
-  std::atomic<std::uint64_t> handled_lines{0};
-  std::atomic<std::uint64_t> failed_lines{0};
+  std::atomic<std::uint64_t> written{0};  // lines
+  std::atomic<std::uint64_t> failed{0};
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
-    if (!append({message.payload.data(), message.payload.size()})) {
+    const bool is_written = append({message.payload.data(), message.payload.size()});
+    if (!is_written)
       warn({"cannot write the log ", destination_, " (PERF_SHIM_LOG): ", error_text(errno)});
-      ++failed_lines;
-    }
-    ++handled_lines;
+    ++(is_written ? written : failed);
   }
 
   void flush_() override {}
 
   bool append(std::string_view line) {
-    const bool to_stderr = destination_ == "stderr";
-    if (!to_stderr && !file_) {
-      const int file =
-          open(destination_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
-      if (file < 0) return false;
-      file_ = GuardedDescriptor(file);
+    constexpr int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY;
+    int target = destination_ == "stderr" ? STDERR_FILENO : file_.get();
+    if (target < 0) {
+      target = open(destination_.c_str(), flags, 0666);
+      if (target < 0) return false;
+      file_ = GuardedDescriptor(target);
     }
-    while (!line.empty()) {
-      const ssize_t written =
-          ::write(to_stderr ? STDERR_FILENO : file_.get(), line.data(), line.size());
-      if (written <= 0) return false;
-      line.remove_prefix(static_cast<std::size_t>(written));
+    for (ssize_t size = 0; !line.empty(); line.remove_prefix(static_cast<std::size_t>(size))) {
+      size = ::write(target, line.data(), line.size());
+      if (size <= 0) return false;
     }
     return true;
   }
@@ -93,24 +90,19 @@ class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mut
 struct DecisionLog::Writer {
   using Pool = spdlog::details::thread_pool;
 
-  [[nodiscard]] bool is_idle() const {
-    return sink->handled_lines + pool->overrun_counter() == submitted_lines;
-  }
-  [[nodiscard]] std::uint64_t lost_lines() const {
-    return sink->failed_lines + pool->overrun_counter();
-  }
+  [[nodiscard]] std::uint64_t lost() const { return sink->failed + pool->overrun_counter(); }
+  [[nodiscard]] bool is_idle() const { return sink->written + lost() == submitted; }
 
   std::shared_ptr<LineSink> sink;
   std::shared_ptr<Pool> pool = std::make_shared<Pool>(queue_lines, 1);
   std::shared_ptr<spdlog::async_logger> logger = std::make_shared<spdlog::async_logger>(
       "decisions", sink, pool, spdlog::async_overflow_policy::overrun_oldest);
-  std::uint64_t submitted_lines = 0;
+  std::uint64_t submitted = 0;
 };
 
 DecisionLog::DecisionLog(std::string_view destination, std::string tenant)
     : destination_(replaced(destination, "%p", std::to_string(getpid()))),
       tenant_(std::move(tenant)),
-      enabled_(destination != "none"),
       event_allowance_(burst_events) {}
 
 DecisionLog::~DecisionLog() {
@@ -120,14 +112,14 @@ DecisionLog::~DecisionLog() {
 }
 
 void DecisionLog::write(std::string_view event, Fields fields, Fields subject) {
-  if (!enabled_) return;
+  if (destination_ == "none") return;
   const std::lock_guard guard(mutex_);
   if (has_room()) return submit(event, fields, subject);
   ++dropped_events_;
 }
 
 void DecisionLog::write_last(std::string_view event, Fields fields) {
-  if (!enabled_) return;
+  if (destination_ == "none") return;
   const std::lock_guard guard(mutex_);
   if (written_bytes_ < max_log_bytes) submit(event, fields, {});
 }
@@ -157,7 +149,7 @@ void DecisionLog::submit(std::string_view event, Fields fields, Fields subject) 
     const SignalsBlocked signals_blocked;
     writer_ = std::make_unique<Writer>(Writer{std::make_shared<LineSink>(destination_)});
   }
-  ++writer_->submitted_lines;
+  ++writer_->submitted;
   writer_->logger->log(spdlog::level::info, spdlog::string_view_t(line));
   written_bytes_ += line.size();
 } catch (const std::exception& error) {
@@ -168,7 +160,7 @@ void DecisionLog::submit(std::string_view event, Fields fields, Fields subject) 
 void DecisionLog::close() {
   const std::lock_guard guard(mutex_);
   if (writer_ && wait_until([&] { return writer_->is_idle(); }, close_timeout_ns)) {
-    dropped_events_ += writer_->lost_lines();
+    dropped_events_ += writer_->lost();
     writer_.reset();
   }
 }
@@ -180,7 +172,7 @@ bool DecisionLog::has_thread() {
 
 std::uint64_t DecisionLog::dropped_events() {
   const std::lock_guard guard(mutex_);
-  return dropped_events_ + (writer_ ? writer_->lost_lines() : 0);
+  return dropped_events_ + (writer_ ? writer_->lost() : 0);
 }
 
 }  // namespace perf_shim

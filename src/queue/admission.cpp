@@ -1,20 +1,11 @@
 #include "perf_shim/queue/admission.hpp"
 
 namespace perf_shim {
-namespace {
-
-const ibv_send_wr* after(const ibv_send_wr* wr, const ibv_send_wr* last) {
-  return wr != last ? wr->next : nullptr;
-}
 
 static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests to nothing");
 
-}  // namespace
-
 // Small requests are counted in registers, so that a long chain costs little more than one.
-[[gnu::always_inline]] inline bool Admission::admit_chain(const ibv_send_wr* first,
-                                                          const ibv_send_wr* last) {
-  const ibv_send_wr* const end = last != nullptr ? last->next : nullptr;
+bool Admission::admit(const ibv_send_wr* first) {
   const std::uint32_t free_below_bytes = glance(limits->free_below_bytes);
   const bool signals_all = signals_all_ != 0;
   Slots::Tail tail = slots.tail();
@@ -23,7 +14,7 @@ static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests
   const ibv_send_wr* wr = first;
   do {
     if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes) [[unlikely]]
-      return admit_any(first, last);
+      return admit_any(first);
     ++tail.posted;
     bytes += wr->sg_list->length;
     if (wr->opcode == IBV_WR_RDMA_READ) [[unlikely]]
@@ -32,19 +23,13 @@ static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests
       if (slots.outstanding(tail) > slots.depth()) return false;
       slots.mark(tail);
     }
-  } while ((wr = wr->next) != end);
+  } while ((wr = wr->next) != nullptr);
   if (slots.outstanding(tail) > slots.depth()) return false;
   meter_.totals.counters.requests += static_cast<std::uint32_t>(tail.posted) - slots.posted();
   meter_.totals.small_bytes += bytes;
   meter_.totals.small_reads += reads;
   slots.commit(tail);
   return true;
-}
-
-bool Admission::admit(const ibv_send_wr* first) { return admit_chain(first, nullptr); }
-
-bool Admission::admit(const ibv_send_wr* first, const ibv_send_wr& last) {
-  return admit_chain(first, &last);
 }
 
 [[gnu::flatten]] bool Admission::admit_one(const ibv_send_wr& wr) {
@@ -55,17 +40,17 @@ bool Admission::admit(const ibv_send_wr* first, const ibv_send_wr& last) {
   return true;
 }
 
-bool Admission::admit_any(const ibv_send_wr* first, const ibv_send_wr* last) {
-  if (after(first, last) == nullptr) return admit_one(*first);
+bool Admission::admit_any(const ibv_send_wr* first) {
+  if (first->next == nullptr) return admit_one(*first);
   limits->note_traffic();
   std::uint32_t room = slots.room();
   std::uint64_t bytes = 0;
-  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
     const std::uint64_t length = length_if_valid(*wr);
     if (room-- == 0 || !needs_no_limit(direction_of(*wr), length, bytes)) return false;
     if (length >= small_request_bytes) bytes += length;
   }
-  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
     accept(*wr, length_if_valid(*wr), true);
   }
   return true;
@@ -92,9 +77,9 @@ bool Admission::accept(const ibv_send_wr& wr, std::uint64_t length, bool is_pass
   return may_split;
 }
 
-void Admission::take_back(const ibv_send_wr* first, const ibv_send_wr* last) {
+void Admission::take_back(const ibv_send_wr* first) {
   Slots::Tail tail = slots.tail();
-  for (const ibv_send_wr* wr = first; wr != nullptr; wr = after(wr, last)) {
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
     tail.posted -= Slots::step_of(length_if_valid(*wr));
     tail.marks_end -= static_cast<std::uint32_t>(is_signalled(*wr));
   }

@@ -129,22 +129,38 @@ void Builder::set_inline_data_list(std::size_t count, const ibv_data_buf* buffer
   fail(ENOMEM);
 }
 
+// Calls `use` with the first request, while the last leads nowhere.
+auto Builder::with_chain(auto use) {
+  ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
+  const auto result = use(head_.wr.next);
+  last_->wr.next = unused_steps;
+  return result;
+}
+
+std::optional<int> Builder::pass() {
+  if (!is_forwarding_ || error_ != 0 || last_ == &head_) return std::nullopt;
+  return with_chain([&](const ibv_send_wr* first) -> std::optional<int> {
+    if (!queue_.admission().admit(first)) return std::nullopt;
+    const int error = provider_.wr_complete(qp_);
+    if (error != 0) queue_.admission().take_back(first);
+    return error;
+  });
+}
+
 SendQueue::Posted Builder::post() {
   if (error_ != 0 || last_ == &head_) return {.error = error_};
-  ibv_send_wr* unused_steps = std::exchange(last_->wr.next, nullptr);
-  std::uint32_t count = 0;
-  for (ibv_send_wr* wr = head_.wr.next; wr != nullptr; wr = wr->next, ++count) {
-    // With these calls, the setter decides that, and not the application's flags.
-    const std::vector<char>& copy = reinterpret_cast<Step*>(wr)->inline_data;
-    const bool is_inline = wr->num_sge == 1 && !copy.empty() &&
-                           wr->sg_list->addr == reinterpret_cast<std::uintptr_t>(copy.data());
-    wr->send_flags =
-        (wr->send_flags & ~unsigned{IBV_SEND_INLINE}) | (is_inline ? IBV_SEND_INLINE : 0);
-  }
-  const SendQueue::Posted posted =
-      queue_.post_together(head_.wr.next, count, [this] { return replay(); });
-  last_->wr.next = unused_steps;
-  return posted;
+  return with_chain([&](ibv_send_wr* first) {
+    std::uint32_t count = 0;
+    for (ibv_send_wr* wr = first; wr != nullptr; wr = wr->next, ++count) {
+      // With these calls, the setter decides that, and not the application's flags.
+      const std::vector<char>& copy = reinterpret_cast<Step*>(wr)->inline_data;
+      wr->send_flags &= ~unsigned{IBV_SEND_INLINE};
+      if (wr->num_sge == 1 && !copy.empty() &&
+          wr->sg_list->addr == reinterpret_cast<std::uintptr_t>(copy.data()))
+        wr->send_flags |= IBV_SEND_INLINE;
+    }
+    return queue_.post_together(first, count, [this] { return replay(); });
+  });
 }
 
 // Makes the application's calls again, to the provider.

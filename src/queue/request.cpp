@@ -1,6 +1,5 @@
 #include "perf_shim/queue/request.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace perf_shim {

@@ -222,21 +222,13 @@ void SendQueue::start(const Path& path) {
   favour_caller();
 }
 
-void SendQueue::stop() {
-  const Guard guard(lock_);
-  lock_.favour_nobody();
-  admission_.limits = &no_limits;
-  is_ready_ = is_frozen_ = false;
-  backlog_.release();
-}
-
-void SendQueue::freeze() {
+void SendQueue::halt(bool freezes) {
   const Guard guard(lock_);
   lock_.favour_nobody();
   admission_.limits = &no_limits;
   is_ready_ = false;
-  is_frozen_ = true;
-  backlog_.tend(Sender::end_of_time);
+  is_frozen_ = freezes;
+  freezes ? backlog_.tend(Sender::end_of_time) : backlog_.release();
 }
 
 void SendQueue::clear() {

@@ -1,10 +1,10 @@
 #include "perf_shim/runtime/journal.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <tuple>
+
+#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {
@@ -25,16 +25,7 @@ std::string_view reason_for(Yield yield) {
              : "a shorter queue would cost the job more than a tenth of its share";
 }
 
-std::string shortest_text(double number) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
-}
-
 }  // namespace
-
-void Journal::write(std::string_view event, Fields fields) {
-  log_.write(event, fields, {{"device", device_}, {"port", port_}});
-}
 
 void Journal::note_rulings(const Rulings& rulings) {
   const auto note_setting = [this](auto setting, auto value, auto previous, auto reason) {
@@ -43,7 +34,7 @@ void Journal::note_rulings(const Rulings& rulings) {
   };
   const auto& [weight, mode] = rulings;
   if (const double previous = std::exchange(weight_, weight.value); previous != weight_) {
-    note_setting("weight", shortest_text(weight_), shortest_text(previous), weight.reason);
+    note_setting("weight", decimal(weight_), decimal(previous), weight.reason);
   }
   if (const Mode previous = std::exchange(mode_, mode.value); previous != mode_) {
     note_setting("mode", name_of(mode_), name_of(previous), mode.reason);

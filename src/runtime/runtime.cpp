@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/config/configuration.hpp"
@@ -25,13 +23,7 @@ Tenant tenant_for(const Settings& settings) {
 
 }  // namespace
 
-Runtime::Runtime(Settings settings)
-    : settings_(std::move(settings)),
-      tenant_(tenant_for(settings_)),
-      provider_locks_are_off_(variable_disabling_locks() != nullptr),
-      log_(settings_.log, tenant_.name),
-      tally_(log_),
-      backends_(settings_, log_) {}
+Runtime::Runtime(Settings given) : settings(std::move(given)), tenant(tenant_for(settings)) {}
 
 Runtime& Runtime::instance() {
   const pid_t self = getpid();
@@ -43,7 +35,7 @@ Runtime& Runtime::instance() {
     warn({configuration.problems.in_one_line(), "; ignoring it"});
   std::unique_ptr<Runtime> made(new Runtime(std::move(configuration.settings)));
   if (owner != -self && owner_of_current.compare_exchange_strong(owner, -self)) {
-    if (made->settings_.mode != Mode::off) BiasedLock::prepare_process();
+    if (made->settings.mode != Mode::off) BiasedLock::prepare_process();
     current = made.release();
     owner_of_current = self;
   }
@@ -54,18 +46,18 @@ Runtime& Runtime::instance() {
 Supervisor& Runtime::acquire_supervisor() {
   const std::lock_guard guard(lifecycle_mutex_);
   if (!supervisor_)
-    supervisor_ = std::make_unique<Supervisor>(settings_, tenant_, log_, tally_, backends_);
-  if (settings_.log != "none") {
+    supervisor_ = std::make_unique<Supervisor>(settings, tenant, log, tally, backends);
+  if (settings.log != "none") {
     // It is the progress thread that ends the log's, if the application's all end.
     const std::lock_guard supervisor_guard(supervisor_->mutex());
     supervisor_->start();
   }
   ++open_devices_;
   if (!std::exchange(has_started_, true)) {
-    log_.write("start", {{"release", PERF_SHIM_RELEASE},
-                         {"mode", name_of(settings_.mode)},
-                         {"weight", settings_.weight},
-                         {"board", settings_.board_directory}});
+    log.write("start", {{"release", PERF_SHIM_RELEASE},
+                        {"mode", name_of(settings.mode)},
+                        {"weight", settings.weight},
+                        {"board", settings.board_directory}});
   }
   return *supervisor_;
 }
@@ -74,20 +66,20 @@ void Runtime::release_supervisor() {
   const std::lock_guard guard(lifecycle_mutex_);
   if (--open_devices_ > 0) return;
   supervisor_.reset();
-  tally_.write_summary();
-  log_.close();
+  tally.write_summary();
+  log.close();
 }
 
 void Runtime::at_exit() {
   Runtime* runtime = owner_of_current == getpid() ? current : nullptr;
-  if (runtime == nullptr || runtime->settings_.mode == Mode::off) return;
+  if (runtime == nullptr || runtime->settings.mode == Mode::off) return;
   // exit() may have been called by a signal handler that interrupted the holder.
   std::unique_lock guard(runtime->lifecycle_mutex_, std::defer_lock);
   if (!wait_until([&] { return guard.try_lock(); }, 1_s)) return;
   // A job that bypasses the shim has a log, but no supervisor.
   if (runtime->supervisor_) runtime->supervisor_->retire_ports();
-  runtime->tally_.write_summary();
-  runtime->log_.close();
+  runtime->tally.write_summary();
+  runtime->log.close();
 }
 
 }  // namespace perf_shim

@@ -52,10 +52,6 @@ void Tally::add(const Counters& counters, bool in_contention) {
   }
   if (!in_contention) return;
   contended_ += counters;
-  warn_of_unsplit_bulk();
-}
-
-void Tally::warn_of_unsplit_bulk() {
   const auto& by_reason = contended_.unsplit_bytes;
   const std::uint64_t bytes = std::reduce(by_reason.begin(), by_reason.end());
   const double part = static_cast<double>(bytes) / static_cast<double>(contended_.large_bytes + 1);

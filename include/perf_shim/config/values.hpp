@@ -43,6 +43,8 @@ class Problems {
   std::vector<std::string> messages_;
 };
 
+std::string decimal(double number);
+
 // In quotes, printable and not too long.
 std::string cited(std::string_view text);
 

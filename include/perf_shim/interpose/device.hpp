@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 
 #include "perf_shim/interpose/hooks.hpp"
 #include "perf_shim/queue/channel.hpp"
@@ -81,13 +80,13 @@ class Device : Pinned {
       return unmanaged ? static_cast<CountedQp&>(*unmanaged) : *pair;
     }
     void follow(const ibv_qp_attr& attributes, int mask);
+    void forget_work(bool destroyed) const;
+    void depart();
 
     std::uint32_t number = 0;
     std::uint32_t serial = 0;  // its place among the QPs that entered INIT
-    CompletionQueue* send_cq = nullptr;
-    CompletionQueue* receive_cq = nullptr;
-    std::int64_t send_entries = 0;  // that it can put there; never none
-    std::int64_t receive_entries = 0;
+    // Its send and its receive CQ, and the entries that it can put there, which are never none.
+    std::array<std::pair<CompletionQueue*, std::int64_t>, 2> cqs;
     // One that we have given up has both.
     std::unique_ptr<QueuePair> pair;
     std::unique_ptr<UnmanagedQp> unmanaged;
@@ -95,14 +94,12 @@ class Device : Pinned {
     std::uint8_t port_number = 0;
     std::uint64_t peer = 0;
     std::uint32_t max_reads = 1;
-    bool is_gone = false;
   };
 
   Device(ibv_context* context, verbs_context& extended, Runtime& runtime);  // throws
   ~Device();
   ibv_pd* alloc_parent_domain(ibv_parent_domain_init_attr* attributes);
-  bool lacks_locks(ibv_pd* pd);
-  Obstacle obstacle_of(const void* object, const Obstacle& if_unknown);
+  std::optional<Obstacle> obstacle_of(const void* object);
   void count_unmanaged_qp(const Obstacle& obstacle, bool was_managed = false);
 
   ibv_cq* create_any_cq(const ibv_cq_init_attr_ex& attributes, const mlx5dv_cq_init_attr* vendor,
@@ -125,8 +122,6 @@ class Device : Pinned {
   Port& port_numbered(std::uint8_t number);
   void join_port(ibv_qp* qp, QpRecord& record);
   void give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle);
-  static void forget_work(const QpRecord& record, bool destroyed);
-  static void finish_departure(QpRecord& record);
 
   ibv_context* const context_;
   Runtime& runtime_;
@@ -148,8 +143,7 @@ class Device : Pinned {
   std::map<ibv_qp*, QpRecord> qps_;
   std::multimap<ibv_qp*, QpRecord> departures_;  // being destroyed
   std::map<std::array<std::uint64_t, 9>, NativeCaps> native_caps_;
-  std::map<const void*, Obstacle> obstacles_;  // of unmanaged CQs and channels
-  std::set<ibv_pd*> thread_domain_pds_;
+  std::map<const void*, Obstacle> obstacles_;  // of unmanaged PDs, CQs and channels
   std::uint32_t initialised_qps_ = 0;
 
   std::atomic<bool> has_logged_priority_{false};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -18,17 +17,8 @@ namespace perf_shim {
 struct Field {
   using Objects = std::span<const std::vector<Field>>;  // which hold no further objects
 
-  Field(const char* key, std::string_view text) : name(key), value(text) {}
-  Field(const char* key, const char* text) : Field(key, std::string_view(text)) {}
-  Field(const char* key, double number) : name(key), value(number) {}
-  Field(const char* key, std::same_as<bool> auto flag) : name(key), value(flag) {}
-  Field(const char* key, Objects objects) : name(key), value(objects) {}
-  template <std::integral T>
-  requires(!std::same_as<T, bool>) Field(const char* key, T number)
-      : name(key), value(static_cast<std::int64_t>(number)) {}
-
   const char* name;
-  std::variant<std::string_view, std::int64_t, double, bool, Objects> value;
+  std::variant<std::string_view, int, unsigned, long, unsigned long, double, bool, Objects> value;
 };
 
 using Fields = std::initializer_list<Field>;
@@ -63,7 +53,6 @@ class DecisionLog : Pinned {
 
   std::string destination_;
   std::string tenant_;
-  const bool enabled_;
 
   std::mutex mutex_;
   std::unique_ptr<Writer> writer_;

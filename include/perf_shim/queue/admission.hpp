@@ -52,7 +52,7 @@ struct alignas(64) PassingLimits {
 inline constinit PassingLimits no_limits;
 
 // Counts a QP's requests in, and knows which of them need no limit. This is all that a passing QP
-// does. Under the QP's biased lock. A chain ends with `last`, or else where its `next` is null.
+// does. Under the QP's biased lock.
 class Admission {
  public:
   Admission(const ibv_qp_cap& caps, bool signals_all, const SplitRule& rule, Meter& meter)
@@ -64,10 +64,9 @@ class Admission {
 
   // Accepts the whole chain if all of it may pass, and else none of it.
   bool admit(const ibv_send_wr* first);
-  bool admit(const ibv_send_wr* first, const ibv_send_wr& last);
   bool admit_one(const ibv_send_wr& wr);
   // For requests that were accepted, and that the provider then refused.
-  void take_back(const ibv_send_wr* first, const ibv_send_wr* last = nullptr);
+  void take_back(const ibv_send_wr* first);
 
   // Bytes `ahead` of it in its chain are not accepted yet.
   [[nodiscard]] bool needs_no_limit(Direction direction, std::uint64_t length,
@@ -107,8 +106,7 @@ class Admission {
   PerDirection<Flow> flows;
 
  private:
-  bool admit_chain(const ibv_send_wr* first, const ibv_send_wr* last);
-  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first, const ibv_send_wr* last);
+  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first);
 
   Meter& meter_;
   const std::uint32_t max_sges_;

@@ -55,11 +55,8 @@ class Builder : Pinned {
 
   [[nodiscard]] bool forwards_one_request() const { return last_ == only_step_; }
   [[nodiscard]] const ibv_send_wr& newest() const { return last_->wr; }
-  // Accepts a forwarded batch if it may pass as it is.
-  bool admit() {
-    return error_ == 0 && last_ != &head_ && queue_.admission().admit(head_.wr.next, last_->wr);
-  }
-  void take_back() { queue_.admission().take_back(head_.wr.next, &last_->wr); }
+  // Ends a forwarded batch with the provider's verdict, if it may pass as it is.
+  std::optional<int> pass();
 
   // For a recorded batch. May be called again if it fails.
   SendQueue::Posted post();
@@ -76,6 +73,7 @@ class Builder : Pinned {
   };
 
   [[nodiscard]] std::size_t calls_end_bytes() const;
+  auto with_chain(auto use);
   void add_step();
   void fail(int error);
   int replay();

@@ -81,9 +81,11 @@ class SendQueue {
 
   // Following the QP's state.
   void start(const Path& path);
-  void stop();    // releases the backlog; requests need no limit until start()
-  void freeze();  // posts nothing more, because the QP is going away; stop() thaws it
-  void clear();   // the provider has dropped all work; needs the CQ's lock
+  void stop() { halt(false); }  // releases the backlog; requests need no limit until start()
+  void freeze() {
+    halt(true);
+  }              // posts nothing more, because the QP is going away; stop() thaws it
+  void clear();  // the provider has dropped all work; needs the CQ's lock
 
  private:
   using Guard = std::unique_lock<BiasedLock>;
@@ -97,6 +99,7 @@ class SendQueue {
   void become_scheduled(Guard& guard);
   void become_passing_if_drained();
   void favour_caller();
+  void halt(bool freezes);
 
   Admission admission_;
   BiasedLock lock_;

@@ -39,7 +39,9 @@ class Journal {
     std::int64_t yield_ns = 0;
   };
 
-  void write(std::string_view event, Fields fields);
+  void write(std::string_view event, Fields fields) {
+    log_.write(event, fields, {{"device", device_}, {"port", port_}});
+  }
 
   DecisionLog& log_;
   std::string device_;

@@ -21,25 +21,19 @@ class Runtime : Pinned {
   // Releases deferred work, leaves the board and writes the summary.
   static void at_exit();
 
-  [[nodiscard]] const Settings& settings() const { return settings_; }
-  [[nodiscard]] bool provider_locks_are_off() const { return provider_locks_are_off_; }
-  DecisionLog& log() { return log_; }
-  Tally& tally() { return tally_; }
-  BackendSelector& backends() { return backends_; }
-
   // For each open device. The first throws.
   Supervisor& acquire_supervisor();
   void release_supervisor();
 
- private:
-  explicit Runtime(Settings settings);
+  const Settings settings;
+  const Tenant tenant;
+  const bool provider_locks_are_off = variable_disabling_locks() != nullptr;
+  DecisionLog log{settings.log, tenant.name};
+  Tally tally{log};
+  BackendSelector backends{settings, log};
 
-  const Settings settings_;
-  const Tenant tenant_;
-  const bool provider_locks_are_off_;
-  DecisionLog log_;
-  Tally tally_;
-  BackendSelector backends_;
+ private:
+  explicit Runtime(Settings given);
 
   std::mutex lifecycle_mutex_;
   std::unique_ptr<Supervisor> supervisor_;

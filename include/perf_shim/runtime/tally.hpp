@@ -49,7 +49,6 @@ class Tally {
     std::uint64_t qps = 0;
   };
 
-  void warn_of_unsplit_bulk();
   void warn_once(std::string_view subject, const Obstacle& obstacle);
 
   DecisionLog& log_;

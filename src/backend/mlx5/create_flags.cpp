@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <span>
 
 #include "perf_shim/backend/mlx5/raw_queue.hpp"
 

@@ -1,6 +1,5 @@
 #include "perf_shim/backend/mlx5/gate.hpp"
 
-#include <atomic>
 #include <cstring>
 #include <stdexcept>
 

@@ -23,21 +23,24 @@ void post(Loopback& queue, const ControlWqe& wqe) {
   require(queue.post(wqe) == 0, "libmlx5 refused a raw WQE");
 }
 
+// Stops at the first step that fails, by throwing.
 class Trial {
  public:
-  Trial(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause,
-        std::vector<std::string>& passed_steps)
-      : pd_(pd),
-        create_flags_(create_flags),
-        pause_(pause),
-        witness_(pd, create_flags, witness_depth),
-        passed_(passed_steps) {}
+  Trial(ibv_pd* pd, const Pause& pause, Capabilities& result)
+      : pd_(pd), pause_(pause), result_(result) {}
 
-  void test_nop() {
-    post(witness_, nop_wqe(witness_.number()));
-    expect_success(witness_, "a raw NOP");
+  void run() {
+    run_nop(witness_);
+    result_.passed_steps.emplace_back("a raw NOP");
+    result_.times.plain_ns = time_tick_ns();
+    test_wait();
+    result_.times.wait_ns = time_wait_ns();
+    result_.wait = true;
+    test_enable();
+    result_.enable = true;
   }
 
+ private:
   void test_wait() {
     Loopback feeder(pd_, create_flags_);
     Loopback waiter(pd_, create_flags_);
@@ -47,8 +50,7 @@ class Trial {
     };
     const auto expect_held = [&] {
       give_device_time();
-      const auto entry = waiter.cq().pop();
-      require(!entry, "a WAIT did not hold its QP");
+      require(!waiter.cq().pop(), "a WAIT did not hold its QP");
     };
 
     wait_for_cqe(already_arrived);
@@ -71,7 +73,7 @@ class Trial {
     real_verbs().modify_qp(waiter.qp(), &failed, IBV_QP_STATE);
     require(await_entry(waiter, "the flush of a parked WAIT").failed,
             "a parked WAIT was not flushed");
-    passed_.emplace_back("the flush of a parked WAIT");
+    result_.passed_steps.emplace_back("the flush of a parked WAIT");
   }
 
   // The run is let go at once, so every error makes the result too high.
@@ -111,7 +113,7 @@ class Trial {
       pause_(1_us);
     }
     require(!gate.is_broken(), step + " failed");
-    passed_.push_back(step);
+    result_.passed_steps.push_back(step);
     if (first.pending - last.pending < timed_wqes / 4) first = start, last = {0, monotonic_ns()};
     return static_cast<double>(last.time_ns - first.time_ns) / (first.pending - last.pending);
   }
@@ -147,7 +149,6 @@ class Trial {
     require(gate.is_usable(), "a late ENABLE disturbed the managed QP");
   }
 
- private:
   PrivateCq::Entry await_entry(Loopback& queue, const std::string& step) const {
     for (const std::int64_t deadline_ns = monotonic_ns() + completion_timeout_ns;; pause_(1_us)) {
       const bool is_late = monotonic_ns() >= deadline_ns;
@@ -164,7 +165,7 @@ class Trial {
 
   void expect_success(Loopback& queue, const std::string& step) {
     require_success(queue, step);
-    passed_.push_back(step);
+    result_.passed_steps.push_back(step);
   }
 
   void run_nop(Loopback& queue) const {
@@ -180,23 +181,16 @@ class Trial {
   }
 
   ibv_pd* pd_;
-  std::uint32_t create_flags_;
   const Pause& pause_;
-  Loopback witness_;
-  std::vector<std::string>& passed_;
+  Capabilities& result_;
+  const std::uint32_t create_flags_ = result_.create_flags;
+  Loopback witness_{pd_, create_flags_, witness_depth};
 };
 
 Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause) {
   Capabilities result{.create_flags = create_flags};
   try {
-    Trial trial(pd, create_flags, pause, result.passed_steps);
-    trial.test_nop();
-    result.times.plain_ns = trial.time_tick_ns();
-    trial.test_wait();
-    result.times.wait_ns = trial.time_wait_ns();
-    result.wait = true;
-    trial.test_enable();
-    result.enable = true;
+    Trial(pd, pause, result).run();
   } catch (const std::exception& error) {
     result.failure = error.what();
   }

@@ -50,13 +50,14 @@ ibv_comp_channel* Device::create_channel(ibv_context* context) {
 }
 
 int Device::destroy_channel(ibv_comp_channel* channel) {
-  Channel* ours = Channel::behind(channel);
-  if (ours == nullptr) return real_verbs().destroy_comp_channel(channel);
-  if (ours->has_cqs()) return EBUSY;
-  channel = ours->provider_channel();
+  if (Channel* ours = Channel::behind(channel)) {
+    if (ours->has_cqs()) return EBUSY;
+    channel = ours->provider_channel();
+  }
   if (!is_inherited()) {
     const std::lock_guard guard(supervisor_.mutex());
     channels_.erase(channel);
+    obstacles_.erase(channel);
   }
   return real_verbs().destroy_comp_channel(channel);
 }
@@ -68,7 +69,7 @@ std::optional<Obstacle> Device::obstacle_to_filtering(const ibv_cq_init_attr_ex&
   const bool has_domain = (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
   constexpr std::uint64_t layout_only =
       MLX5DV_CQ_INIT_ATTR_MASK_FLAGS | MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
-  if (lacks_locks(has_domain ? attributes.parent_domain : nullptr)) return locks_are_off;
+  if (auto obstacle = obstacle_of(has_domain ? attributes.parent_domain : nullptr)) return obstacle;
   if ((attributes.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) != 0 ||
       attributes.comp_mask > (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
       (has_flags && attributes.flags > IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
@@ -77,7 +78,8 @@ std::optional<Obstacle> Device::obstacle_to_filtering(const ibv_cq_init_attr_ex&
                     "create the CQ with the standard ones only"};
   }
   if (attributes.channel != nullptr && Channel::behind(attributes.channel) == nullptr) {
-    return obstacle_of(attributes.channel, {"its channel was made without the shim"});
+    return obstacle_of(attributes.channel)
+        .value_or(Obstacle{"its channel was made without the shim"});
   }
   return std::nullopt;
 }

@@ -35,8 +35,8 @@ ibv_context* Device::open(ibv_device* device, const std::function<ibv_context*()
   try {
     if (device != nullptr) loader::prepare_calls_for(device);
     Runtime& runtime = Runtime::instance();
-    if (runtime.settings().mode == Mode::off) return open();
-    context = device != nullptr ? runtime.backends().open_device(device, open) : open();
+    if (runtime.settings.mode == Mode::off) return open();
+    context = device != nullptr ? runtime.backends.open_device(device, open) : open();
     if (context != nullptr)
       tag_of(context).object = new Device(context, extended_context(context), runtime);
   } catch (const std::exception& error) {
@@ -106,7 +106,7 @@ ibv_pd* Device::alloc_parent_domain(ibv_parent_domain_init_attr* attributes) {
   if (pd == nullptr || attributes->td == nullptr || is_inherited()) return pd;
   try {
     const std::lock_guard guard(supervisor_.mutex());
-    thread_domain_pds_.insert(pd);
+    obstacles_[pd] = locks_are_off;
     return pd;
   } catch (const std::bad_alloc&) {
     real_verbs().dealloc_pd(pd);
@@ -118,25 +118,21 @@ ibv_pd* Device::alloc_parent_domain(ibv_parent_domain_init_attr* attributes) {
 int Device::dealloc_pd(ibv_pd* pd) {
   if (is_inherited()) return real_verbs().dealloc_pd(pd);
   std::unique_lock guard(supervisor_.mutex());
-  auto thread_domain = thread_domain_pds_.extract(pd);
+  auto thread_domain = obstacles_.extract(pd);
   guard.unlock();
   const int error = real_verbs().dealloc_pd(pd);
   if (error != 0 && thread_domain) {
     guard.lock();
-    thread_domain_pds_.insert(std::move(thread_domain));
+    obstacles_.insert(std::move(thread_domain));
   }
   return error;
 }
 
-bool Device::lacks_locks(ibv_pd* pd) {
-  const std::lock_guard guard(supervisor_.mutex());
-  return runtime_.provider_locks_are_off() || thread_domain_pds_.contains(pd);
-}
-
-Obstacle Device::obstacle_of(const void* object, const Obstacle& if_unknown) {
+std::optional<Obstacle> Device::obstacle_of(const void* object) {
+  if (runtime_.provider_locks_are_off) return locks_are_off;
   const std::lock_guard guard(supervisor_.mutex());
   const auto known = obstacles_.find(object);
-  return known != obstacles_.end() ? known->second : if_unknown;
+  return known != obstacles_.end() ? std::optional(known->second) : std::nullopt;
 }
 
 void Device::release_work_using(const ibv_mr* mr) {
@@ -154,7 +150,7 @@ void Device::count_unmanaged_qp(const Obstacle& obstacle, bool was_managed) {
                  " is not isolated: its device was opened before a fork; "
                  "to fix it: open the device in the child"});
   }
-  runtime_.tally().count_unmanaged_qp(context_->device->name, obstacle, was_managed);
+  runtime_.tally.count_unmanaged_qp(context_->device->name, obstacle, was_managed);
 }
 
 // Needs the supervisor's mutex. Throws.

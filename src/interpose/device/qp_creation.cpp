@@ -139,9 +139,10 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
   if (asked.cap.max_send_sge > Batch::sge_capacity) {
     return Obstacle{"its scatter lists are too long", "ask for at most 128 SGEs"};
   }
-  if (lacks_locks(asked.pd)) return locks_are_off;
+  if (auto obstacle = obstacle_of(asked.pd)) return obstacle;
   const CompletionQueue* send_cq = filter_of(asked.send_cq);
-  if (send_cq == nullptr) return obstacle_of(asked.send_cq, {"its CQ was made without the shim"});
+  if (send_cq == nullptr)
+    return obstacle_of(asked.send_cq).value_or(Obstacle{"its CQ was made without the shim"});
   return send_cq->is_exposed() ? std::optional(direct_access) : std::nullopt;
 }
 
@@ -149,19 +150,20 @@ std::optional<Obstacle> Device::obstacle_to_managing(const QpRequest& request) {
 Device::QpRecord& Device::add_record(ibv_qp* qp, const ibv_qp_cap& caps) {
   // The kernel can reuse a number while another thread is still clearing up after its last owner.
   for (auto& [gone, departure] : departures_) {
-    if (departure.number == qp->qp_num) finish_departure(departure);
+    if (departure.number == qp->qp_num) departure.depart();
   }
   // An XRC QP lacks one or both, and their fields may hold anything.
   const bool receives = qp->qp_type != IBV_QPT_XRC_SEND && qp->qp_type != IBV_QPT_XRC_RECV;
-  QpRecord& record = qps_[qp] = {
-      .number = qp->qp_num,
-      .send_cq = qp->qp_type != IBV_QPT_XRC_RECV ? filter_of(qp->send_cq) : nullptr,
-      .receive_cq = receives ? filter_of(qp->recv_cq) : nullptr,
-      .send_entries = caps.max_send_wr + 1,
-      .receive_entries =
-          1 + (qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr})};
-  if (record.send_cq != nullptr) record.send_cq->note_queue(record.send_entries);
-  if (record.receive_cq != nullptr) record.receive_cq->note_queue(record.receive_entries);
+  const std::int64_t receives_at_once =
+      qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr};
+  QpRecord& record =
+      qps_[qp] = {.number = qp->qp_num,
+                  .cqs = {{{qp->qp_type != IBV_QPT_XRC_RECV ? filter_of(qp->send_cq) : nullptr,
+                            caps.max_send_wr + 1},
+                           {receives ? filter_of(qp->recv_cq) : nullptr, receives_at_once + 1}}}};
+  for (const auto& [cq, entries] : record.cqs) {
+    if (cq != nullptr) cq->note_queue(entries);
+  }
   return record;
 }
 
@@ -222,27 +224,27 @@ ibv_qp* Device::create_managed_qp(const QpRequest& request, ibv_qp_cap& caps) {
   try {
     send_cq.add(*pair);
   } catch (const std::bad_alloc&) {
-    finish_departure(record);
+    record.depart();
     qps_.erase(qp.get());
     throw;
   }
   tag_of(qp.get()).object = pair.get();
   record.pair = std::move(pair);
   if (extended != nullptr) hook_builders(extended, shape.operations);
-  runtime_.tally().count_managed_qp();
+  runtime_.tally.count_managed_qp();
   caps = native.at_creation;
   return qp.release();
 }
 
 SplitRule Device::split_rule_for(const QpRequest& request) {
-  const SplitImmediate setting = runtime_.settings().split_immediate;
+  const SplitImmediate setting = runtime_.settings.split_immediate;
   const Recognition maker = recognise_client(request.attributes);
   const bool is_out_of_order = (request.vendor_flags() & out_of_order_flag) != 0;
   if (maker.client != Client::unknown) {
     const bool is_safe = maker.client == Client::nccl || maker.client == Client::gloo;
     const bool splits =
         setting == SplitImmediate::automatic ? is_safe : setting == SplitImmediate::yes;
-    runtime_.tally().note_client(maker.name, maker.reason, splits && !is_out_of_order);
+    runtime_.tally.note_client(maker.name, maker.reason, splits && !is_out_of_order);
   }
   return {setting, maker.client, is_out_of_order};
 }
@@ -270,7 +272,7 @@ Backend& Device::backend() {
   const std::lock_guard guard(backend_mutex_);
   if (backend_) return *backend_;
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the unique_ptr
-  std::unique_ptr<Backend> chosen = runtime_.backends().choose(context_, supervisor_.backstop());
+  std::unique_ptr<Backend> chosen = runtime_.backends.choose(context_, supervisor_.backstop());
   const std::lock_guard supervisor_guard(supervisor_.mutex());
   supervisor_.add(chosen.get());
   backend_ = std::move(chosen);

@@ -20,6 +20,20 @@ void Device::QpRecord::follow(const ibv_qp_attr& attributes, int mask) {
   if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) max_reads = attributes.max_rd_atomic;
 }
 
+void Device::QpRecord::forget_work(bool destroyed) const {
+  const CompletionQueue* told = nullptr;
+  for (const auto& [cq, entries] : cqs) {
+    if (cq != nullptr && std::exchange(told, cq) != cq) cq->forget_work_of(number, destroyed);
+  }
+}
+
+void Device::QpRecord::depart() {
+  forget_work(true);
+  for (const auto& [cq, entries] : std::exchange(cqs, {})) {
+    if (cq != nullptr) cq->note_queue(-entries);
+  }
+}
+
 int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QueuePair* pair = pair_of(qp);
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
@@ -44,7 +58,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if (entered(IBV_QPS_INIT)) record.serial = initialised_qps_++;
   if (entered(IBV_QPS_RESET)) {
     detach(record.counted());
-    forget_work(record, false);
+    record.forget_work(false);
   }
   if (entered(IBV_QPS_RTS) || (failed_to_enter(IBV_QPS_SQD) && record.counted().port != nullptr)) {
     join_port(qp, record);
@@ -57,7 +71,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 
 // A QP is connected before it has any traffic, so only a declared class can choose its priority.
 int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  const Settings& settings = runtime_.settings();
+  const Settings& settings = runtime_.settings;
   const TenantClass declared = settings.declared_class.value_or(TenantClass::idle);
   const auto traffic_class = settings.traffic_classes[static_cast<std::size_t>(declared)];
   const auto service_level = settings.service_levels[static_cast<std::size_t>(declared)];
@@ -71,11 +85,10 @@ int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) 
     path->sl = service_level.value_or(path->sl);
   }
   if (!has_logged_priority_.exchange(true) && !is_inherited()) {
-    runtime_.log().write("fabric_priority",
-                         {{"device", context_->device->name},
-                          {"class", name_of(declared)},
-                          {"traffic_class", traffic_class ? *traffic_class : -1},
-                          {"service_level", service_level ? *service_level : -1}});
+    runtime_.log.write("fabric_priority", {{"device", context_->device->name},
+                                           {"class", name_of(declared)},
+                                           {"traffic_class", traffic_class ? *traffic_class : -1},
+                                           {"service_level", service_level ? *service_level : -1}});
   }
   return real_verbs().modify_qp(qp, &adjusted, mask);
 }
@@ -90,7 +103,7 @@ void Device::join_port(ibv_qp* qp, QpRecord& record) try {
        .max_message_bytes = query_port(context_, record.port_number).max_msg_sz,
        .max_reads = record.max_reads});
 } catch (const std::exception& error) {
-  if (record.unmanaged) return runtime_.tally().note_bypass({error.what()});
+  if (record.unmanaged) return runtime_.tally.note_bypass({error.what()});
   give_up(qp, record, {error.what()});
 }
 
@@ -123,7 +136,7 @@ void Device::expose(ibv_qp* qp, ibv_cq* cq) {
   if (filter == nullptr || filter->is_exposed()) return;
   filter->expose();
   for (auto& [each, record] : device->qps_) {
-    if (record.send_cq == filter) device->give_up(each, record, direct_access);
+    if (record.cqs[0].first == filter) device->give_up(each, record, direct_access);
   }
 }
 
@@ -172,27 +185,13 @@ int Device::destroy_qp(ibv_qp* qp) {
   guard.lock();
 
   if (error == 0) {
-    finish_departure(record);
+    record.depart();
     departures_.erase(departure);
     return 0;
   }
   if (record.pair) record.pair->queue.stop();
   qps_.insert(departures_.extract(departure));
   return errno = error;
-}
-
-void Device::finish_departure(QpRecord& record) {
-  if (std::exchange(record.is_gone, true)) return;
-  forget_work(record, true);
-  if (record.send_cq != nullptr) record.send_cq->note_queue(-record.send_entries);
-  if (record.receive_cq != nullptr) record.receive_cq->note_queue(-record.receive_entries);
-}
-
-void Device::forget_work(const QpRecord& record, bool destroyed) {
-  if (record.send_cq != nullptr) record.send_cq->forget_work_of(record.number, destroyed);
-  if (record.receive_cq != record.send_cq && record.receive_cq != nullptr) {
-    record.receive_cq->forget_work_of(record.number, destroyed);
-  }
 }
 
 }  // namespace perf_shim

@@ -54,12 +54,11 @@ void abort_batch(ibv_qp_ex* qp) {
 
 [[gnu::noinline]] int complete_any(ibv_qp_ex* qp) {
   Builder& builder = builder_of(qp);
-  if (!builder.is_forwarding() || !builder.admit()) return complete_with_lock(qp);
-  const int error = builder.provider().wr_complete(qp);
-  if (error != 0) builder.take_back();
+  const std::optional<int> error = builder.pass();
+  if (!error) return complete_with_lock(qp);
   builder.forget();
   Visitor::leave(*builder.place);
-  return error;
+  return *error;
 }
 
 // The provider has no reason to refuse one small request that fits, and its own lock keeps other
@@ -77,11 +76,13 @@ int complete_batch(ibv_qp_ex* qp) {
 }
 
 // Each call is recorded, and then goes to the provider if its batch is being forwarded.
-template <auto Call, auto Record, class... Arguments>
-void set_data(ibv_qp_ex* qp, Arguments... arguments) {
-  Builder& builder = builder_of(qp);
-  (builder.*Record)(arguments...);
-  (builder.onward().*Call)(qp, arguments...);
+template <auto Call, auto Record>
+void hook_setter(ibv_qp_ex* qp) {
+  replace_if_present(qp->*Call, [](ibv_qp_ex* self, auto... arguments) {
+    Builder& builder = builder_of(self);
+    (builder.*Record)(arguments...);
+    (builder.onward().*Call)(self, arguments...);
+  });
 }
 
 template <auto Call, ibv_wr_opcode Opcode, auto Fill, bool HasGrown = false, class... Arguments>
@@ -99,11 +100,6 @@ template <auto Call, ibv_wr_opcode Opcode, auto Fill, bool HasGrown = false, cla
 template <auto Call, ibv_wr_opcode Opcode, auto Fill>
 void hook_request(ibv_qp_ex* qp) {
   replace_if_present(qp->*Call, add_request<Call, Opcode, Fill>);
-}
-
-template <auto Call, auto Record>
-void hook_setter(ibv_qp_ex* qp) {
-  replace_if_present(qp->*Call, set_data<Call, Record>);
 }
 
 void fill_nothing(ibv_send_wr& /*wr*/) {}

@@ -20,8 +20,8 @@ const pid_t first_pid = getpid();
 void report_bypass(std::string_view reason) try {
   const CancellationDeferred cancellation_deferred;
   Runtime& runtime = Runtime::instance();
-  if (runtime.settings().mode != Mode::off) runtime.tally().note_bypass({reason, deep_binding_fix});
-  runtime.log().close();  // there may be no progress thread to end the log's
+  if (runtime.settings.mode != Mode::off) runtime.tally.note_bypass({reason, deep_binding_fix});
+  runtime.log.close();  // there may be no progress thread to end the log's
 } catch (const std::exception&) {
   return;
 }
