@@ -15,18 +15,14 @@ std::string_view without_shell_words(std::string_view key) {
   return key;
 }
 
-std::vector<std::string> option_keys() {
-  std::vector<std::string> keys;
-  for (const Option& option : options()) {
-    if (option.key() != "config") keys.push_back(option.key());
-  }
-  return keys;
-}
-
 class SectionReader {
  public:
   SectionReader(Scope scope, Author author, Problems& problems)
-      : section_{.scope = scope}, author_(author), problems_(problems) {}
+      : section_{.scope = scope}, author_(author), problems_(problems) {
+    for (const Option& option : options()) {
+      if (option.key() != "config") keys_.push_back(option.key());
+    }
+  }
 
   ConfigSection read(const IniSection& source) {
     section_.name = source.name;
@@ -98,7 +94,7 @@ class SectionReader {
     return nullptr;
   }
 
-  const std::vector<std::string> keys_ = option_keys();
+  std::vector<std::string> keys_;
   ConfigSection section_;
   Author author_;
   Problems& problems_;

@@ -1,8 +1,8 @@
-#include "perf_shim/host/orders.hpp"
-
 #include <algorithm>
 #include <tuple>
 #include <vector>
+
+#include "perf_shim/host/record.hpp"
 
 namespace perf_shim {
 

@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include "perf_shim/queue/request.hpp"
+
 namespace perf_shim {
 namespace {
 
@@ -34,12 +36,9 @@ std::optional<Unsplit> SplitRule::objection_to(const ibv_send_wr& wr) const {
   if (!is_read && wr.opcode != IBV_WR_RDMA_WRITE && wr.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) {
     return Unsplit::send;
   }
-  const Direction direction = is_read ? Direction::inbound : Direction::outbound;
-  if (in_order_was_promised[direction].load(std::memory_order_relaxed)) return Unsplit::in_order;
-  return wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? objection_to_immediate() : std::nullopt;
-}
-
-std::optional<Unsplit> SplitRule::objection_to_immediate() const {
+  if (in_order_was_promised[direction_of(wr)].load(std::memory_order_relaxed))
+    return Unsplit::in_order;
+  if (wr.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) return std::nullopt;
   if (is_out_of_order_) return Unsplit::out_of_order;
   if (setting_ == SplitImmediate::yes) return std::nullopt;
   if (setting_ == SplitImmediate::no) return Unsplit::immediate_by_setting;

@@ -8,7 +8,6 @@
 
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/host/neighbourhood.hpp"
-#include "perf_shim/host/orders.hpp"
 #include "perf_shim/host/record.hpp"
 
 namespace perf_shim {

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "perf_shim/host/orders.hpp"
+#include "perf_shim/host/record.hpp"
 
 namespace perf_shim {
 

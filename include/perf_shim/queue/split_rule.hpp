@@ -38,7 +38,6 @@ class SplitRule {
 
  private:
   [[nodiscard]] std::optional<Unsplit> objection_to(const ibv_send_wr& wr) const;
-  [[nodiscard]] std::optional<Unsplit> objection_to_immediate() const;
   void follow_nccl(const ibv_send_wr& wr, std::uint64_t length, std::uint64_t earlier_requests);
 
   SplitImmediate setting_;

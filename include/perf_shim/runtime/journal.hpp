@@ -4,7 +4,7 @@
 #include <string>
 
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/host/orders.hpp"
+#include "perf_shim/host/record.hpp"
 #include "perf_shim/log/decision_log.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/schedule/classifier.hpp"

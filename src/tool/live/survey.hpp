@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "perf_shim/host/orders.hpp"
+#include "perf_shim/host/record.hpp"
 
 namespace perf_shim::cli {
 
