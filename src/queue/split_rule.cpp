@@ -32,8 +32,8 @@ bool SplitRule::admits(const ibv_send_wr& wr, std::uint64_t length, std::uint64_
 }
 
 std::optional<Unsplit> SplitRule::objection_to(const ibv_send_wr& wr) const {
-  const bool is_read = wr.opcode == IBV_WR_RDMA_READ;
-  if (!is_read && wr.opcode != IBV_WR_RDMA_WRITE && wr.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) {
+  if (wr.opcode != IBV_WR_RDMA_READ && wr.opcode != IBV_WR_RDMA_WRITE &&
+      wr.opcode != IBV_WR_RDMA_WRITE_WITH_IMM) {
     return Unsplit::send;
   }
   if (in_order_was_promised[direction_of(wr)].load(std::memory_order_relaxed))

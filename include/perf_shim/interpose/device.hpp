@@ -75,18 +75,23 @@ class Device : Pinned {
     std::uint32_t depth;
   };
 
+  struct CqUse {
+    CompletionQueue* cq = nullptr;
+    std::int64_t entries = 0;  // that the QP can put there; never none
+  };
+
   struct QpRecord {
     [[nodiscard]] CountedQp& counted() const {
       return unmanaged ? static_cast<CountedQp&>(*unmanaged) : *pair;
     }
     void follow(const ibv_qp_attr& attributes, int mask);
     void forget_work(bool destroyed) const;
-    void depart();
+    void depart();  // a second call does nothing
 
     std::uint32_t number = 0;
     std::uint32_t serial = 0;  // its place among the QPs that entered INIT
-    // Its send and its receive CQ, and the entries that it can put there, which are never none.
-    std::array<std::pair<CompletionQueue*, std::int64_t>, 2> cqs;
+    CqUse send;
+    CqUse receive;
     // One that we have given up has both.
     std::unique_ptr<QueuePair> pair;
     std::unique_ptr<UnmanagedQp> unmanaged;

@@ -118,12 +118,12 @@ ibv_pd* Device::alloc_parent_domain(ibv_parent_domain_init_attr* attributes) {
 int Device::dealloc_pd(ibv_pd* pd) {
   if (is_inherited()) return real_verbs().dealloc_pd(pd);
   std::unique_lock guard(supervisor_.mutex());
-  auto thread_domain = obstacles_.extract(pd);
+  auto obstacle = obstacles_.extract(pd);
   guard.unlock();
   const int error = real_verbs().dealloc_pd(pd);
-  if (error != 0 && thread_domain) {
+  if (error != 0 && obstacle) {
     guard.lock();
-    obstacles_.insert(std::move(thread_domain));
+    obstacles_.insert(std::move(obstacle));
   }
   return error;
 }

@@ -154,14 +154,14 @@ Device::QpRecord& Device::add_record(ibv_qp* qp, const ibv_qp_cap& caps) {
   }
   // An XRC QP lacks one or both, and their fields may hold anything.
   const bool receives = qp->qp_type != IBV_QPT_XRC_SEND && qp->qp_type != IBV_QPT_XRC_RECV;
-  const std::int64_t receives_at_once =
-      qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr};
-  QpRecord& record =
-      qps_[qp] = {.number = qp->qp_num,
-                  .cqs = {{{qp->qp_type != IBV_QPT_XRC_RECV ? filter_of(qp->send_cq) : nullptr,
-                            caps.max_send_wr + 1},
-                           {receives ? filter_of(qp->recv_cq) : nullptr, receives_at_once + 1}}}};
-  for (const auto& [cq, entries] : record.cqs) {
+  QpRecord& record = qps_[qp] = {
+      .number = qp->qp_num,
+      .send = {qp->qp_type != IBV_QPT_XRC_RECV ? filter_of(qp->send_cq) : nullptr,
+               caps.max_send_wr + 1},
+      .receive = {
+          receives ? filter_of(qp->recv_cq) : nullptr,
+          1 + (qp->srq != nullptr ? attributes_.max_srq_wr : std::int64_t{caps.max_recv_wr})}};
+  for (const auto& [cq, entries] : {record.send, record.receive}) {
     if (cq != nullptr) cq->note_queue(entries);
   }
   return record;

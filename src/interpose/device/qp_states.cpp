@@ -21,15 +21,13 @@ void Device::QpRecord::follow(const ibv_qp_attr& attributes, int mask) {
 }
 
 void Device::QpRecord::forget_work(bool destroyed) const {
-  const CompletionQueue* told = nullptr;
-  for (const auto& [cq, entries] : cqs) {
-    if (cq != nullptr && std::exchange(told, cq) != cq) cq->forget_work_of(number, destroyed);
-  }
+  if (send.cq != nullptr) send.cq->forget_work_of(number, destroyed);
+  if (receive.cq != nullptr && receive.cq != send.cq) receive.cq->forget_work_of(number, destroyed);
 }
 
 void Device::QpRecord::depart() {
   forget_work(true);
-  for (const auto& [cq, entries] : std::exchange(cqs, {})) {
+  for (const auto& [cq, entries] : {std::exchange(send, {}), std::exchange(receive, {})}) {
     if (cq != nullptr) cq->note_queue(-entries);
   }
 }
@@ -136,7 +134,7 @@ void Device::expose(ibv_qp* qp, ibv_cq* cq) {
   if (filter == nullptr || filter->is_exposed()) return;
   filter->expose();
   for (auto& [each, record] : device->qps_) {
-    if (record.cqs[0].first == filter) device->give_up(each, record, direct_access);
+    if (record.send.cq == filter) device->give_up(each, record, direct_access);
   }
 }
 
