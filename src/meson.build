@@ -46,7 +46,7 @@ foreach folder, names : {
   ],
   'runtime': ['coordinator.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
-    'baseline.cpp', 'capacity.cpp', 'classifier.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
+    'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
     'window.cpp',
   ],
 }
