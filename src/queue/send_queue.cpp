@@ -33,7 +33,8 @@ SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   if (error != 0) *bad_wr = wr;
   become_passing_if_drained();
   // The port need not hear of requests that only join the line.
-  return {error, !head || head != backlog_.head_position(), error == ENOMEM && admission_.slots.room() > 0 && !backlog_.is_drained()};
+  return {error, !head || head != backlog_.head_position(),
+          error == ENOMEM && admission_.slots.room() > 0 && !backlog_.is_drained()};
 }
 
 SendQueue::Posted SendQueue::post_together(ibv_send_wr* first, std::uint32_t count,
