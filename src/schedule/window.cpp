@@ -9,6 +9,8 @@ namespace perf_shim {
 namespace {
 
 constexpr int min_samples_per_round = 4;
+// A late host sees many at once, of which only the last tells the queue.
+constexpr int most_samples_per_round = 32;
 // Half of the error in each round: the next one still has samples from before the step.
 constexpr double gain = 0.5;
 
@@ -24,6 +26,8 @@ constexpr double paced_part = 0.987;
 // Without a pace, the queue must empty between a late host's bursts.
 constexpr double late_part = 0.975;
 
+// Until rivals have heard of a change and finished what they had posted, a low rate proves nothing.
+constexpr std::int64_t settling_ns = 2_ms;
 // A process that needed more QPs for its rate tries fewer again after so many rounds.
 constexpr int good_rounds_for_fewer_qps = 128;
 constexpr std::uint32_t most_running_factor = 64;
@@ -32,8 +36,9 @@ constexpr double long_request_ns = 6_us;
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
-// Enough for a host that keeps up. If the rate needs more, each may be up to twice as large.
-constexpr double most_paced_pieces = 64;
+// Ahead of the NIC's pace. If the rate needs more, each grows, up to this many times.
+constexpr double paced_pieces = 64;
+constexpr double most_paced_factor = 3;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
@@ -54,14 +59,10 @@ double Window::due_of(double link_bytes_per_ns) const {
   return std::max(directive_.share * free, free - directive_.rates.claimed);
 }
 
-// Rivals that pause leave more than the share, to judge by their mean rates.
 double Window::owed_bytes_per_ns() const {
-  const LinkRates& rates = directive_.rates;
-  const double free = free_of(capacity_.bytes_per_ns());
-  const double left = rates.claimed > 0 ? 0 : free - room_to_grow * (rates.neighbours - rates.unpaced);
-  const double owed = std::max(directive_.share * free, left);
+  const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
   const double cap = directive_.cap_bytes_per_ns;
-  return owed_part * (cap > 0 ? std::min(owed, cap) : owed);
+  return owed_part * std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
 }
 
 double Window::contested_bytes_per_ns() const {
@@ -89,8 +90,10 @@ double Window::queued_bytes() const {
 }
 
 // Beside other bulk the right pace is not known from moment to moment, and completions tell more.
+// Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
-  return directive_.regime == Regime::protect && (is_late_ || directive_.share >= 1);
+  const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
+  return directive_.regime == Regime::protect && (is_late_ || would_burst || (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
 }
 
 void Window::steer(const Directive& directive) {
@@ -99,6 +102,7 @@ void Window::steer(const Directive& directive) {
   if (!is_paced(directive.regime)) return;
   capacity_.steer(directive.rates);
   if (directive.regime != previous.regime || directive.share != previous.share) drains_.hasten();
+  if (directive.regime != previous.regime || directive.share < 0.9 * previous.share) settled_ns_ = 0;
   if (directive.regime == previous.regime) return resize(bytes_);
   round_ = {};
   recent_ = {};
@@ -116,6 +120,14 @@ void Window::note_turn_of_busy(std::int64_t now_ns) {
   const std::int64_t idle_ns = now_ns - std::exchange(busy_changed_ns_, now_ns);
   if (is_busy_ && counted_from_ns_ != 0)
     counted_from_ns_ += idle_ns + (is_relayed_ ? 0 : base_delay_ns_);
+}
+
+void Window::note_gaps(bool has_gaps) {
+  if (std::exchange(has_gaps_, has_gaps) == has_gaps || !has_gaps || directive_.share < 1) return;
+  // Alone, it can be generous at once: the window does not reach the shared queue.
+  paced_factor_ = std::max(paced_factor_, 1.0);
+  settled_ns_ = limits_ns_ = 0;
+  resize(std::max(bytes_, paced_pieces * wanted_piece_bytes()));
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
@@ -138,7 +150,8 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
-  if (counted_from_ns_ != 0 && round_.samples < min_samples_per_round) return;
+  const bool is_amid_many = is_late_ && !is_late(sample);
+  if (counted_from_ns_ != 0 && round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round)) return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
   const std::uint64_t from_bytes = std::exchange(counted_from_bytes_, sample.delivered_bytes);
   if (from_ns == 0) return;
@@ -161,22 +174,27 @@ void Window::add_to_round(const DelaySample& sample) {
                                    (directive_.regime == Regime::protect ? sending_ns : 0);
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
   ++round_.samples;
-  round_.late_samples += static_cast<int>(
-      static_cast<double>(sample.unwatched_ns) * link_bytes_per_ns > bearable_bytes());
+  round_.was_awaited |= sample.unwatched_ns == 0;
+  if (!is_late(sample)) return;
+  ++late_samples_;
+  round_.late_ns += static_cast<double>(sample.unwatched_ns);
+}
+
+bool Window::is_late(const DelaySample& sample) const {
+  return static_cast<double>(sample.unwatched_ns) * capacity_.bytes_per_ns() > bearable_bytes();
 }
 
 void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   recent_.add(sent, kept_part);
+  rounds_since_step_ = std::min(rounds_since_step_, rounds_to_forget_steps) + 1;
   bytes_per_ns_ = recent_.bytes_per_ns();
   capacity_.note_rate(bytes_per_ns_, now_ns);
-  is_late_ = 2 * round_.late_samples >= round_.samples;
+  // One late sample may be a stall.
+  late_samples_ = 2 * round_.late_ns > sent.busy_ns ? std::min(late_samples_, 2) : 0;
+  is_late_ = late_samples_ > 1;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
-  if (is_late_ || is_nic_paced()) {
-    const double unpaced_part = directive_.regime == Regime::protect ? late_part : 1;
-    const double part = is_nic_paced() ? paced_part : unpaced_part;
-    step = std::min(step, gain * sent.bytes_short_of(part * due_of(directive_.rates.reported)));
-  }
+  if (is_late_ || is_nic_paced()) step = std::min(step, step_for_due(sent));
   if (directive_.latency_target_ns == 0) keep_guarantee(sent, now_ns);
   resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
 
@@ -199,23 +217,45 @@ double Window::step_for_queue() {
          (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
 }
 
+double Window::step_for_due(const Throughput& sent) {
+  const double due_bytes_per_ns = due_of(directive_.rates.reported);
+  if (!is_nic_paced()) {
+    const double part = directive_.regime == Regime::protect ? late_part : 1;
+    return gain * sent.bytes_short_of(part * due_bytes_per_ns);
+  }
+  const double growth = sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());
+  // A job that sleeps does so to spare the CPU.
+  const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
+  paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0), least_factor, directive_.share * most_paced_factor);
+  return path_bytes() + paced_factor_ * paced_pieces * wanted_piece_bytes() - bytes_;
+}
+
 void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   using enum Guarantee::Finding;
+  if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
+  const bool has_queue = queued_bytes() > bearable_bytes() / 2;
+  if (now_ns < settled_ns_ && has_queue) return;
   const Guarantee::Finding finding =
       guarantee_.settle({.sent = sent,
                          .owed_bytes_per_ns = owed_bytes_per_ns(),
                          .window_bytes = round_.blocked_bytes > 0 && !round_.was_full ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes()) : bytes_,
                          .base_delay_ns = static_cast<double>(base_delay_ns_),
                          .was_held_back = was_held_back(),
-                         .had_queue = queued_bytes() > bearable_bytes() / 2},
+                         // A thread that never has to wait for a completion is what they queue for.
+ .had_queue = has_queue && (round_.was_awaited || is_relayed_)},
                         now_ns);
-  if (finding == goes_on) {
+  const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
+  const bool rivals_explain_it = directive_.share < 1 && found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
+  if (now_ns < settled_ns_) return;
+  if (finding == meets_rivals) {
     // The NIC may be giving the process too few turns.
     running_factor_ = std::min(2 * running_factor_, most_running_factor);
-  } else if (finding == link_is_full) {
-    capacity_.correct(guarantee_.found_bytes_per_ns(), guarantee_.search_ns(), now_ns);
+  } else if (finding == link_is_full && !rivals_explain_it) {
+    capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {
-    is_scheduling_slow_ |= is_relayed_ || static_cast<double>(directive_.mean_request_bytes) <
+    // Else the job's own queues are too short for its path, with us or without.
+    const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
+    is_scheduling_slow_ |= is_late_ || has_paused || static_cast<double>(directive_.mean_request_bytes) <
                                               long_request_ns * capacity_.bytes_per_ns();
   }
   good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
@@ -225,15 +265,18 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   }
 }
 
+// Many tenants' pieces can meet in the queue, so each must be smaller.
+double Window::wanted_piece_bytes() const {
+  const double link_bytes_per_ns = capacity_.bytes_per_ns();
+  const double part = std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
+  return directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
+}
+
 void Window::resize(double bytes) {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  // Many tenants' pieces can meet in the queue, so each must be smaller.
-  const double part_of_link = std::max(directive_.share, bytes_per_ns_ / link_bytes_per_ns);
-  double piece_bytes =
-      directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(std::min(part_of_link, 1.0));
-  if (is_nic_paced()) bytes = std::min(bytes, path_bytes() + 2 * most_paced_pieces * piece_bytes);
+  const double piece_bytes = wanted_piece_bytes();
   if (directive_.latency_target_ns == 0) {
-    bytes = std::max(bytes, guarantee_.least_window_bytes());
+    bytes = std::max({bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
   } else if (is_late_ && !has_gaps_) {
     // All of the window reaches the shared queue at once.
     bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
@@ -254,7 +297,7 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
   };
   if (is_nic_paced()) {
     // Full packets, on which the pace counts.
-    const double packets = at_least((bytes_ - path_bytes()) / most_paced_pieces) / full_packet_bytes;
+    const double packets = at_least(std::max(paced_factor_ * wanted_bytes, (bytes_ - path_bytes()) / paced_pieces)) / full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }
   const double bytes = at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
@@ -293,10 +336,11 @@ void Window::work_out_limits(std::int64_t now_ns) {
       .path_bytes = std::min(window, static_cast<std::uint64_t>(is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
       .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
       // Room that comes back in small steps is refilled in small bursts.
-      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / signals_per_window, std::min(4 * piece_bytes_, window / 4)),
+      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window), std::min(4 * piece_bytes_, window / 4)),
       // From the reported speed: a pace that was too low could never show that.
       .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
       .needs_pace = is_late_,
+      .is_nic_paced = is_nic_paced(),
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
       .running_limit = directive_.running_limit * running_factor_,
       .draining = draining};

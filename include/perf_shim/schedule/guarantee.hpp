@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace perf_shim {
 
@@ -35,13 +36,17 @@ class Guarantee {
   // Of a search for the rate, in which the window doubles at each stage.
   enum class Finding : std::uint8_t {
     none,
-    goes_on,       // to the next stage
+    meets_rivals,  // doubling helps, although there is a queue
     link_is_full,  // doubling only made the queue longer
     host_is_slow,  // neither the window nor the link is what limits it
   };
   Finding settle(const Round& round, std::int64_t now_ns);
 
   [[nodiscard]] double least_window_bytes() const { return least_window_bytes_; }
+  // That it is worth asking for at present.
+  [[nodiscard]] double most_bytes_per_ns() const {
+    return rests_until_ns_ > 0 ? rested_bytes_per_ns_ : std::numeric_limits<double>::max();
+  }
   [[nodiscard]] bool is_searching() const { return search_start_ns_ != 0; }
   // Of the last search.
   [[nodiscard]] double found_bytes_per_ns() const { return found_bytes_per_ns_; }
@@ -63,6 +68,8 @@ class Guarantee {
   double found_bytes_per_ns_ = 0;
   std::int64_t search_start_ns_ = 0;
   std::int64_t search_ns_ = 0;
+  double rested_bytes_per_ns_ = 0;
+  std::int64_t rests_until_ns_ = 0;
 };
 
 }  // namespace perf_shim
