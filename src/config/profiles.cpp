@@ -1,13 +1,11 @@
-#include "perf_shim/config/profiles.hpp"
-
 #include <sys/auxv.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <stdexcept>
 
+#include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/file.hpp"
-#include "perf_shim/config/values.hpp"
 
 namespace perf_shim {
 namespace {

@@ -33,7 +33,8 @@ SendQueue::Posted SendQueue::post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   if (error != 0) *bad_wr = wr;
   become_passing_if_drained();
   // The port need not hear of requests that only join the line.
-  return {error, !head || head != backlog_.head_position(), error == ENOMEM && admission_.slots.room() > 0 && !backlog_.is_drained()};
+  return {error, !head || head != backlog_.head_position(),
+          error == ENOMEM && admission_.slots.room() > 0 && !backlog_.is_drained()};
 }
 
 SendQueue::Posted SendQueue::post_together(ibv_send_wr* first, std::uint32_t count,
@@ -224,21 +225,13 @@ void SendQueue::start(const Path& path) {
   favour_caller();
 }
 
-void SendQueue::stop() {
-  const Guard guard(lock_);
-  lock_.favour_nobody();
-  admission_.limits = &no_limits;
-  is_ready_ = is_frozen_ = false;
-  backlog_.release();
-}
-
-void SendQueue::freeze() {
+void SendQueue::halt(bool freezes) {
   const Guard guard(lock_);
   lock_.favour_nobody();
   admission_.limits = &no_limits;
   is_ready_ = false;
-  is_frozen_ = true;
-  backlog_.tend(Sender::end_of_time);
+  is_frozen_ = freezes;
+  freezes ? backlog_.tend(Sender::end_of_time) : backlog_.release();
 }
 
 void SendQueue::clear() {

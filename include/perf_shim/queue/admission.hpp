@@ -2,17 +2,57 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "perf_shim/base/backstop.hpp"
 #include "perf_shim/queue/meter.hpp"
-#include "perf_shim/queue/passing_limits.hpp"
 #include "perf_shim/queue/request.hpp"
 #include "perf_shim/queue/slots.hpp"
 #include "perf_shim/queue/split_rule.hpp"
 #include "perf_shim/schedule/flow.hpp"
+#include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
 
+// What a port lets its QPs post without asking. Read for each request, and written rarely.
+struct alignas(64) PassingLimits {
+  static constexpr std::uint64_t everything = std::uint64_t{1} << 62U;
+
+  struct Limit {
+    std::atomic<bool> schedules_small{false};
+    // Bound a flow's own allowance for large requests.
+    std::atomic<std::uint64_t> least_bytes{everything};
+    std::atomic<std::uint64_t> most_bytes{everything};
+  };
+
+  // The first request after a long silence has the policy look at the port at once.
+  void note_traffic() {
+    if (!is_dormant.load(std::memory_order_relaxed) || !is_dormant.exchange(false)) return;
+    open_for_small();
+    backstop->request(backstop->review_wanted);
+  }
+
+  void open_for_small() {
+    const bool needs_a_look = is_dormant || std::ranges::any_of(directions.values, [](auto& limit) {
+                                return limit.schedules_small.load();
+                              });
+    free_below_bytes = needs_a_look ? 0 : small_request_bytes;
+  }
+
+  // A shorter request needs no other look.
+  std::atomic<std::uint32_t> free_below_bytes{small_request_bytes};
+  std::atomic<bool> is_dormant{false};
+  PerDirection<Limit> directions;
+  Backstop* backstop = nullptr;
+};
+
+// For a QP that has no port, or is not ready to send.
+inline constinit PassingLimits no_limits;
+
 // Counts a QP's requests in, and knows which of them need no limit. This is all that a passing QP
-// does. Under the QP's biased lock. A chain ends with `last`, or else where its `next` is null.
+// does. Under the QP's biased lock.
 class Admission {
  public:
   Admission(const ibv_qp_cap& caps, bool signals_all, const SplitRule& rule, Meter& meter)
@@ -24,10 +64,9 @@ class Admission {
 
   // Accepts the whole chain if all of it may pass, and else none of it.
   bool admit(const ibv_send_wr* first);
-  bool admit(const ibv_send_wr* first, const ibv_send_wr& last);
   bool admit_one(const ibv_send_wr& wr);
   // For requests that were accepted, and that the provider then refused.
-  void take_back(const ibv_send_wr* first, const ibv_send_wr* last = nullptr);
+  void take_back(const ibv_send_wr* first);
 
   // Bytes `ahead` of it in its chain are not accepted yet.
   [[nodiscard]] bool needs_no_limit(Direction direction, std::uint64_t length,
@@ -67,8 +106,7 @@ class Admission {
   PerDirection<Flow> flows;
 
  private:
-  bool admit_chain(const ibv_send_wr* first, const ibv_send_wr* last);
-  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first, const ibv_send_wr* last);
+  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first);
 
   Meter& meter_;
   const std::uint32_t max_sges_;

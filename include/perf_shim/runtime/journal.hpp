@@ -4,7 +4,7 @@
 #include <string>
 
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/host/orders.hpp"
+#include "perf_shim/host/record.hpp"
 #include "perf_shim/log/decision_log.hpp"
 #include "perf_shim/queue/port.hpp"
 #include "perf_shim/schedule/classifier.hpp"
@@ -39,7 +39,9 @@ class Journal {
     std::int64_t yield_ns = 0;
   };
 
-  void write(std::string_view event, Fields fields);
+  void write(std::string_view event, Fields fields) {
+    log_.write(event, fields, {{"device", device_}, {"port", port_}});
+  }
 
   DecisionLog& log_;
   std::string device_;

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "perf_shim/log/decision_log.hpp"
-#include "perf_shim/queue/counters.hpp"
+#include "perf_shim/queue/meter.hpp"
 
 namespace perf_shim {
 
@@ -49,7 +49,6 @@ class Tally {
     std::uint64_t qps = 0;
   };
 
-  void warn_of_unsplit_bulk();
   void warn_once(std::string_view subject, const Obstacle& obstacle);
 
   DecisionLog& log_;
