@@ -20,6 +20,8 @@ bool is_modelled(const Wqe& wqe) {
          needs_receive(wqe);
 }
 
+bool is_helper(const Qp& qp) { return qp.attributes.dest_qp_num == qp.number; }
+
 const HostCosts& costs_of(bool has_shim, bool is_small) {
   if (!has_shim) return stock_costs;
   return is_small ? passing_costs : scheduled_costs;
@@ -45,7 +47,11 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
     if (polled > 0) done_ns += profile_.host.time_ns(polled * costs.cqe + scheduling_once(costs));
   }
   host_ns_ = done_ns;
+  // The order of doorbells cannot be seen. A helper's follows those of the QPs that wait for it.
+  helpers_.emplace();
   read_all_doorbells(context);
+  const auto helpers = std::exchange(helpers_, std::nullopt);
+  for (Qp* helper : helpers.value_or(std::vector<Qp*>())) enqueue(*helper);
   return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
 }
 
@@ -69,6 +75,7 @@ bool TimedEngine::rings_between(const Wqe& earlier, const Wqe& later) const {
 // Fetches the QP's new WQEs.
 void TimedEngine::enqueue(Qp& qp) {
   if (qp.state() == IBV_QPS_RESET) return remove_stream(qp);
+  if (helpers_ && is_helper(qp)) return helpers_->push_back(&qp);
   Stream& stream = streams_.try_emplace(qp.number, Stream{.qp = &qp}).first->second;
   std::size_t unrung = stream.jobs.size();
   const auto ring = [&](const HostCosts& costs) {
@@ -85,8 +92,8 @@ void TimedEngine::enqueue(Qp& qp) {
     Job job{fetch(qp, progress.send_position), progress.send_position};
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
     if (unrung < stream.jobs.size() && rings_between(stream.jobs.back().wqe, job.wqe)) ring(*costs);
-    // A QP that is connected to itself has its NOPs written by hand, with one doorbell for all.
-    if (host_ns_ && job.wqe.opcode == MLX5_OPCODE_NOP && qp.attributes.dest_qp_num == qp.number) {
+    // A helper has its NOPs written by hand, with one doorbell for all.
+    if (host_ns_ && job.wqe.opcode == MLX5_OPCODE_NOP && is_helper(qp)) {
       *host_ns_ += profile_.host.time_ns(tick_instructions);
       stream.jobs.push_back(std::move(job));
       continue;

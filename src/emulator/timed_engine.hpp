@@ -138,6 +138,7 @@ class TimedEngine final : public Engine {
 
   // While charge_host_work() runs.
   std::optional<double> host_ns_;
+  std::optional<std::vector<Qp*>> helpers_;  // that have been rung
   bool host_is_scheduling_ = false;
   bool host_has_shim_ = false;
 };

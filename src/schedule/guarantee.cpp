@@ -12,7 +12,7 @@ namespace {
 constexpr double most_credit_ns = 100_us;
 // One round may be a stall, so it takes several to double the window.
 constexpr double most_growth_per_round = 0.4;
-constexpr int least_short_rounds_in_stage = 3;
+constexpr int least_short_rounds_in_stage = 2;
 // After one in vain. Rivals that took our queue for their idle delay can then see their error.
 constexpr std::int64_t searches_in_rest = 4;
 constexpr double least_gain_per_stage = 1.05;
@@ -63,7 +63,6 @@ Guarantee::Finding Guarantee::search(const Round& round, bool is_short, std::int
   const double earlier_bytes_per_ns = std::exchange(found_bytes_per_ns_, stage.sent.bytes_per_ns());
   if (has_doubled && found_bytes_per_ns_ > least_gain_per_stage * earlier_bytes_per_ns)
     return stage.rounds_with_queue > 0 ? Finding::meets_rivals : Finding::none;
-  if (stage.growth > 1 && !has_doubled) return Finding::none;
   search_ns_ = now_ns - std::exchange(search_start_ns_, 0);
   // A window with room says little of the link, unless the host could not explain so much.
   const bool is_far_short = found_bytes_per_ns_ < round.owed_bytes_per_ns / 3;

@@ -192,7 +192,7 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
     const Load& load = neighbour.load[direction];
     const double rate = load.bytes_per_ns / link.count;
     rates.neighbours += rate;
-    if (!load.bulk) rates.unpaced += rate;
+    if (!load.bulk) rates.unpaced += room_to_grow * rate;
     if (load.bulk && (load.hungry || load.capped))
       rates.claimed += load.hungry ? room_to_grow * rate : rate;
   }

@@ -170,7 +170,7 @@ Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
   const double balance_bytes = cap_.is_set() ? cap_.balance_bytes(now_ns) : 0;
   waits_for_cap_ = balance_bytes < 0;
   report_.was_capped |= waits_for_cap_;
-  if (waits_for_cap_) return {};
+  if (waits_for_cap_) return window_.note_capped(now_ns), Turn{};
   Turn turn = ready_.empty() ? Turn{} : next_on_its_own(now_ns);
   if (turn.flow == nullptr && activation_.has_work()) turn = next_in_port_window(now_ns);
   if (cap_.is_set()) {
@@ -211,7 +211,7 @@ Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
 Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   const Limits& limits = window_.limits(now_ns);
   const bool is_full = charged_bytes_ >= limits.window_bytes;
-  if (is_full) window_.note_full();
+  if (is_full) window_.note_full(activation_.waiting() > 0);
   if (is_full || (whole_requests_cap_.is_set() && whole_requests_cap_.balance_bytes(now_ns) < 0)) {
     report_.was_hungry = true;
     return {};

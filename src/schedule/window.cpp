@@ -195,7 +195,8 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   const double previous_bytes = bytes_;
   double step = step_for_queue();
   if (is_late_ || is_nic_paced()) step = std::min(step, step_for_due(sent));
-  if (directive_.latency_target_ns == 0) keep_guarantee(sent, now_ns);
+  // Its cap may be all that holds it back.
+  if (directive_.latency_target_ns == 0 && now_ns >= capped_until_ns_) keep_guarantee(sent, now_ns);
   resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
 
   const bool bursts = is_late_ && !has_gaps_ && bytes_ > bearable_bytes();
@@ -247,9 +248,10 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it = directive_.share < 1 && found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
   if (now_ns < settled_ns_) return;
-  if (finding == meets_rivals) {
+  const bool may_lack_qps = directive_.share >= 1 && round_.had_paused_flows && running_factor_ < most_running_factor;
+  if (finding == meets_rivals || (finding == link_is_full && may_lack_qps)) {
     // The NIC may be giving the process too few turns.
-    running_factor_ = std::min(2 * running_factor_, most_running_factor);
+    running_factor_ = std::min((may_lack_qps ? 4 : 2) * running_factor_, most_running_factor);
   } else if (finding == link_is_full && !rivals_explain_it) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {

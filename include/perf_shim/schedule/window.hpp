@@ -52,10 +52,12 @@ class Window {
     if (std::exchange(is_busy_, is_busy) != is_busy) note_turn_of_busy(now_ns);
   }
   // Work had to wait for the window. Only a window that is in full use grows.
-  void note_full() { round_.was_full = true; }
+  void note_full(bool has_paused_flows = false) { round_.was_full = true; round_.had_paused_flows |= has_paused_flows; }
   // Or for slots in its queues, which larger pieces relieve.
   void note_blocked(std::uint64_t in_flight_bytes) {
  round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes)); }
+  // Or for its rate cap, which lets it go on in bursts.
+  void note_capped(std::int64_t now_ns) { capped_until_ns_ = now_ns + commit_horizon_ns; }
   // A light QP of the process has gone ahead of the bulk.
   void note_step() { rounds_since_step_ = 0; }
   // Whether the back end kept the last pace that it was given.
@@ -96,6 +98,7 @@ class Window {
     int samples = 0;
     double late_ns = 0;
     bool was_full = false;
+    bool had_paused_flows = false;
     bool was_awaited = false;  // a completion, by a polling loop
     double blocked_bytes = 0;  // the most that was in flight when slots ran out
   };
@@ -143,6 +146,7 @@ class Window {
   std::int64_t counted_from_ns_ = 0;
   std::uint64_t counted_from_bytes_ = 0;
   Throughput recent_;
+  std::int64_t capped_until_ns_ = 0;
   std::int64_t settled_ns_ = 0;  // zero: the tenants have just changed
 
   // Of the last rounds.
