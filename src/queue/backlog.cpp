@@ -21,6 +21,7 @@ struct Backlog::Issue {
   std::uint64_t signal_bytes = 0;
   std::uint32_t gap_wqes = 0;  // at most, before a piece
   std::uint64_t bytes = 0;
+  std::uint64_t oversized_bytes = 0;
 };
 
 void Backlog::begin() { retired_position_ = slots_.freed(); }
@@ -119,7 +120,7 @@ Issued Backlog::issue(const Grant& grant, const Means& means) {
   issue_free();
 
   refills_left_ = grant.refills;
-  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.gap_wqes > 0, is_blocked_};
+  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes, issue.gap_wqes > 0, is_blocked_};
 }
 
 // What issue_piece() would do, in a quarter of the time. Returns whether there were any.
@@ -210,6 +211,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
   if (cuts) batch.sges_used += static_cast<std::size_t>(wr.num_sge);
   issue.bytes += entry.charged_bytes;
+  if (entry.charged_bytes > 4 * issue.piece_bytes) issue.oversized_bytes += entry.charged_bytes;
   const Ledger::Account& account = ledger_.account(grant.direction);
   if (account.posted - account.covered >= issue.signal_bytes) signal_unseen(wr);
   return true;

@@ -82,7 +82,7 @@ struct Census {
       const double part = wants_all ? 1 : std::min(tenant.bytes_per_ns / port_bytes_per_ns, 1.0);
       present_weight += tenant.weight * part;
       rest_weight += tenant.weight;
-      if (!wants_all) weights_by_want.emplace(room_to_grow * part / tenant.weight, tenant.weight);
+      if (!wants_all) weights_by_want.emplace((tenant.capped ? 1 : room_to_grow) * part / tenant.weight, tenant.weight);
     }
     if (!own.hungry) return own.weight / present_weight;
     double rest = 1;

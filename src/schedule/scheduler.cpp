@@ -291,8 +291,7 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
 
   if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);
   if (issued.was_blocked) window_.note_blocked(charged_bytes_ + bytes);
-  if (bytes > 2 * window_.window_bytes() && turn.grant.refills == 0)
-    whole_requests_cap_.charge(bytes);
+  whole_requests_cap_.charge(issued.oversized_bytes);
   if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
   last_run_bytes_ += bytes;
   report_.resumes += static_cast<std::uint64_t>(flow.is_paused);

@@ -18,13 +18,15 @@ constexpr double gain = 0.5;
 constexpr double kept_part = 0.75;
 
 // Parts of a process's share. It may lose a tenth, of which the cost of its pieces takes some.
-constexpr double owed_part = 0.94;
+constexpr double owed_part = 0.95;
 // The NIC's pace stays this far below, so that a queue that has formed goes away again.
 constexpr double pace_part = 0.99;
 // A window that gives this much seldom lets the NIC run dry.
 constexpr double paced_part = 0.987;
 // Without a pace, the queue must empty between a late host's bursts.
 constexpr double late_part = 0.975;
+// A prompt host may take up a little of what its rivals miss.
+constexpr double prompt_part = 1.04;
 
 // Until rivals have heard of a change and finished what they had posted, a low rate proves nothing.
 constexpr std::int64_t settling_ns = 2_ms;
@@ -170,8 +172,10 @@ void Window::add_to_round(const DelaySample& sample) {
   // Had it come much earlier, the next completion would be here too.
   const std::int64_t late_ns =
       sample.ran_dry ? sample.unwatched_ns : std::min(sample.unwatched_ns, sending_ns);
-  const std::int64_t queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns -
-                                   (directive_.regime == Regime::protect ? sending_ns : 0);
+  std::int64_t own_ns = directive_.regime == Regime::protect ? sending_ns : 0;
+  // Earlier pieces were sent during the gaps.
+  if (is_nic_paced()) own_ns = std::min(own_ns, static_cast<std::int64_t>(static_cast<double>(piece_bytes_) / link_bytes_per_ns));
+  const std::int64_t queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns - own_ns;
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
   ++round_.samples;
   round_.was_awaited |= sample.unwatched_ns == 0;
@@ -194,7 +198,7 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   is_late_ = late_samples_ > 1;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
-  if (is_late_ || is_nic_paced()) step = std::min(step, step_for_due(sent));
+  if (is_late_ || is_nic_paced() || directive_.rates.claimed > 0) step = std::min(step, step_for_due(sent));
   // Its cap may be all that holds it back.
   if (directive_.latency_target_ns == 0 && now_ns >= capped_until_ns_) keep_guarantee(sent, now_ns);
   resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
@@ -221,7 +225,7 @@ double Window::step_for_queue() {
 double Window::step_for_due(const Throughput& sent) {
   const double due_bytes_per_ns = due_of(directive_.rates.reported);
   if (!is_nic_paced()) {
-    const double part = directive_.regime == Regime::protect ? late_part : 1;
+    const double part = !is_late_ ? prompt_part : directive_.regime == Regime::protect ? late_part : 1;
     return gain * sent.bytes_short_of(part * due_bytes_per_ns);
   }
   const double growth = sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());

@@ -88,6 +88,7 @@ struct Timing {
 // What a flow made of a grant.
 struct Issued {
   std::uint64_t bytes = 0;  // that it is charged, earlier refills included
+  std::uint64_t oversized_bytes = 0;  // of those, in requests that are many pieces long but whole
   bool had_gaps = false;
   bool was_blocked = false;  // for lack of slots
 };

@@ -39,8 +39,8 @@ struct Limits {
 
 // Three rules size it, each overriding the one before:
 // 1. Keep the process's share of the target queue waiting, and no more.
-// 2. A host that comes late, or leaves the pace to the NIC, sees little of that queue. So it stops
-//    at the rate that is its due.
+// 2. Stop at the rate that is its due, if a rival wants the rest, or if it sees little of that
+//    queue because it comes late or leaves the pace to the NIC.
 // 3. Never go below the Guarantee.
 class Window {
  public:

@@ -25,7 +25,7 @@ class Metronome {
     busy_for_ns_ = is_seen_ticking ? held_ns() : busy_for_ns_ - elapsed_ns;
     if (pending_ticks_ == 0) {
       beat_.reset();
-      const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_;
+      const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_ - most_start_ns;
       owed_ns_ -= std::clamp(rested_ns, 0.0, owed_ns_);
     }
     return !gate_.is_broken();
@@ -60,6 +60,8 @@ class Metronome {
  private:
   static constexpr std::uint32_t capacity_ticks = 4095;
 
+  // From begin() until a helper that was at rest ticks again.
+  static constexpr double most_start_ns = 2000;
   // Enough that a beat more or less is a small part.
   static constexpr double ticks_per_timing = 8192;
 
