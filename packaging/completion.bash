@@ -5,6 +5,7 @@ _perf_shim_values() {
     --mode) echo auto always observe off ;;
     --class) echo auto per-qp latency rate bulk ;;
     --backend) echo auto software mlx5 ;;
+    --spin) echo yes no ;;
     --split-imm) echo auto yes no ;;
     --profile) if [[ $2 == ab ]]; then echo 25 100 400 2x100; else echo none nccl ucx libfabric; fi ;;
     --variant) echo works needs-cross-channel needs-shared-doorbell refuses ignores no-enable replays-enable ;;

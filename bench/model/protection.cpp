@@ -175,6 +175,17 @@ void shared_doorbell(Bench& bench) {
   sleeper_rows(bench, "needs-shared-doorbell", {.most_ratio = 2});
 }
 
+void spinning(Bench& bench) {
+  Tenant sender = sleeper();
+  sender.spins = true;
+  Bench software = bench;
+  software.plan.backend = "software";
+  const Outcome outcome = software.shimmed({sender, latency()}, 40_ms);
+  std::vector<Reading> readings = software.protection(outcome, latency()).against(2, 90);
+  readings.push_back({"cores", outcome[0].cpu_cores, "", 2});
+  bench.table.row("asleep, in software, with spin", readings);
+}
+
 void each_qp(Bench& bench) {
   Tenant server{.name = "server", .message_bytes = 64_KiB, .qps = 2, .step_bytes = 4_KiB};
   const double idle_us = bench.alone(steps_of(server)).p99_us;
@@ -246,6 +257,7 @@ Cases protection_cases() {
           {"departure", departure},
           {"sleeping", sleeping},
           {"shared-doorbell", shared_doorbell},
+          {"spin", spinning},
           {"per-qp", each_qp},
           {"many", many_tenants},
           {"inference", inference},

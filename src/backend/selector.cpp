@@ -38,14 +38,17 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device,
       verdict.reason = "the self-test failed: " + verdict.capabilities.failure;
       return verdict;
     }
-    if (!may_share_doorbell()) {
-      verdict.would_pass_on_shared_doorbell = true;
-      verdict.reason =
-          "WAIT needs the shared doorbell page, which turns BlueFlame off; "
-          "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that";
-      return verdict;
+    if (may_share_doorbell()) {
+      verdict = {.capabilities = on_shared_page, .shares_doorbell = true};
+    } else {
+      verdict = {.capabilities = mlx5::self_test(device, pause, true), .would_pass_on_shared_doorbell = true};
     }
-    verdict = {.capabilities = on_shared_page, .shares_doorbell = true};
+  }
+  if (!verdict.capabilities.wait) {
+    verdict.reason =
+        "WAIT needs the shared doorbell page, which turns BlueFlame off; "
+        "PERF_SHIM_BACKEND=mlx5 or PERF_SHIM_CLASS=bulk allows that";
+    return verdict;
   }
   verdict.reason = verdict.capabilities.enable
                        ? "WAIT and ENABLE passed the self-test"

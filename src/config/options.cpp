@@ -37,6 +37,13 @@ bool parse_split(std::string_view text, SplitImmediate& value) {
   return parse_choice<split_names>(text, value);
 }
 
+bool parse_flag(std::string_view text, bool& value) {
+  const std::optional<bool> answer = parse_yes_no(word_of(text));
+  value = answer == true;
+  return answer.has_value();
+}
+std::string show_flag(bool value) { return value ? "yes" : "no"; }
+
 // The class has two fields.
 bool parse_class(std::string_view text, Settings& settings) {
   TenantClass named = TenantClass::idle;
@@ -201,6 +208,10 @@ constexpr std::array option_table{
         "PERF_SHIM_SPLIT_IMM", "auto, yes or no",
         "Whether to split WRITE_WITH_IMM, which makes the receiver's byte_len that of the last "
         "piece. auto does so for NCCL and Gloo, where their receivers ignore it"),
+    option_for<&Settings::spins, parse_flag, show_flag>(
+        "PERF_SHIM_SPIN", "yes or no",
+        "Whether the shim's thread may take a core to poll for a job that sleeps or polls seldom, "
+        "while it protects a neighbour. For NICs that cannot keep a pace"),
     option_for<&Settings::profiles, parse_profiles, show_profiles>(
         "PERF_SHIM_PROFILE", "none, nccl, ucx or libfabric",
         "Libraries whose own variables are set to suit the shim. A list adds to the profiles named "

@@ -168,6 +168,9 @@ EXPORT int ppoll(pollfd* descriptors, nfds_t count, const timespec* timeout, con
   }
   const timespec at_once{};
   if (const int ready = NEXT(ppoll)(descriptors, count, &at_once, mask)) return ready;
-  sleep_on({descriptors, count}, timeout->tv_sec * 1_s + timeout->tv_nsec);
+  const std::int64_t timeout_ns = timeout->tv_sec * 1_s + timeout->tv_nsec;
+  // Without a timeout the thread stays on the CPU. One such call stands for a loop's idle turns.
+  if (timeout_ns == 0) pause(Pause::Kind::spin, shared.now_ns + 1_us);
+  if (timeout_ns > 0) sleep_on({descriptors, count}, timeout_ns);
   return NEXT(ppoll)(descriptors, count, &at_once, mask);
 }

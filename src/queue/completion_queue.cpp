@@ -130,6 +130,7 @@ void CompletionQueue::reap_locked() {
     for (ibv_wc& wc : std::span(completions).first(static_cast<std::size_t>(std::max(polled, 0)))) {
       if (!translate(wc, true)) continue;
       if (traits_.frees_slots_on_ack) free_slots(wc);
+      ++stashed_so_far_;
       stash_.push_back() = {wc, !traits_.frees_slots_on_ack};
     }
     if (polled < batch_size) break;

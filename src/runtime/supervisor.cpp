@@ -18,6 +18,8 @@ namespace {
 constexpr std::int64_t backstop_interval_ns = 1_ms;
 // Sweeps go on this long after the last deferred request, so the next costs no system call.
 constexpr std::int64_t sweep_linger_ns = 20_ms;
+// Some hundreds of microseconds, for which the job cannot make or destroy a QP.
+constexpr int looks_per_spin = 1024;
 constexpr std::int64_t exit_timeout_ns = 250_ms;
 constexpr std::int64_t longest_sleep_ns = 1_s;
 
@@ -181,10 +183,26 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
     port.list_watched_cqs(cqs_to_reap_);
     bool is_neglected = false;
     for (CompletionQueue* cq : cqs_to_reap_) is_neglected |= cq->reap_if_neglected();
+    if (is_neglected && settings_.spins && coordinator->protects()) {
+      spin();
+      interval_ns = 0;
+    }
     const std::int64_t port_interval_ns = port.sweep();
     if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
   }
   return backstop_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
+}
+
+// Until the application is owed an event, or it is time for the thread's other work.
+void Supervisor::spin() {
+  for (int looks = 0; looks < looks_per_spin; ++looks) {
+    sleep_for(0);
+    for (CompletionQueue* cq : cqs_to_reap_) {
+      const std::uint32_t stashed = cq->stashed_so_far();
+      cq->reap_if_neglected();
+      if (cq->stashed_so_far() != stashed) return;
+    }
+  }
 }
 
 std::int64_t Supervisor::review(bool is_wanted, bool board_changed) {

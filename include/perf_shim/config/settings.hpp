@@ -49,6 +49,7 @@ struct Settings {
   double rate_cap_bytes_per_ns = 0;    // for the tenant, per port and direction; zero: none
   std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
   bool classes_each_qp = false;
+  bool spins = false;
   NumbersByClass traffic_classes;
   NumbersByClass service_levels;
   // The administrator has fixed these, so `perf-shim set` changes them only for root.

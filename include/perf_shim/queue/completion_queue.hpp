@@ -92,6 +92,8 @@ class CompletionQueue : Pinned {
   void reap();
   // Returns false, and does nothing, if the application polls often enough by itself.
   bool reap_if_neglected();
+  // Of the application's completions. It wraps.
+  [[nodiscard]] std::uint32_t stashed_so_far() const { return stashed_so_far_; }
 
   struct Armed {
     int error;
@@ -155,6 +157,7 @@ class CompletionQueue : Pinned {
   const ProviderTraits traits_;
   // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
   QueuePair* untold_qp_ = nullptr;
+  std::atomic<std::uint32_t> stashed_so_far_{0};
   Timing untold_timing_;
   bool has_told_port_ = false;  // since this look at the CQ began
   Ring<Stashed> stash_;

@@ -41,6 +41,11 @@ class Coordinator : Pinned {
   Counters review(Board& board, std::int64_t now_ns);
   Counters retire(Board& board);  // holds nothing back from now on, and leaves the board
 
+  [[nodiscard]] bool protects() const {
+    return std::ranges::any_of(record_.status.values, [](const Record::Status& each) {
+      return each.regime == Regime::protect;
+    });
+  }
   [[nodiscard]] bool is_in_contention() const {
     return record_.mode != Mode::off &&
            std::ranges::any_of(decisions_.values, [](const Decision& each) {

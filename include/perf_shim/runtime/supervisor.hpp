@@ -49,6 +49,7 @@ class Supervisor : Pinned {
   bool wait(std::int64_t until_ns);
   std::int64_t move_data(bool has_events);
   std::int64_t sweep(bool is_woken_by_events);
+  void spin();
   std::int64_t review(bool is_wanted, bool board_changed);
   void prepare_backends();
   void name_backends();

@@ -1,5 +1,7 @@
 #include "perf_shim/backend/mlx5/backend.hpp"
 
+#include <map>
+
 #include "perf_shim/backend/mlx5/filler.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/backend/mlx5/laps.hpp"
@@ -22,9 +24,13 @@ std::uint32_t grant_pieces(const Grant& grant) {
 
 // One direction of one link.
 struct Lane {
-  std::atomic<bool> is_wanted{false};
+  static constexpr std::int64_t no_wish = -1;
+
+  std::atomic<std::int64_t> wanted_page{no_wish};
   Lock lock;  // from begin_pace() to end_pace()
-  std::unique_ptr<Metronome> metronome;
+  // One, under zero, or else one for each doorbell page. They then take turns.
+  std::map<std::uint32_t, Metronome> metronomes;
+  Metronome* latest = nullptr;
 };
 
 // What the QPs of one context share.
@@ -43,24 +49,24 @@ struct Commons {
   Laps beats{beats_per_lap};
 };
 
+// How a QP was made.
+struct Birth {
+  std::uint32_t create_flags = 0;
+  DoorbellPage page;
+};
+
 class Mlx5Sender final : public Sender {
  public:
   Mlx5Sender(ibv_qp* qp, PostSend post_send, const ProviderTraits& traits, Commons& commons,
-             std::uint32_t create_flags)
-      : Sender(qp, post_send, traits), raw_(qp), commons_(commons), create_flags_(create_flags) {}
+             const Birth& birth)
+      : Sender(qp, post_send, traits), raw_(qp), commons_(commons), birth_(birth) {}
 
   std::uint32_t begin_pace(const Grant& grant, std::uint32_t wqes) override {
     const Capabilities* able = capabilities();
     if (able == nullptr || able->times.plain_ns == 0 || !borrow_fields()) return 0;
-    Lane& lane = commons_.lanes[grant.lane];
-    if (can_wait() && commons_.beats.allow(grant_pieces(grant))) {
-      commons_.ask_for(lane.is_wanted);
-      lane.lock.lock();
-      lane_ = &lane;
-      if (lane.metronome && lane.metronome->begin(grant.now_ns)) {
- lane.metronome->add_unpaced(static_cast<double>(grant.unpaced_bytes) / grant.pace_bytes_per_ns);
- return 1; }
-      end_pace();
+    if (can_wait() && commons_.beats.allow(grant_pieces(grant)) &&
+        begin_beats(grant, able->needs_own_page ? birth_.page.value_or(0) : 0)) {
+      return 1;
     }
     if (!grant.needs_pace) return 0;
     filler_.advance(grant.now_ns, wqes, able->times.plain_ns);
@@ -84,8 +90,8 @@ class Mlx5Sender final : public Sender {
       if (nops > 0) post_run(nop_wqe(qp()->qp_num, fence), nops);
       return {.wqes = nops, .held_ns = bounded_ns(filler_.held_ns())};
     }
-    const auto beat = lane_->metronome->admit(duration_ns, least_gap_ns);
-    const std::uint32_t held_ns = bounded_ns(lane_->metronome->held_ns());
+    const auto beat = lane_->latest->admit(duration_ns, least_gap_ns);
+    const std::uint32_t held_ns = bounded_ns(lane_->latest->held_ns());
     if (!beat || !borrowed || room.wqes == 0 || std::exchange(awaited_beat_, beat) == beat)
       return {.held_ns = held_ns};
     post_run(wait_wqe(qp()->qp_num, beat->cq_number, beat->cqe_index, fence), 1);
@@ -97,7 +103,7 @@ class Mlx5Sender final : public Sender {
   void end_pace() override {
     Lane* lane = std::exchange(lane_, nullptr);
     if (lane == nullptr) return;
-    if (lane->metronome) lane->metronome->end();
+    lane->latest->end();
     lane->lock.unlock();
   }
 
@@ -146,6 +152,25 @@ class Mlx5Sender final : public Sender {
     return static_cast<std::uint32_t>(std::min<double>(duration_ns, 1_s));
   }
 
+  bool begin_beats(const Grant& grant, std::uint32_t page) {
+    Lane& lane = commons_.lanes[grant.lane];
+    std::unique_lock guard(lane.lock);
+    const auto found = lane.metronomes.find(page);
+    if (found == lane.metronomes.end()) {
+      if (lane.wanted_page.exchange(page) == Lane::no_wish)
+        commons_.backstop.request(commons_.backstop.review_wanted);
+      return false;
+    }
+    Metronome& metronome = found->second;
+    if (!metronome.begin(grant.now_ns)) return false;
+    const Metronome* previous = std::exchange(lane.latest, &metronome);
+    if (previous != nullptr && previous != &metronome) metronome.follow(*previous);
+    metronome.add_unpaced(static_cast<double>(grant.unpaced_bytes) / grant.pace_bytes_per_ns);
+    lane_ = &lane;
+    guard.release();
+    return true;
+  }
+
   // Null until the self-test has run.
   const Capabilities* capabilities() {
     const Capabilities* able = commons_.examination.result.load(std::memory_order_acquire);
@@ -155,7 +180,8 @@ class Mlx5Sender final : public Sender {
 
   bool can_wait() {
     const Capabilities* able = capabilities();
-    return able != nullptr && able->wait && able->create_flags == create_flags_;
+    return able != nullptr && able->wait && able->create_flags == birth_.create_flags &&
+ (!able->needs_own_page || birth_.page);
   }
 
   // Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.
@@ -183,7 +209,7 @@ class Mlx5Sender final : public Sender {
   std::unique_ptr<Gate> gate_;
   std::int64_t gate_deadline_ns_ = 0;
   std::uint32_t gate_position_ = 0;
-  const std::uint32_t create_flags_;
+  const Birth birth_;
 };
 
 class Mlx5Backend final : public Backend {
@@ -199,13 +225,13 @@ class Mlx5Backend final : public Backend {
   // Taking raw WQEs costs a QP nothing. A flag might, so only a self-test can ask for it.
   ibv_qp* create_qp(QpRequest& request) override {
     const Capabilities* result = commons_.examination.result;
-    latest_create_flags = result != nullptr && result->wait ? result->create_flags : 0;
-    return create_raw_qp(request, latest_create_flags);
+    latest_birth.create_flags = result != nullptr && result->wait ? result->create_flags : 0;
+    return create_raw_qp(request, latest_birth.create_flags, &latest_birth.page);
   }
 
   std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send,
                                       const ProviderTraits& traits) override {
-    return std::make_unique<Mlx5Sender>(qp, post_send, traits, commons_, latest_create_flags);
+    return std::make_unique<Mlx5Sender>(qp, post_send, traits, commons_, latest_birth);
   }
 
   void prepare() override try {
@@ -214,11 +240,15 @@ class Mlx5Backend final : public Backend {
     if (!commons_.pd) commons_.pd = own(real_verbs().alloc_pd(context_), "cannot allocate a PD");
     commons_.gates.fill_if_wanted(commons_.pd.get(), result->create_flags);
     for (Lane& lane : commons_.lanes) {
-      if (!lane.is_wanted || lane.metronome) continue;
-      auto made = std::make_unique<Metronome>(commons_.pd.get(), result->create_flags,
-                                              result->times.plain_ns);
+      const std::int64_t wanted_page = lane.wanted_page;
+      if (wanted_page == Lane::no_wish) continue;
+      const auto page = static_cast<std::uint32_t>(wanted_page);
+      std::map<std::uint32_t, Metronome> made;
+      made.try_emplace(page, commons_.pd.get(), result->create_flags, result->times.plain_ns,
+                       result->needs_own_page ? DoorbellPage(page) : std::nullopt);
       const std::lock_guard guard(lane.lock);
-      lane.metronome = std::move(made);
+      lane.metronomes.merge(made);
+      lane.wanted_page = Lane::no_wish;
     }
   } catch (const std::exception& error) {
     has_failed_ = true;
@@ -226,7 +256,7 @@ class Mlx5Backend final : public Backend {
   }
 
  private:
-  static inline constinit thread_local std::uint32_t latest_create_flags = 0;
+  static inline constinit thread_local Birth latest_birth;
 
   ibv_context* context_;
   Commons commons_;

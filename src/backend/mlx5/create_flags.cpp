@@ -1,6 +1,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/mlx5-abi.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 #include <algorithm>
@@ -99,25 +100,48 @@ int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hd
   return 0;
 }
 
+// The driver's part of a command, if it is long enough to hold the field at `offset`.
+template <class T>
+T* driver_data(ib_uverbs_ioctl_hdr& command, std::size_t offset) {
+  const ib_uverbs_attr* attribute = find(command, UVERBS_ATTR_UHW_IN);
+  return attribute != nullptr && attribute->len > offset ? reinterpret_cast<T*>(attribute->data) : nullptr;
+}
+
+void note_page_of_qp(ib_uverbs_ioctl_hdr& command) {
+  const auto* qp = driver_data<mlx5_ib_create_qp>(command, offsetof(mlx5_ib_create_qp, bfreg_index));
+  if (qp != nullptr && (qp->flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) != 0) creation.page = qp->bfreg_index;
+}
+
+void choose_page_of_cq(ib_uverbs_ioctl_hdr& command) {
+  auto* cq = driver_data<mlx5_ib_create_cq>(command, offsetof(mlx5_ib_create_cq, uar_page_index));
+  if (cq == nullptr || !creation.page) return;
+  cq->flags |= MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX;
+  cq->uar_page_index = static_cast<std::uint16_t>(*creation.page);
+}
+
 }  // namespace
 
 int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument) {
-  if (request != RDMA_VERBS_IOCTL || added_flags.flags == 0) {
-    return next_ioctl(descriptor, request, argument);
-  }
+  if (request != RDMA_VERBS_IOCTL || !creation.is_ours) return next_ioctl(descriptor, request, argument);
   auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
-  if (command.object_id == UVERBS_OBJECT_QP && command.method_id == UVERBS_METHOD_QP_CREATE) {
-    added_flags.were_applied = true;
-    return create_by_older_command(next_ioctl, descriptor, command, added_flags.flags);
-  }
-  // On a kernel without that method, libibverbs sends the older command by itself.
-  if (command.object_id == UVERBS_OBJECT_DEVICE &&
-      command.method_id == UVERBS_METHOD_INVOKE_WRITE &&
-      value_of(command, UVERBS_ATTR_WRITE_CMD) == create_qp_command) {
-    added_flags.were_applied = true;
-    target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |=
-        added_flags.flags;
-  }
+  const auto is_method = [&](std::uint16_t object, std::uint16_t method) {
+    return command.object_id == object && command.method_id == method;
+  };
+  // On a kernel without a method, libibverbs sends an older command by itself.
+  const auto is_older = [&](std::uint64_t number) {
+    return is_method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE) &&
+           value_of(command, UVERBS_ATTR_WRITE_CMD) == number;
+  };
+  if (is_method(UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE) || is_older(IB_USER_VERBS_CMD_CREATE_CQ))
+    choose_page_of_cq(command);
+  const bool by_method = is_method(UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE);
+  if (!by_method && !is_older(create_qp_command)) return next_ioctl(descriptor, request, argument);
+
+  note_page_of_qp(command);
+  const std::uint32_t flags = creation.added_qp_flags;
+  creation.were_flags_added = true;
+  if (by_method && flags != 0) return create_by_older_command(next_ioctl, descriptor, command, flags);
+  if (!by_method) target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |= flags;
   return next_ioctl(descriptor, request, argument);
 }
 

@@ -28,8 +28,8 @@ void device_store_barrier() {
 }  // namespace
 
 // If the helper fails, every tick is flushed with a CQE.
-Gate::Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks)
-    : helper_(pd, create_flags, capacity_ticks, capacity_ticks) {
+Gate::Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks, DoorbellPage page)
+    : helper_(pd, create_flags, capacity_ticks, capacity_ticks, page) {
   mlx5dv_obj objects{.qp = {.in = helper_.qp(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_QP) != 0) {
     throw std::runtime_error("libmlx5 does not describe its QPs");

@@ -32,7 +32,6 @@ ibv_ah_attr own_address(ibv_context* context) {
 }
 
 void connect_to_itself(ibv_qp* qp) {
-  // A few quick retries, for the one SEND of the self-test.
   ibv_qp_attr attributes{.path_mtu = IBV_MTU_256,
                          .dest_qp_num = qp->qp_num,
                          .min_rnr_timer = 1,
@@ -55,7 +54,7 @@ void connect_to_itself(ibv_qp* qp) {
 
 }  // namespace
 
-ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
+ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags, DoorbellPage* page) {
   ibv_qp_init_attr_ex& attributes = request.attributes;
   if (!request.has_builders()) {
     attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -67,10 +66,11 @@ ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags) {
   vendor.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
   vendor.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
   if (create_flags != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
-  added_flags = {create_flags};
+  creation = {.is_ours = true, .added_qp_flags = create_flags};
   Owned<ibv_qp> qp(request.create());
-  const bool were_applied = std::exchange(added_flags, {}).were_applied;
-  if (qp && create_flags != 0 && !were_applied) {
+  const Creation made = std::exchange(creation, {});
+  if (page != nullptr) *page = made.page;
+  if (qp && create_flags != 0 && !made.were_flags_added) {
     qp.reset();
     errno = EOPNOTSUPP;
   }
@@ -100,9 +100,12 @@ int RawPoster::post(std::span<const ControlWqe> wqes, std::uint64_t wr_id, std::
   }
 }
 
-PrivateCq::PrivateCq(ibv_context* context, std::uint32_t entries)
-    : cq_(own(real_verbs().create_cq(context, static_cast<int>(entries), nullptr, nullptr, 0),
-              "cannot create a private CQ")) {
+// Its page is for arming, which we never do.
+PrivateCq::PrivateCq(ibv_context* context, std::uint32_t entries, DoorbellPage page) {
+  creation = {.is_ours = true, .page = page};
+  ibv_cq* made = real_verbs().create_cq(context, static_cast<int>(entries), nullptr, nullptr, 0);
+  creation = {};
+  cq_ = own(made, "cannot create a private CQ");
   mlx5dv_obj objects{.cq = {.in = cq_.get(), .out = &layout_}};
   if (real_mlx5dv().init_obj(&objects, MLX5DV_OBJ_CQ) != 0) {
     throw std::runtime_error("libmlx5 does not describe its CQs");
@@ -126,8 +129,8 @@ std::optional<PrivateCq::Entry> PrivateCq::pop() {
 }
 
 Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth,
-                   std::uint32_t cq_entries)
-    : cq_(pd->context, cq_entries) {
+                   std::uint32_t cq_entries, DoorbellPage cq_page)
+    : cq_(pd->context, cq_entries, cq_page) {
   QpRequest request{
       .attributes = {
           .send_cq = cq_.get(),
@@ -137,7 +140,7 @@ Loopback::Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth,
           .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
           .pd = pd,
           .send_ops_flags = IBV_QP_EX_WITH_SEND}};
-  qp_ = own(create_raw_qp(request, create_flags), "cannot create a private QP");
+  qp_ = own(create_raw_qp(request, create_flags, &page_), "cannot create a private QP");
   connect_to_itself(qp_.get());
 }
 

@@ -36,14 +36,20 @@ class Trial {
     test_wait();
     result_.times.wait_ns = time_wait_ns();
     result_.wait = true;
+    require(!result_.needs_own_page, "ENABLE needs the shared doorbell page");
     test_enable();
     result_.enable = true;
   }
 
  private:
+  [[nodiscard]] Loopback feeder_of(const Loopback& waiter) const {
+    return {pd_, create_flags_, Loopback::usual_depth, PrivateCq::few_entries,
+            result_.needs_own_page ? waiter.page() : std::nullopt};
+  }
+
   void test_wait() {
-    Loopback feeder(pd_, create_flags_);
     Loopback waiter(pd_, create_flags_);
+    Loopback feeder = feeder_of(waiter);
     const auto wait_for_cqe = [&](std::uint32_t index) {
       post(waiter, wait_wqe(waiter.number(), feeder.cq().number(), index, 0));
       post(waiter, nop_wqe(waiter.number()));
@@ -78,8 +84,8 @@ class Trial {
 
   // The run is let go at once, so every error makes the result too high.
   double time_wait_ns() {
-    Loopback feeder(pd_, create_flags_);
     Loopback runner(pd_, create_flags_, timed_wqes + 2);
+    Loopback feeder = feeder_of(runner);
     runner.post(wait_wqe(runner.number(), feeder.cq().number(), 0, 0), timed_wqes);
     post(runner, nop_wqe(runner.number()));
     run_nop(witness_);
@@ -187,8 +193,8 @@ class Trial {
   Loopback witness_{pd_, create_flags_, witness_depth};
 };
 
-Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, const Pause& pause) {
-  Capabilities result{.create_flags = create_flags};
+Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, bool on_own_page, const Pause& pause) {
+  Capabilities result{.create_flags = create_flags, .needs_own_page = on_own_page};
   try {
     Trial(pd, pause, result).run();
   } catch (const std::exception& error) {
@@ -199,12 +205,12 @@ Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, const Pause& paus
 
 }  // namespace
 
-Capabilities self_test(ibv_device* device, const Pause& pause) try {
+Capabilities self_test(ibv_device* device, const Pause& pause, bool on_own_page) try {
   const auto context = own(real_verbs().open_device(device), "cannot open the device again");
   const auto pd = own(real_verbs().alloc_pd(context.get()), "cannot allocate a PD");
-  Capabilities plain = try_flags(pd.get(), 0, pause);
-  if (plain.enable) return plain;
-  Capabilities flagged = try_flags(pd.get(), cross_channel_flag, pause);
+  Capabilities plain = try_flags(pd.get(), 0, on_own_page, pause);
+  if (plain.enable || (plain.wait && on_own_page)) return plain;
+  Capabilities flagged = try_flags(pd.get(), cross_channel_flag, on_own_page, pause);
   return flagged.enable || (flagged.wait && !plain.wait) ? flagged : plain;
 } catch (const std::exception& error) {
   return {.failure = error.what()};

@@ -126,7 +126,7 @@ std::vector<TenantGroup> tenant_groups(const ab::Scenario& scenario) {
              leader.managed == other.managed && leader.group == other.group &&
              leader.rate_cap_bytes_per_ns == other.rate_cap_bytes_per_ns &&
              leader.latency_target_ns == other.latency_target_ns &&
-             leader.classes_each_qp == other.classes_each_qp;
+             leader.classes_each_qp == other.classes_each_qp && leader.spins == other.spins;
     };
     std::size_t end = first + 1;
     while (end < tenants.size() && is_peer(tenants[end])) ++end;
@@ -181,6 +181,7 @@ std::string describe_traffic(const ab::Tenant& tenant) {
     text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
   if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
   if (tenant.classes_each_qp) text += ", classed per QP";
+  if (tenant.spins) text += ", with a spinning shim";
   if (!ab::has_default_distance(tenant)) {
     text += tenant.distances.size() > 1 ? ", distances" : ", distance";
     for (const std::uint32_t distance : tenant.distances) text += fmt::format(" {}", distance);

@@ -207,6 +207,7 @@ ab::Tenant read_tenant(Keys& keys) {
   tenant.rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns;
   tenant.latency_target_ns = settings.latency_target_ns;
   keys.read("per_qp", tenant.classes_each_qp);
+  keys.read("spin", tenant.spins);
   keys.read("start", tenant.start, part_range);
   keys.read("stop", tenant.stop, part_range);
   return tenant;

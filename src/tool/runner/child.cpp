@@ -115,6 +115,7 @@ void Child::prepare_environment(const Plan& plan, const fs::path& sysfs) const {
   }
   if (!plan.split_imm.empty()) setenv("PERF_SHIM_SPLIT_IMM", plan.split_imm.c_str(), 1);
   if (tenant_.classes_each_qp) setenv("PERF_SHIM_CLASS", "per-qp", 1);
+  if (tenant_.spins) setenv("PERF_SHIM_SPIN", "yes", 1);
   setenv("PERF_SHIM_DIR", (files_.parent_path() / "board").c_str(), 1);
   setenv("PERF_SHIM_LOG", file("log").c_str(), 1);
   if (plan.chunk_bytes > 0) setenv("PERF_SHIM_CHUNK", std::to_string(plan.chunk_bytes).c_str(), 1);

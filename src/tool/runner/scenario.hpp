@@ -35,6 +35,7 @@ struct Tenant {
   double rate_cap_bytes_per_ns = 0;
   std::int64_t latency_target_ns = 0;
   bool classes_each_qp = false;
+  bool spins = false;
   // If not zero, the process also sends steps of this size, one at a time on a QP of their own, and
   // its latency is theirs. It must not sleep.
   std::uint64_t step_bytes = 0;

@@ -24,6 +24,7 @@ struct Capabilities {
   bool wait = false;
   bool enable = false;
   std::uint32_t create_flags = 0;  // that a QP needs for them
+  bool needs_own_page = false;     // a WAIT's CQ must be put on the doorbell page of its QP
   WqeTimes times;
   std::vector<std::string> passed_steps;
   std::string failure;  // the first step that did not pass
@@ -33,7 +34,7 @@ using Pause = std::function<void(std::int64_t duration_ns)>;
 
 // Tries WAIT and ENABLE on a context of its own, where an error harms nobody. A pass proves their
 // meaning, not that they isolate.
-Capabilities self_test(ibv_device* device, const Pause& pause);
+Capabilities self_test(ibv_device* device, const Pause& pause, bool on_own_page = false);
 
 // The self-test of one device, which waits until some QP would use its result.
 struct Examination {

@@ -13,8 +13,8 @@ namespace perf_shim::mlx5 {
 // nobody, so every beat comes.
 class Metronome {
  public:
-  Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns)
-      : gate_(pd, create_flags, capacity_ticks), tick_ns_(tick_ns) {}
+  Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns, DoorbellPage page = {})
+      : gate_(pd, create_flags, capacity_ticks, page), tick_ns_(tick_ns) {}
 
   // Before a run of pieces. Returns whether the helper still works.
   bool begin(std::int64_t now_ns) {
@@ -45,6 +45,12 @@ class Metronome {
     if (owed_ns_ >= least_gap_ns) owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
     owed_ns_ += duration_ns;
     return beat_;
+  }
+
+  // After begin(): the next piece comes after those of another, which has kept the pace so far.
+  void follow(const Metronome& other) {
+    const auto elapsed_ns = static_cast<double>(last_ns_ - other.last_ns_);
+    owed_ns_ = std::max(owed_ns_, other.held_ns() + other.owed_ns_ - elapsed_ns - held_ns());
   }
 
   void add_unpaced(double duration_ns) { owed_ns_ += duration_ns; }

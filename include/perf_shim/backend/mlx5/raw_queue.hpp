@@ -18,18 +18,23 @@ inline constexpr std::uint32_t managed_send_flag = 1U << 3U;
 
 using Ioctl = int (*)(int descriptor, unsigned long request, ...);
 
-// While there are any, a QP that this thread creates gets them.
-struct AddedFlags {
-  std::uint32_t flags = 0;
-  bool were_applied = false;  // not on a kernel without the ioctl interface
-};
-inline constinit thread_local AddedFlags added_flags;
+// Of a context's doorbell pages. Some NICs let a QP WAIT only for a CQ on its own.
+using DoorbellPage = std::optional<std::uint32_t>;
 
-// Stands in for ioctl(). Without added flags it changes nothing.
+// For the QP or CQ that this thread is creating.
+struct Creation {
+  bool is_ours = false;
+  std::uint32_t added_qp_flags = 0;
+  bool were_flags_added = false;  // not on a kernel without the ioctl interface
+  DoorbellPage page;              // that a QP has got, or that a CQ is to get
+};
+inline constinit thread_local Creation creation;
+
+// Stands in for ioctl(). It changes nothing but a creation of ours.
 int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument);
 
 // Like QpRequest::create, with the same WQE size, but the QP takes raw WQEs.
-ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags);
+ibv_qp* create_raw_qp(QpRequest& request, std::uint32_t create_flags, DoorbellPage* page = nullptr);
 
 // Posts to such a QP.
 class RawPoster {
@@ -61,7 +66,7 @@ class PrivateCq {
 
   static constexpr std::uint32_t few_entries = 15;
 
-  explicit PrivateCq(ibv_context* context, std::uint32_t entries = few_entries);
+  explicit PrivateCq(ibv_context* context, std::uint32_t entries = few_entries, DoorbellPage page = {});
 
   std::optional<Entry> pop();
 
@@ -78,11 +83,14 @@ class PrivateCq {
 // A QP that is connected to itself and puts nothing on the wire.
 class Loopback {
  public:
-  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = 16,
-           std::uint32_t cq_entries = PrivateCq::few_entries);
+  static constexpr std::uint32_t usual_depth = 16;
+
+  Loopback(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t depth = usual_depth,
+           std::uint32_t cq_entries = PrivateCq::few_entries, DoorbellPage cq_page = {});
 
   [[nodiscard]] ibv_qp* qp() const { return qp_.get(); }
   [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
+  [[nodiscard]] DoorbellPage page() const { return page_; }
   PrivateCq& cq() { return cq_; }
   int post(const ControlWqe& wqe, std::uint32_t count = 1) const {
     return RawPoster(qp()).post({&wqe, 1}, 0, count);
@@ -91,6 +99,7 @@ class Loopback {
  private:
   PrivateCq cq_;
   Owned<ibv_qp> qp_;
+  DoorbellPage page_;
 };
 
 }  // namespace perf_shim::mlx5
