@@ -108,14 +108,15 @@ void CompletionQueue::reap() {
   reap_locked();
 }
 
-bool CompletionQueue::reap_if_neglected() {
+Reaped CompletionQueue::reap_if_neglected() {
   // Waiting for a lock that a polling loop keeps taking would cost both sides system calls. The
   // mutex is enough: with a scheduled QP, nobody is favoured.
   const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
-  if (!guard || !headroom_.has_scheduled_qps()) return false;
-  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop) return false;
+  if (!guard || !headroom_.has_scheduled_qps()) return Reaped::nothing;
+  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop) return Reaped::nothing;
+  const std::uint32_t stashed = stash_.size();
   reap_locked();
-  return true;
+  return stash_.size() > stashed ? Reaped::applications : Reaped::ours;
 }
 
 void CompletionQueue::reap_locked() {
@@ -130,7 +131,6 @@ void CompletionQueue::reap_locked() {
     for (ibv_wc& wc : std::span(completions).first(static_cast<std::size_t>(std::max(polled, 0)))) {
       if (!translate(wc, true)) continue;
       if (traits_.frees_slots_on_ack) free_slots(wc);
-      ++stashed_so_far_;
       stash_.push_back() = {wc, !traits_.frees_slots_on_ack};
     }
     if (polled < batch_size) break;

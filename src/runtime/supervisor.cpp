@@ -18,8 +18,7 @@ namespace {
 constexpr std::int64_t backstop_interval_ns = 1_ms;
 // Sweeps go on this long after the last deferred request, so the next costs no system call.
 constexpr std::int64_t sweep_linger_ns = 20_ms;
-// Some hundreds of microseconds, for which the job cannot make or destroy a QP.
-constexpr int looks_per_spin = 1024;
+constexpr int looks_per_spin = 1024;  // some hundreds of microseconds
 constexpr std::int64_t exit_timeout_ns = 250_ms;
 constexpr std::int64_t longest_sleep_ns = 1_s;
 
@@ -130,7 +129,9 @@ std::int64_t Supervisor::work() {
     Phase expected = Phase::retiring;
     phase_.compare_exchange_strong(expected, Phase::retired);
   }
-  return std::min(sweep_ns, review_ns);
+  if (!std::exchange(wants_to_spin_, false)) return std::min(sweep_ns, review_ns);
+  spin();
+  return 0;
 }
 
 // Returns whether something woke it. The application may close our descriptors and reuse their
@@ -179,29 +180,30 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
     backstop_.sweeps_wanted = true;
     last_pending_ns_ = now_ns;
 
-    cqs_to_reap_.clear();
-    port.list_watched_cqs(cqs_to_reap_);
-    bool is_neglected = false;
-    for (CompletionQueue* cq : cqs_to_reap_) is_neglected |= cq->reap_if_neglected();
-    if (is_neglected && settings_.spins && coordinator->protects()) {
-      spin();
-      interval_ns = 0;
-    }
+    const bool is_neglected = reap(port) != Reaped::nothing;
+    wants_to_spin_ |= is_neglected && settings_.spins && coordinator->protects();
     const std::int64_t port_interval_ns = port.sweep();
     if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
   }
   return backstop_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
 }
 
+Reaped Supervisor::reap(Port& port) {
+  cqs_to_reap_.clear();
+  port.list_watched_cqs(cqs_to_reap_);
+  Reaped most = Reaped::nothing;
+  for (CompletionQueue* cq : cqs_to_reap_) most = std::max(most, cq->reap_if_neglected());
+  return most;
+}
+
 // Until the application is owed an event, or it is time for the thread's other work.
 void Supervisor::spin() {
-  for (int looks = 0; looks < looks_per_spin; ++looks) {
+  Reaped most = Reaped::ours;
+  for (int looks = 0; looks < looks_per_spin && most == Reaped::ours; ++looks) {
     sleep_for(0);
-    for (CompletionQueue* cq : cqs_to_reap_) {
-      const std::uint32_t stashed = cq->stashed_so_far();
-      cq->reap_if_neglected();
-      if (cq->stashed_so_far() != stashed) return;
-    }
+    const std::lock_guard guard(mutex_);
+    most = Reaped::nothing;
+    for (Coordinator* coordinator : coordinators_) most = std::max(most, reap(coordinator->port()));
   }
 }
 

@@ -12,6 +12,9 @@
 
 namespace perf_shim {
 
+// What the progress thread has taken from a CQ: `ours` may be none.
+enum class Reaped : std::uint8_t { nothing, ours, applications };
+
 // The QPs that send on one CQ, by number. Each completion looks here, so it does without the
 // division and the nodes of a std::unordered_map.
 class QpTable {
@@ -90,10 +93,8 @@ class CompletionQueue : Pinned {
   [[nodiscard]] bool is_exposed() const { return is_exposed_; }
 
   void reap();
-  // Returns false, and does nothing, if the application polls often enough by itself.
-  bool reap_if_neglected();
-  // Of the application's completions. It wraps.
-  [[nodiscard]] std::uint32_t stashed_so_far() const { return stashed_so_far_; }
+  // Does nothing if the application polls often enough by itself.
+  Reaped reap_if_neglected();
 
   struct Armed {
     int error;
@@ -157,7 +158,6 @@ class CompletionQueue : Pinned {
   const ProviderTraits traits_;
   // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
   QueuePair* untold_qp_ = nullptr;
-  std::atomic<std::uint32_t> stashed_so_far_{0};
   Timing untold_timing_;
   bool has_told_port_ = false;  // since this look at the CQ began
   Ring<Stashed> stash_;

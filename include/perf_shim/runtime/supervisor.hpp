@@ -49,6 +49,7 @@ class Supervisor : Pinned {
   bool wait(std::int64_t until_ns);
   std::int64_t move_data(bool has_events);
   std::int64_t sweep(bool is_woken_by_events);
+  Reaped reap(Port& port);
   void spin();
   std::int64_t review(bool is_wanted, bool board_changed);
   void prepare_backends();
@@ -76,6 +77,7 @@ class Supervisor : Pinned {
   std::optional<Board> board_;
   std::vector<CompletionQueue*> cqs_to_reap_;
   std::int64_t last_pending_ns_ = 0;
+  bool wants_to_spin_ = false;
   bool may_have_wishes_ = false;  // of the back ends
   pollfd bell_{-1, POLLIN, 0};
   pollfd channels_{-1, POLLIN, 0};
