@@ -37,7 +37,7 @@ struct PaceFixture : Fixture {
   }
 
   // The clock stands still, so each piece is ahead of its pace.
-  Issued grant(BareQueue& queue) {
+  Issued grant(BareQueue& queue) const {
     Issued issued;
     queue.queue.with_backlog([&](Backlog& backlog) {
       issued = backlog.issue({.direction = Direction::outbound,
@@ -56,7 +56,7 @@ struct PaceFixture : Fixture {
 
   // Until all is done. Returns what the application would have polled.
   using Outcomes = std::vector<std::pair<std::uint64_t, ibv_wc_status>>;
-  Outcomes run(BareQueue& queue, std::size_t owed) {
+  Outcomes run(BareQueue& queue, std::size_t owed) const {
     std::vector<ibv_wc> visible;
     const auto is_done = [&] {
       grant(queue);
@@ -193,7 +193,7 @@ namespace {
 struct MetronomeFixture : Fixture {
   static constexpr double tick_ns = 100;
 
-  void await(const mlx5::GateTicket& beat) {
+  void await(const mlx5::GateTicket& beat) const {
     REQUIRE(waiter.post(mlx5::wait_wqe(waiter.number(), beat.cq_number, beat.cqe_index, 0)) == 0);
     REQUIRE(waiter.post(mlx5::nop_wqe(waiter.number())) == 0);
   }
