@@ -82,7 +82,7 @@ struct Census {
       const double part = wants_all ? 1 : std::min(tenant.bytes_per_ns / port_bytes_per_ns, 1.0);
       present_weight += tenant.weight * part;
       rest_weight += tenant.weight;
-      if (!wants_all) weights_by_want.emplace(room_to_grow * part / tenant.weight, tenant.weight);
+      if (!wants_all) weights_by_want.emplace((tenant.capped ? 1 : room_to_grow) * part / tenant.weight, tenant.weight);
     }
     if (!own.hungry) return own.weight / present_weight;
     double rest = 1;
@@ -192,7 +192,7 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
     const Load& load = neighbour.load[direction];
     const double rate = load.bytes_per_ns / link.count;
     rates.neighbours += rate;
-    if (!load.bulk) rates.unpaced += rate;
+    if (!load.bulk) rates.unpaced += room_to_grow * rate;
     if (load.bulk && (load.hungry || load.capped))
       rates.claimed += load.hungry ? room_to_grow * rate : rate;
   }

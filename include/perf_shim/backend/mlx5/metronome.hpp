@@ -13,8 +13,8 @@ namespace perf_shim::mlx5 {
 // nobody, so every beat comes.
 class Metronome {
  public:
-  Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns)
-      : gate_(pd, create_flags, capacity_ticks), tick_ns_(tick_ns) {}
+  Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns, DoorbellPage page = {})
+      : gate_(pd, create_flags, capacity_ticks, page), tick_ns_(tick_ns) {}
 
   // Before a run of pieces. Returns whether the helper still works.
   bool begin(std::int64_t now_ns) {
@@ -25,7 +25,7 @@ class Metronome {
     busy_for_ns_ = is_seen_ticking ? held_ns() : busy_for_ns_ - elapsed_ns;
     if (pending_ticks_ == 0) {
       beat_.reset();
-      const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_;
+      const double rested_ns = elapsed_ns - earlier_ticks * tick_ns_ - most_start_ns;
       owed_ns_ -= std::clamp(rested_ns, 0.0, owed_ns_);
     }
     return !gate_.is_broken();
@@ -47,6 +47,12 @@ class Metronome {
     return beat_;
   }
 
+  // After begin(): the next piece comes after those of another, which has kept the pace so far.
+  void follow(const Metronome& other) {
+    const auto elapsed_ns = static_cast<double>(last_ns_ - other.last_ns_);
+    owed_ns_ = std::max(owed_ns_, other.held_ns() + other.owed_ns_ - elapsed_ns - held_ns());
+  }
+
   void add_unpaced(double duration_ns) { owed_ns_ += duration_ns; }
 
   void end() {
@@ -60,6 +66,8 @@ class Metronome {
  private:
   static constexpr std::uint32_t capacity_ticks = 4095;
 
+  // From begin() until a helper that was at rest ticks again.
+  static constexpr double most_start_ns = 2000;
   // Enough that a beat more or less is a small part.
   static constexpr double ticks_per_timing = 8192;
 
