@@ -225,7 +225,7 @@ TEST_CASE_METHOD(MetronomeFixture, "a beat comes after the ticks for the pieces 
   CHECK_FALSE(waiter.cq().pop());
   metronome.end();
   REQUIRE(waiter_goes_on());
-  REQUIRE(metronome.begin(1_s + 3_us));
+  REQUIRE(metronome.begin(1_s + 1_ms));
   CHECK_FALSE(metronome.admit(1000, 600));
 }
 
