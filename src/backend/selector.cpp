@@ -41,7 +41,8 @@ BackendSelector::Verdict BackendSelector::examine(ibv_device* device,
     if (may_share_doorbell()) {
       verdict = {.capabilities = on_shared_page, .shares_doorbell = true};
     } else {
-      verdict = {.capabilities = mlx5::self_test(device, pause, true), .would_pass_on_shared_doorbell = true};
+      verdict = {.capabilities = mlx5::self_test(device, pause, true),
+                 .would_pass_on_shared_doorbell = true};
     }
   }
   if (!verdict.capabilities.wait) {

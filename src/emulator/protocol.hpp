@@ -46,10 +46,10 @@ struct HostWork {
 
 struct Pause {
   enum class Kind : std::uint8_t {
-    work,   // on the CPU, and deaf to CQEs
+    work,      // on the CPU, and deaf to CQEs
     catch_up,  // the same, in the middle of a call: its process's other threads wait
-    spin,   // until a CQE comes, on the CPU
-    sleep,  // until the attached epoll instance, or the last one attached, is readable
+    spin,      // until a CQE comes, on the CPU
+    sleep,     // until the attached epoll instance, or the last one attached, is readable
   };
   Kind kind;
   HostWork work;

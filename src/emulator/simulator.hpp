@@ -40,7 +40,7 @@ class Simulator : Pinned {
     std::uint64_t wakeups = 0;
     std::optional<Stalls> stalls;
     const Thread* catching_up = nullptr;  // it may hold a lock
-    bool may_have_missed_cqe = false;  // that came while it did
+    bool may_have_missed_cqe = false;     // that came while it did
   };
 
   struct Thread {

@@ -37,7 +37,9 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
   time_ns_ = time_ns;
   context.memory.set_frozen(true);
   const ScopeExit thaw([&] { context.memory.set_frozen(false); });
-  double done_ns = time_ns + profile_.host.time_ns((work.goes_on ? 0 : costs_of(work.has_shim, true).poll) + work.scheduler_passes * shim_instructions::scheduler_pass);
+  double done_ns =
+      time_ns + profile_.host.time_ns((work.goes_on ? 0 : costs_of(work.has_shim, true).poll) +
+                                      work.scheduler_passes * shim_instructions::scheduler_pass);
   host_is_scheduling_ = work.goes_on;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;

@@ -150,7 +150,7 @@ Block encode(const Record& record) {
       .weight_is_locked = static_cast<std::uint8_t>(record.weight_is_locked),
       .mode_is_locked = static_cast<std::uint8_t>(record.mode_is_locked),
       .flags = static_cast<std::uint8_t>((presence.has_not_asked ? has_not_asked_flag : 0) |
- (presence.never_reads ? never_reads_flag : 0)),
+                                         (presence.never_reads ? never_reads_flag : 0)),
   };
   for (const Direction direction : directions) {
     const Load& load = presence.load[direction];
@@ -179,8 +179,8 @@ std::optional<Record> decode(std::span<const std::byte> bytes) {
                    .tenant_class = load_up_to(TenantClass::bulk, stored->tenant_class),
                    .qp_class = load_up_to(TenantClass::rate, stored->qp_class),
                    .latency_target_ns = bounded_ns(stored->latency_target_ns),
- .has_not_asked = (stored->flags & has_not_asked_flag) != 0,
- .never_reads = (stored->flags & never_reads_flag) != 0},
+                   .has_not_asked = (stored->flags & has_not_asked_flag) != 0,
+                   .never_reads = (stored->flags & never_reads_flag) != 0},
       .mode = load_mode(stored->mode).value_or(Mode::automatic),
       .written_ns = stored->written_ns,
       .pid = stored->pid,

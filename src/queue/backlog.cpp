@@ -55,7 +55,8 @@ std::uint32_t Backlog::take_extras(std::uint32_t most, std::uint32_t slots_to_le
   most = std::min({most, Slots::ahead(most_extra_slots_, extra_slots_),
                    Slots::ahead(free_slots(), slots_to_leave)});
   const bool can_take = most > 0 && ledger_.reserve(requests_.size() + most);
-  const std::uint32_t count = can_take ? headroom_.take(most, ledger_.size() > 0 ? entries_for_others_ : 0) : 0;
+  const std::uint32_t count =
+      can_take ? headroom_.take(most, ledger_.size() > 0 ? entries_for_others_ : 0) : 0;
   extra_slots_ += count;
   return count;
 }
@@ -78,7 +79,8 @@ inline void Backlog::plan(Issue& issue, const Means& means) {
   most_extra_slots_ = std::min(
       gap_wqes > 0 ? slots - slots / 16 : std::max(slots - slots_.depth(), slots / 2), most_slots);
   // Or they would have to post a whole request: a gap and a piece for each.
-  entries_for_others_ = static_cast<std::uint32_t>(2 * (std::max<std::size_t>(means.waiting_qps, 1) - 1));
+  entries_for_others_ =
+      static_cast<std::uint32_t>(2 * (std::max<std::size_t>(means.waiting_qps, 1) - 1));
   // A run of gaps in one queue holds back no other.
   const std::size_t qps = gap_wqes > 1 ? 1 : std::max<std::size_t>(means.waiting_qps, 1);
   const std::uint64_t usable_slots =
@@ -89,10 +91,12 @@ inline void Backlog::plan(Issue& issue, const Means& means) {
   // Each piece of a READ takes one of few places on the wire.
   const std::uint64_t read_bytes =
       grant.direction == Direction::inbound ? grant.path_bytes / std::max(means.max_reads, 1U) : 0;
-  const std::uint64_t needed_bytes = std::max(read_bytes, grant.may_grow ? fitted_bytes / most_pieces : 0);
+  const std::uint64_t needed_bytes =
+      std::max(read_bytes, grant.may_grow ? fitted_bytes / most_pieces : 0);
   // A pace counts on full packets.
   const std::uint64_t step_bytes = gap_wqes > 0 ? full_packet_bytes : 1;
-  issue.piece_bytes = std::max(grant.piece_bytes, (needed_bytes + step_bytes - 1) / step_bytes * step_bytes);
+  issue.piece_bytes =
+      std::max(grant.piece_bytes, (needed_bytes + step_bytes - 1) / step_bytes * step_bytes);
   issue.signal_bytes = std::min(grant.signal_bytes, most_pieces * issue.piece_bytes / 4);
   if (gap_wqes == 0) return;
   const std::uint64_t slots_per_piece = usable_slots / (grant.window_bytes / issue.piece_bytes + 1);
@@ -120,7 +124,8 @@ Issued Backlog::issue(const Grant& grant, const Means& means) {
   issue_free();
 
   refills_left_ = grant.refills;
-  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes, issue.gap_wqes > 0, is_blocked_};
+  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes,
+          issue.gap_wqes > 0, is_blocked_};
 }
 
 // What issue_piece() would do, in a quarter of the time. Returns whether there were any.
@@ -128,9 +133,10 @@ inline bool Backlog::issue_plain_pieces(Issue& issue) {
   Request& head = requests_.front();
   Batch& batch = issue.batch;
   if (issue.gap_wqes > 0 || !head.needs_grant) return false;
-  const std::uint64_t wanted = std::min(
-      {head.plain_pieces(issue.piece_bytes), (issue.grant.room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
-       Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used});
+  const std::uint64_t wanted =
+      std::min({head.plain_pieces(issue.piece_bytes),
+                (issue.grant.room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
+                Batch::capacity - batch.size, Batch::sge_capacity - batch.sges_used});
   const std::uint32_t count = wanted > 0 ? take_extras(static_cast<std::uint32_t>(wanted), 0) : 0;
   const Direction direction = issue.grant.direction;
   const Ledger::Account& account = ledger_.account(direction);

@@ -113,7 +113,8 @@ Reaped CompletionQueue::reap_if_neglected() {
   // mutex is enough: with a scheduled QP, nobody is favoured.
   const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
   if (!guard || !headroom_.has_scheduled_qps()) return Reaped::nothing;
-  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop) return Reaped::nothing;
+  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop)
+    return Reaped::nothing;
   const std::uint32_t stashed = stash_.size();
   reap_locked();
   return stash_.size() > stashed ? Reaped::applications : Reaped::ours;

@@ -36,10 +36,8 @@ Ledger::Retirement Ledger::retire(ibv_wc& wc) {
   retirement.is_visible = completed.is_visible;
   if (completed.split_bytes > 0) wc.byte_len = completed.split_bytes;
   const auto completed_bytes = static_cast<std::uint32_t>(accounts_[completed.direction].completed);
-  retirement.timing = {completed.posted_ns,
-                       completed.held_ns,
-                       completed_bytes - completed.completed_bytes,
-                       retirement.timing.retired_bytes,
+  retirement.timing = {completed.posted_ns, completed.held_ns,
+                       completed_bytes - completed.completed_bytes, retirement.timing.retired_bytes,
                        completed.direction};
   return retirement;
 }

@@ -187,7 +187,8 @@ inline void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
       update(predecessor, predecessor.queue.with_backlog(resume), now_ns);
   }
   Issued issued;
-  const Backlog::Means means{batch_, qp.queue.max_reads(), pending_qps_ * directions.size() / schedulers_.size()};
+  const Backlog::Means means{batch_, qp.queue.max_reads(),
+                             pending_qps_ * directions.size() / schedulers_.size()};
   const SendQueue::Status status = qp.queue.with_backlog([&](Backlog& backlog) {
     if (ticket) backlog.park(*ticket);
     issued = backlog.issue(turn.grant, means);

@@ -61,7 +61,8 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   budget_.spend(reads && !is_idle ? read_board(board, now_ns) : 0, now_ns);
 
   bool changed = self.tenant_class != before.tenant_class || self.qp_class != before.qp_class ||
-                 self.never_reads != before.never_reads || self.weight != before.weight || record_.mode != mode_before;
+                 self.never_reads != before.never_reads || self.weight != before.weight ||
+                 record_.mode != mode_before;
   bool rate_moved = false;
   for (const Direction direction : directions) {
     rate_moved |= measure(direction, report, now_ns);
@@ -122,7 +123,8 @@ void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
   classifier_.observe(report.traffic, now_ns);
   // Each of these QPs is light, whatever they come to together.
   PerDirection<Traffic> sensitive = report.sensitive;
-  for (Traffic& traffic : sensitive.values) traffic.peak_large_bytes = traffic.final_large_bytes = 0;
+  for (Traffic& traffic : sensitive.values)
+    traffic.peak_large_bytes = traffic.final_large_bytes = 0;
   qp_classifier_.observe(sensitive, now_ns);
   Presence& self = record_.presence;
   self.tenant_class = classifier_.tenant_class();
@@ -224,7 +226,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
     decisions[direction] =
         decide(direction, record_.presence, neighbours_,
                {.link = link_,
- .shown_bytes_per_ns = sample.capacity_bytes_per_ns,
+                .shown_bytes_per_ns = sample.capacity_bytes_per_ns,
                 .always_protect = record_.mode == Mode::always,
                 .declared_sensitive = is_declared_sensitive(settings_),
                 .flooding = sample.flooding,

@@ -48,8 +48,9 @@ void Classifier::observe(const PerDirection<Traffic>& traffic, std::int64_t now_
     const double mean_requests =
         static_cast<double>(sent.requests()) / elapsed_ns * near_round_trip_ns;
     // A burst of large requests is waited for as a whole.
-    const bool streams = std::max<double>(sent.peak_requests, mean_requests) >= rate_outstanding_requests &&
-                         sent.small_requests > sent.large_requests;
+    const bool streams =
+        std::max<double>(sent.peak_requests, mean_requests) >= rate_outstanding_requests &&
+        sent.small_requests > sent.large_requests;
     if (!heavy && streams) rate_until_ns_ = now_ns + small_linger_ns;
     bulk_[direction] = now_ns < bulk_until_ns_[direction];
     any_bulk |= bulk_[direction];

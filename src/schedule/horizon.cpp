@@ -55,8 +55,8 @@ std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivere
   rate_.observe(delivered_bytes, std::max(delay_ns, smoothed_delay_ns_), now_ns);
   // A delay that outlasts the least window is not of this flow's making, unless the link is so slow
   // that this window fills it.
-  const bool fills_port =
-      2 * rate_.bytes_per_ns() > port.best_bytes_per_ns() && smoothed_delay_ns_ < 4 * commit_horizon_ns;
+  const bool fills_port = 2 * rate_.bytes_per_ns() > port.best_bytes_per_ns() &&
+                          smoothed_delay_ns_ < 4 * commit_horizon_ns;
   const bool is_foreign =
       window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_ && !fills_port;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);

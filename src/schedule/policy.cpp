@@ -82,7 +82,9 @@ struct Census {
       const double part = wants_all ? 1 : std::min(tenant.bytes_per_ns / port_bytes_per_ns, 1.0);
       present_weight += tenant.weight * part;
       rest_weight += tenant.weight;
-      if (!wants_all) weights_by_want.emplace((tenant.capped ? 1 : room_to_grow) * part / tenant.weight, tenant.weight);
+      if (!wants_all)
+        weights_by_want.emplace((tenant.capped ? 1 : room_to_grow) * part / tenant.weight,
+                                tenant.weight);
     }
     if (!own.hungry) return own.weight / present_weight;
     double rest = 1;
@@ -183,9 +185,9 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
                    const Circumstances& circumstances) {
   const Link& link = circumstances.link;
   const std::uint64_t request_bytes = circumstances.mean_request_bytes;
-  const auto packet_bytes = static_cast<double>(
-      request_bytes >= small_request_bytes ? std::min(request_bytes, link.mtu_bytes)
-                                           : link.mtu_bytes);
+  const auto packet_bytes = static_cast<double>(request_bytes >= small_request_bytes
+                                                    ? std::min(request_bytes, link.mtu_bytes)
+                                                    : link.mtu_bytes);
   LinkRates rates{.reported =
                       link.bytes_per_ns * packet_bytes / (packet_bytes + packet_overhead_bytes)};
   for (const Presence& neighbour : neighbours) {
@@ -218,7 +220,8 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     if (!wish) return;
     target = stricter(target, *wish);
     ++decision.protected_processes;
-    if (process.latency_target_ns > 0 && (declared_ns == 0 || process.latency_target_ns < declared_ns))
+    if (process.latency_target_ns > 0 &&
+        (declared_ns == 0 || process.latency_target_ns < declared_ns))
       declared_ns = process.latency_target_ns;
   };
   std::ranges::for_each(neighbours, heed);
@@ -234,11 +237,14 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     const Census::Shares shares = census.shares_of(tenant);
     decision.even_share = shares.nominal / tenant.processes;
     const Link& link = circumstances.link;
-    const double port_bytes_per_ns = link.count * (circumstances.shown_bytes_per_ns > 0 ? circumstances.shown_bytes_per_ns : link.bytes_per_ns);
+    const double port_bytes_per_ns =
+        link.count * (circumstances.shown_bytes_per_ns > 0 ? circumstances.shown_bytes_per_ns
+                                                           : link.bytes_per_ns);
     const double part = part_of_share(own_load, siblings);
     directive = {.regime = regime,
                  .share = part * shares.actual,
- .likely_share = part * std::max(shares.actual, census.likely_share_of(tenant, port_bytes_per_ns)),
+                 .likely_share = part * std::max(shares.actual,
+                                                 census.likely_share_of(tenant, port_bytes_per_ns)),
                  .queue = target,
                  .latency_target_ns = declared_ns,
                  .rates = rates_of(direction, self, neighbours, circumstances),
@@ -250,7 +256,8 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
     decision.reason = "the declared class is never paced";
   } else if (!own_load.bulk) {
     decision.reason = "no bulk traffic";
-  } else if (circumstances.scheduling_is_slow && !circumstances.always_protect && declared_ns == 0) {
+  } else if (circumstances.scheduling_is_slow && !circumstances.always_protect &&
+             declared_ns == 0) {
     directive.regime = Regime::open;
     decision.reason = "scheduling would cost the job more than a tenth of its share";
   } else if (circumstances.always_protect || decision.protected_processes > 0) {

@@ -142,7 +142,8 @@ void Scheduler::check_for_stalls(std::int64_t now_ns) {
   std::size_t suspects = 0;
   charged_flows_.for_each([&](Flow& flow) {
     // While a slow flow has the turn, no other can be prompt and show it up.
-    const bool overstays = &flow == last_served_ && activation_.waiting() > 0 && now_ns > turn_deadline_ns_;
+    const bool overstays =
+        &flow == last_served_ && activation_.waiting() > 0 && now_ns > turn_deadline_ns_;
     if (now_ns - flow.progress_ns < stall_timeout_ns()) {
       if (overstays) set_slow(flow, true);
       return;
@@ -232,27 +233,27 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   if (activation_.waiting() + running > 1)
     refill_bytes = std::min(refill_bytes, turn_left_bytes / running);
   // With several flows running, each posts one piece in its turn.
-  std::uint64_t room_bytes =
-      std::min(limits.window_bytes - charged_bytes_, running > 1 ? limits.piece_bytes : turn_left_bytes);
+  std::uint64_t room_bytes = std::min(limits.window_bytes - charged_bytes_,
+                                      running > 1 ? limits.piece_bytes : turn_left_bytes);
   // The NIC takes up a pace only once a grant has been posted, so it needs work for that long.
-  if (limits.is_nic_paced) room_bytes = std::min(room_bytes, std::max(charged_bytes_, 2 * limits.piece_bytes));
+  if (limits.is_nic_paced)
+    room_bytes = std::min(room_bytes, std::max(charged_bytes_, 2 * limits.piece_bytes));
   return {.flow = flow,
           .predecessor = overlaps ? last_served_ : nullptr,
-          .grant = {
-              .direction = direction_,
-              .room_bytes = room_bytes,
-              .window_bytes = limits.window_bytes,
-              .path_bytes = limits.path_bytes,
-              .whole_bytes = limits.piece_bytes + limits.piece_bytes / 4,
-              .piece_bytes = limits.piece_bytes,
-              .may_grow = directive().piece_bytes == 0,
-              .signal_bytes = limits.signal_bytes,
-              .pace_bytes_per_ns = limits.pace_bytes_per_ns,
-              .unpaced_bytes = bytes_ahead_,
-              .needs_pace = limits.needs_pace,
-              .lane = lane_,
-              .now_ns = now_ns,
-              .refills = static_cast<std::uint32_t>(refill_bytes / limits.piece_bytes)}};
+          .grant = {.direction = direction_,
+                    .room_bytes = room_bytes,
+                    .window_bytes = limits.window_bytes,
+                    .path_bytes = limits.path_bytes,
+                    .whole_bytes = limits.piece_bytes + limits.piece_bytes / 4,
+                    .piece_bytes = limits.piece_bytes,
+                    .may_grow = directive().piece_bytes == 0,
+                    .signal_bytes = limits.signal_bytes,
+                    .pace_bytes_per_ns = limits.pace_bytes_per_ns,
+                    .unpaced_bytes = bytes_ahead_,
+                    .needs_pace = limits.needs_pace,
+                    .lane = lane_,
+                    .now_ns = now_ns,
+                    .refills = static_cast<std::uint32_t>(refill_bytes / limits.piece_bytes)}};
 }
 
 Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {

@@ -95,7 +95,9 @@ double Window::queued_bytes() const {
 // Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
   const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
-  return directive_.regime == Regime::protect && (is_late_ || would_burst || (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
+  return directive_.regime == Regime::protect &&
+         (is_late_ || would_burst ||
+          (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
 }
 
 void Window::steer(const Directive& directive) {
@@ -104,7 +106,8 @@ void Window::steer(const Directive& directive) {
   if (!is_paced(directive.regime)) return;
   capacity_.steer(directive.rates);
   if (directive.regime != previous.regime || directive.share != previous.share) drains_.hasten();
-  if (directive.regime != previous.regime || directive.share < 0.9 * previous.share) settled_ns_ = 0;
+  if (directive.regime != previous.regime || directive.share < 0.9 * previous.share)
+    settled_ns_ = 0;
   if (directive.regime == previous.regime) return resize(bytes_);
   round_ = {};
   recent_ = {};
@@ -153,7 +156,9 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
   const bool is_amid_many = is_late_ && !is_late(sample);
-  if (counted_from_ns_ != 0 && round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round)) return;
+  if (counted_from_ns_ != 0 &&
+      round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round))
+    return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
   const std::uint64_t from_bytes = std::exchange(counted_from_bytes_, sample.delivered_bytes);
   if (from_ns == 0) return;
@@ -174,7 +179,9 @@ void Window::add_to_round(const DelaySample& sample) {
       sample.ran_dry ? sample.unwatched_ns : std::min(sample.unwatched_ns, sending_ns);
   std::int64_t own_ns = directive_.regime == Regime::protect ? sending_ns : 0;
   // Earlier pieces were sent during the gaps.
-  if (is_nic_paced()) own_ns = std::min(own_ns, static_cast<std::int64_t>(static_cast<double>(piece_bytes_) / link_bytes_per_ns));
+  if (is_nic_paced())
+    own_ns = std::min(
+        own_ns, static_cast<std::int64_t>(static_cast<double>(piece_bytes_) / link_bytes_per_ns));
   const std::int64_t queueing_ns = delay_ns - base_delay_ns_ - sample.held_ns - late_ns - own_ns;
   round_.least_queueing_ns = std::clamp<std::int64_t>(queueing_ns, 0, round_.least_queueing_ns);
   ++round_.samples;
@@ -198,15 +205,19 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   is_late_ = late_samples_ > 1;
   const double previous_bytes = bytes_;
   double step = step_for_queue();
-  if (is_late_ || is_nic_paced() || directive_.rates.claimed > 0) step = std::min(step, step_for_due(sent));
+  if (is_late_ || is_nic_paced() || directive_.rates.claimed > 0)
+    step = std::min(step, step_for_due(sent));
   // Its cap may be all that holds it back.
   if (directive_.latency_target_ns == 0 && now_ns >= capped_until_ns_) keep_guarantee(sent, now_ns);
-  resize(bytes_ + std::clamp(step, -bytes_ / 2, round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
+  resize(bytes_ +
+         std::clamp(step, -bytes_ / 2,
+                    round_.was_full || (round_.blocked_bytes > 0 && is_nic_paced()) ? bytes_ : 0));
 
   const bool bursts = is_late_ && !has_gaps_ && bytes_ > bearable_bytes();
   const bool has_queue = queued_bytes() > 2 * bearable_bytes();
   yielding_lead_ += directive_.latency_target_ns == 0 && (bursts || has_queue) ? 1 : -1;
-  const bool is_calm = directive_.share >= 1 && !is_late_ && !has_gaps_ && !guarantee_.is_searching() &&
+  const bool is_calm = directive_.share >= 1 && !is_late_ && !has_gaps_ &&
+                       !guarantee_.is_searching() &&
                        4 * std::abs(bytes_ - previous_bytes) < static_cast<double>(piece_bytes_);
   calm_bytes_ = is_calm ? bytes_before_next_round(now_ns) : 0;
   round_ = {.start_ns = now_ns};
@@ -217,7 +228,8 @@ double Window::step_for_queue() {
   const double own_queued_bytes = bytes_per_ns_ * static_cast<double>(round_.least_queueing_ns);
   empty_rounds_ = round_.least_queueing_ns == 0 && was_held_back() ? empty_rounds_ + 1 : 0;
   // An empty queue does not say how much is missing, so the steps grow.
-  const double unseen_bytes = is_late_ || is_nic_paced() ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
+  const double unseen_bytes =
+      is_late_ || is_nic_paced() ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
   return gain * (directive_.share * port_queue_bytes() - own_queued_bytes) +
          (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
 }
@@ -225,13 +237,17 @@ double Window::step_for_queue() {
 double Window::step_for_due(const Throughput& sent) {
   const double due_bytes_per_ns = due_of(directive_.rates.reported);
   if (!is_nic_paced()) {
-    const double part = !is_late_ ? prompt_part : directive_.regime == Regime::protect ? late_part : 1;
+    const double part = !is_late_                              ? prompt_part
+                        : directive_.regime == Regime::protect ? late_part
+                                                               : 1;
     return gain * sent.bytes_short_of(part * due_bytes_per_ns);
   }
-  const double growth = sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());
+  const double growth =
+      sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());
   // A job that sleeps does so to spare the CPU.
   const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
-  paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0), least_factor, directive_.share * most_paced_factor);
+  paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0),
+                             least_factor, directive_.share * most_paced_factor);
   return path_bytes() + paced_factor_ * paced_pieces * wanted_piece_bytes() - bytes_;
 }
 
@@ -240,19 +256,24 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
   const bool has_queue = queued_bytes() > bearable_bytes() / 2;
   if (now_ns < settled_ns_ && has_queue) return;
-  const Guarantee::Finding finding =
-      guarantee_.settle({.sent = sent,
-                         .owed_bytes_per_ns = owed_bytes_per_ns(),
-                         .window_bytes = round_.blocked_bytes > 0 && !round_.was_full ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes()) : bytes_,
-                         .base_delay_ns = static_cast<double>(base_delay_ns_),
-                         .was_held_back = was_held_back(),
-                         // A thread that never has to wait for a completion is what they queue for.
- .had_queue = has_queue && (round_.was_awaited || is_relayed_)},
-                        now_ns);
+  const Guarantee::Finding finding = guarantee_.settle(
+      {.sent = sent,
+       .owed_bytes_per_ns = owed_bytes_per_ns(),
+       .window_bytes = round_.blocked_bytes > 0 && !round_.was_full
+                           ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes())
+                           : bytes_,
+       .base_delay_ns = static_cast<double>(base_delay_ns_),
+       .was_held_back = was_held_back(),
+       // A thread that never has to wait for a completion is what they queue for.
+       .had_queue = has_queue && (round_.was_awaited || is_relayed_)},
+      now_ns);
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
-  const bool rivals_explain_it = directive_.share < 1 && found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
+  const bool rivals_explain_it =
+      directive_.share < 1 &&
+      found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
   if (now_ns < settled_ns_) return;
-  const bool may_lack_qps = directive_.share >= 1 && round_.had_paused_flows && running_factor_ < most_running_factor;
+  const bool may_lack_qps =
+      directive_.share >= 1 && round_.had_paused_flows && running_factor_ < most_running_factor;
   if (finding == meets_rivals || (finding == link_is_full && may_lack_qps)) {
     // The NIC may be giving the process too few turns.
     running_factor_ = std::min((may_lack_qps ? 4 : 2) * running_factor_, most_running_factor);
@@ -261,8 +282,9 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {
     // Else the job's own queues are too short for its path, with us or without.
     const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
-    is_scheduling_slow_ |= is_late_ || has_paused || static_cast<double>(directive_.mean_request_bytes) <
-                                              long_request_ns * capacity_.bytes_per_ns();
+    is_scheduling_slow_ |= is_late_ || has_paused ||
+                           static_cast<double>(directive_.mean_request_bytes) <
+                               long_request_ns * capacity_.bytes_per_ns();
   }
   good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
   if (good_rounds_ == good_rounds_for_fewer_qps) {
@@ -274,7 +296,8 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
 // Many tenants' pieces can meet in the queue, so each must be smaller.
 double Window::wanted_piece_bytes() const {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  const double part = std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
+  const double part =
+      std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
   return directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
 }
 
@@ -282,17 +305,20 @@ void Window::resize(double bytes) {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
   const double piece_bytes = wanted_piece_bytes();
   if (directive_.latency_target_ns == 0) {
-    bytes = std::max({bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
+    bytes = std::max(
+        {bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
   } else if (is_late_ && !has_gaps_) {
     // All of the window reaches the shared queue at once.
     bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
                                 static_cast<double>(directive_.latency_target_ns));
   }
   // By the recent rate alone, a delay as long as the horizon would shrink the window for ever.
-  const double most_bytes = std::max(bytes_per_ns_, directive_.share * best_bytes_per_ns_) * static_cast<double>(commit_horizon_ns + base_delay_ns_);
+  const double most_bytes = std::max(bytes_per_ns_, directive_.share * best_bytes_per_ns_) *
+                            static_cast<double>(commit_horizon_ns + base_delay_ns_);
   bytes_ = std::clamp<double>(
       std::min(bytes, most_bytes + port_queue_bytes() + static_cast<double>(piece_bytes_)),
-      std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes), max_window_bytes);
+      std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes),
+      max_window_bytes);
   piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes : fit_piece(piece_bytes);
 }
 
@@ -303,10 +329,13 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
   };
   if (is_nic_paced()) {
     // Full packets, on which the pace counts.
-    const double packets = at_least(std::max(paced_factor_ * wanted_bytes, (bytes_ - path_bytes()) / paced_pieces)) / full_packet_bytes;
+    const double packets =
+        at_least(std::max(paced_factor_ * wanted_bytes, (bytes_ - path_bytes()) / paced_pieces)) /
+        full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }
-  const double bytes = at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
+  const double bytes =
+      at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
   // A whole number of them make the window, so that every step has its effect.
   const auto whole_bytes = static_cast<std::uint64_t>(bytes_ / std::ceil(bytes_ / bytes));
   return std::max(whole_bytes / 128 * 128, min_piece_bytes);
@@ -328,7 +357,8 @@ void Window::work_out_limits(std::int64_t now_ns) {
         std::max(port_queue_bytes(), min_port_window_bytes) / capacity_.bytes_per_ns();
     // A late host would see its probes late, and lose much time over them.
     drains_.advance(
-        now_ns, directive_.base_delay_ns + static_cast<std::int64_t>(std::min<double>(queue_ns, 1_s)),
+        now_ns,
+        directive_.base_delay_ns + static_cast<std::int64_t>(std::min<double>(queue_ns, 1_s)),
         is_late_ || is_nic_paced() ? now_ns : busy_changed_ns_);
   }
   const bool draining = drains_.is_on();
@@ -336,13 +366,21 @@ void Window::work_out_limits(std::int64_t now_ns) {
   const bool wants_gaps = wants_pace() && !draining;
   const std::uint64_t window = window_bytes();
   const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-  const std::uint64_t turn_bytes = window * (is_nic_paced() ? windows_per_paced_turn : windows_per_turn);
+  const std::uint64_t turn_bytes =
+      window * (is_nic_paced() ? windows_per_paced_turn : windows_per_turn);
   limits_ = {
       .window_bytes = draining ? 1 : window - std::min(piece_bytes_, window) / 2,
-      .path_bytes = std::min(window, static_cast<std::uint64_t>(is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
+      .path_bytes = std::min(
+          window,
+          static_cast<std::uint64_t>(
+              is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
       .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
       // Room that comes back in small steps is refilled in small bursts.
-      .signal_bytes = protects && !is_late_ && !is_nic_paced() ? piece_bytes_ / 2 : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window), std::min(4 * piece_bytes_, window / 4)),
+      .signal_bytes =
+          protects && !is_late_ && !is_nic_paced()
+              ? piece_bytes_ / 2
+              : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window),
+                         std::min(4 * piece_bytes_, window / 4)),
       // From the reported speed: a pace that was too low could never show that.
       .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
       .needs_pace = is_late_,

@@ -35,7 +35,7 @@ class Backlog {
 
   struct Means {
     Batch& batch;
-    std::uint32_t max_reads = 1;   // outstanding on the wire
+    std::uint32_t max_reads = 1;  // outstanding on the wire
     std::size_t waiting_qps = 1;  // that can hold parts of the window
   };
   // Posts what a grant allows.
@@ -98,9 +98,9 @@ class Backlog {
   Meter& meter_;
   Ring<Request> requests_;
   Ledger ledger_;
-  std::uint32_t retired_position_ = 0;  // in the Slots
-  std::uint32_t extra_slots_ = 0;       // that our own WRs take
-  std::uint32_t most_extra_slots_ = 2;  // enough for a hand-over, until the first grant
+  std::uint32_t retired_position_ = 0;    // in the Slots
+  std::uint32_t extra_slots_ = 0;         // that our own WRs take
+  std::uint32_t most_extra_slots_ = 2;    // enough for a hand-over, until the first grant
   std::uint32_t entries_for_others_ = 0;  // in the CQ
   std::uint32_t refills_left_ = 0;
   std::uint64_t refilled_bytes_ = 0;

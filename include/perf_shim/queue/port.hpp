@@ -15,9 +15,9 @@ namespace perf_shim {
 // How a completion was found: by a busy loop, after a pause, or together with the one before.
 enum class Look : std::uint8_t { prompt, late, same };
 
-// All of a process's QPs on one physical port, and a scheduler for each link and direction. Whichever thread brings
-// news (a deferred request, a completion, a directive) also posts the work that the news makes
-// possible. A passing QP never comes here.
+// All of a process's QPs on one physical port, and a scheduler for each link and direction.
+// Whichever thread brings news (a deferred request, a completion, a directive) also posts the work
+// that the news makes possible. A passing QP never comes here.
 //
 // Locks are taken in this order: channel, CQ, port, send queue.
 class Port : Pinned {

@@ -65,14 +65,14 @@ struct Grant {
   std::uint64_t path_bytes;   // the part of the window that the rate depends on
   std::uint64_t whole_bytes;  // split only a request above this size
   std::uint64_t piece_bytes;
-  bool may_grow;               // the pieces, if the window needs that
-  std::uint64_t signal_bytes;  // between two completions
-  double pace_bytes_per_ns;    // at which the NIC is to space the pieces; zero: not at all
+  bool may_grow;                // the pieces, if the window needs that
+  std::uint64_t signal_bytes;   // between two completions
+  double pace_bytes_per_ns;     // at which the NIC is to space the pieces; zero: not at all
   std::uint64_t unpaced_bytes;  // that went out of turn, and take their part of it
-  bool needs_pace;             // even one that costs much
-  std::uint32_t lane;          // the same for all flows that share that pace
-  std::int64_t now_ns;            // zero: take no delay samples
-  std::uint32_t refills;          // pieces that it may replace as they complete, without asking
+  bool needs_pace;              // even one that costs much
+  std::uint32_t lane;           // the same for all flows that share that pace
+  std::int64_t now_ns;          // zero: take no delay samples
+  std::uint32_t refills;        // pieces that it may replace as they complete, without asking
 };
 
 // What the completion of a granted piece tells.
@@ -87,7 +87,7 @@ struct Timing {
 
 // What a flow made of a grant.
 struct Issued {
-  std::uint64_t bytes = 0;  // that it is charged, earlier refills included
+  std::uint64_t bytes = 0;            // that it is charged, earlier refills included
   std::uint64_t oversized_bytes = 0;  // of those, in requests that are many pieces long but whole
   bool had_gaps = false;
   bool was_blocked = false;  // for lack of slots

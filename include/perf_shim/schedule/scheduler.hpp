@@ -63,7 +63,8 @@ class Scheduler : Pinned {
 
   // Each turn must end in served(), and then an update.
   Turn next(std::int64_t now_ns);
-  // For a QP with little to send, out of turn and on an overdraft that the bulk QPs then make up for.
+  // For a QP with little to send, out of turn and on an overdraft that the bulk QPs then make up
+  // for.
   Turn next_ahead(Flow& flow, std::int64_t now_ns);
   void served(const Turn& turn, const Issued& issued);
 

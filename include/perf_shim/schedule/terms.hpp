@@ -110,7 +110,7 @@ struct Directive {
   std::uint64_t first_window_bytes = light_window_bytes;  // of a flow that has not been measured
 
   // For the paced regimes only.
-  double share = 1;  // of the port, for this process
+  double share = 1;         // of the port, for this process
   double likely_share = 1;  // on average, since some rivals pause
   QueueTarget queue;
   std::int64_t latency_target_ns = 0;  // the least that was declared; it comes before the rate

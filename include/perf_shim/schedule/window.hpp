@@ -52,10 +52,14 @@ class Window {
     if (std::exchange(is_busy_, is_busy) != is_busy) note_turn_of_busy(now_ns);
   }
   // Work had to wait for the window. Only a window that is in full use grows.
-  void note_full(bool has_paused_flows = false) { round_.was_full = true; round_.had_paused_flows |= has_paused_flows; }
+  void note_full(bool has_paused_flows = false) {
+    round_.was_full = true;
+    round_.had_paused_flows |= has_paused_flows;
+  }
   // Or for slots in its queues, which larger pieces relieve.
   void note_blocked(std::uint64_t in_flight_bytes) {
- round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes)); }
+    round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes));
+  }
   // Or for its rate cap, which lets it go on in bursts.
   void note_capped(std::int64_t now_ns) { capped_until_ns_ = now_ns + commit_horizon_ns; }
   // A light QP of the process has gone ahead of the bulk.

@@ -1,6 +1,7 @@
 #include "perf_shim/backend/mlx5/backend.hpp"
 
 #include <map>
+#include <set>
 
 #include "perf_shim/backend/mlx5/filler.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
@@ -24,9 +25,7 @@ std::uint32_t grant_pieces(const Grant& grant) {
 
 // One direction of one link.
 struct Lane {
-  static constexpr std::int64_t no_wish = -1;
-
-  std::atomic<std::int64_t> wanted_page{no_wish};
+  std::atomic<bool> lacks_metronome{false};
   Lock lock;  // from begin_pace() to end_pace()
   // One, under zero, or else one for each doorbell page. They then take turns.
   std::map<std::uint32_t, Metronome> metronomes;
@@ -157,8 +156,7 @@ class Mlx5Sender final : public Sender {
     std::unique_lock guard(lane.lock);
     const auto found = lane.metronomes.find(page);
     if (found == lane.metronomes.end()) {
-      if (lane.wanted_page.exchange(page) == Lane::no_wish)
-        commons_.backstop.request(commons_.backstop.review_wanted);
+      commons_.ask_for(lane.lacks_metronome);
       return false;
     }
     Metronome& metronome = found->second;
@@ -181,7 +179,7 @@ class Mlx5Sender final : public Sender {
   bool can_wait() {
     const Capabilities* able = capabilities();
     return able != nullptr && able->wait && able->create_flags == birth_.create_flags &&
- (!able->needs_own_page || birth_.page);
+           (!able->needs_own_page || birth_.page);
   }
 
   // Never waits: the application may be polling between its ibv_wr_start and ibv_wr_complete.
@@ -231,6 +229,8 @@ class Mlx5Backend final : public Backend {
 
   std::unique_ptr<Sender> make_sender(ibv_qp* qp, PostSend post_send,
                                       const ProviderTraits& traits) override {
+    const std::lock_guard guard(pages_lock_);
+    if (latest_birth.page) pages_.insert(*latest_birth.page);
     return std::make_unique<Mlx5Sender>(qp, post_send, traits, commons_, latest_birth);
   }
 
@@ -240,15 +240,7 @@ class Mlx5Backend final : public Backend {
     if (!commons_.pd) commons_.pd = own(real_verbs().alloc_pd(context_), "cannot allocate a PD");
     commons_.gates.fill_if_wanted(commons_.pd.get(), result->create_flags);
     for (Lane& lane : commons_.lanes) {
-      const std::int64_t wanted_page = lane.wanted_page;
-      if (wanted_page == Lane::no_wish) continue;
-      const auto page = static_cast<std::uint32_t>(wanted_page);
-      std::map<std::uint32_t, Metronome> made;
-      made.try_emplace(page, commons_.pd.get(), result->create_flags, result->times.plain_ns,
-                       result->needs_own_page ? DoorbellPage(page) : std::nullopt);
-      const std::lock_guard guard(lane.lock);
-      lane.metronomes.merge(made);
-      lane.wanted_page = Lane::no_wish;
+      if (lane.lacks_metronome.exchange(false)) add_metronomes(lane, *result);
     }
   } catch (const std::exception& error) {
     has_failed_ = true;
@@ -256,10 +248,26 @@ class Mlx5Backend final : public Backend {
   }
 
  private:
+  // For all pages at once, or each QP would begin its first turn without a pace.
+  void add_metronomes(Lane& lane, const Capabilities& able) {
+    std::set<std::uint32_t> pages{0};
+    if (const std::lock_guard guard(pages_lock_); able.needs_own_page) pages = pages_;
+    for (const std::uint32_t page : pages) {
+      if (lane.metronomes.contains(page)) continue;
+      std::map<std::uint32_t, Metronome> made;
+      made.try_emplace(page, commons_.pd.get(), able.create_flags, able.times.plain_ns,
+                       able.needs_own_page ? DoorbellPage(page) : std::nullopt);
+      const std::lock_guard guard(lane.lock);
+      lane.metronomes.merge(made);
+    }
+  }
+
   static inline constinit thread_local Birth latest_birth;
 
   ibv_context* context_;
   Commons commons_;
+  Lock pages_lock_;
+  std::set<std::uint32_t> pages_;  // the doorbell pages of the context's QPs
   bool has_failed_ = false;
 };
 

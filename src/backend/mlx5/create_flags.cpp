@@ -104,12 +104,15 @@ int create_by_older_command(Ioctl next_ioctl, int descriptor, ib_uverbs_ioctl_hd
 template <class T>
 T* driver_data(ib_uverbs_ioctl_hdr& command, std::size_t offset) {
   const ib_uverbs_attr* attribute = find(command, UVERBS_ATTR_UHW_IN);
-  return attribute != nullptr && attribute->len > offset ? reinterpret_cast<T*>(attribute->data) : nullptr;
+  return attribute != nullptr && attribute->len > offset ? reinterpret_cast<T*>(attribute->data)
+                                                         : nullptr;
 }
 
 void note_page_of_qp(ib_uverbs_ioctl_hdr& command) {
-  const auto* qp = driver_data<mlx5_ib_create_qp>(command, offsetof(mlx5_ib_create_qp, bfreg_index));
-  if (qp != nullptr && (qp->flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) != 0) creation.page = qp->bfreg_index;
+  const auto* qp =
+      driver_data<mlx5_ib_create_qp>(command, offsetof(mlx5_ib_create_qp, bfreg_index));
+  if (qp != nullptr && (qp->flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) != 0)
+    creation.page = qp->bfreg_index;
 }
 
 void choose_page_of_cq(ib_uverbs_ioctl_hdr& command) {
@@ -122,7 +125,8 @@ void choose_page_of_cq(ib_uverbs_ioctl_hdr& command) {
 }  // namespace
 
 int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, void* argument) {
-  if (request != RDMA_VERBS_IOCTL || !creation.is_ours) return next_ioctl(descriptor, request, argument);
+  if (request != RDMA_VERBS_IOCTL || !creation.is_ours)
+    return next_ioctl(descriptor, request, argument);
   auto& command = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
   const auto is_method = [&](std::uint16_t object, std::uint16_t method) {
     return command.object_id == object && command.method_id == method;
@@ -140,8 +144,10 @@ int intercept_ioctl(Ioctl next_ioctl, int descriptor, unsigned long request, voi
   note_page_of_qp(command);
   const std::uint32_t flags = creation.added_qp_flags;
   creation.were_flags_added = true;
-  if (by_method && flags != 0) return create_by_older_command(next_ioctl, descriptor, command, flags);
-  if (!by_method) target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |= flags;
+  if (by_method && flags != 0)
+    return create_by_older_command(next_ioctl, descriptor, command, flags);
+  if (!by_method)
+    target_of<ib_uverbs_ex_create_qp>(command, UVERBS_ATTR_CORE_IN).create_flags |= flags;
   return next_ioctl(descriptor, request, argument);
 }
 

@@ -193,7 +193,8 @@ class Trial {
   Loopback witness_{pd_, create_flags_, witness_depth};
 };
 
-Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, bool on_own_page, const Pause& pause) {
+Capabilities try_flags(ibv_pd* pd, std::uint32_t create_flags, bool on_own_page,
+                       const Pause& pause) {
   Capabilities result{.create_flags = create_flags, .needs_own_page = on_own_page};
   try {
     Trial(pd, pause, result).run();

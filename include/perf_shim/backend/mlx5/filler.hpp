@@ -11,8 +11,8 @@ class Filler {
  public:
   // Time has passed, and the QP has no more than this many WQEs left, of `tick_ns` each.
   void advance(std::int64_t now_ns, std::uint32_t wqes, double tick_ns) {
-    const double elapsed_ns = std::max(static_cast<double>(now_ns - last_ns_),
-                                       busy_for_ns_ - wqes * tick_ns);
+    const double elapsed_ns =
+        std::max(static_cast<double>(now_ns - last_ns_), busy_for_ns_ - wqes * tick_ns);
     last_ns_ = now_ns;
     tick_ns_ = tick_ns;
     busy_for_ns_ = std::max(busy_for_ns_ - elapsed_ns, 0.0);
@@ -26,8 +26,9 @@ class Filler {
     const auto nops = static_cast<std::uint32_t>(
         wanted_ns < least_gap_ns ? 0 : std::min<double>(wanted_ns / tick_ns_, most_nops));
     busy_for_ns_ += nops * tick_ns_;
-    due_in_ns_ = std::clamp(due_in_ns_, busy_for_ns_,
-                            busy_for_ns_ + (nops > 0 ? tick_ns_ : least_gap_ns)) + duration_ns;
+    due_in_ns_ =
+        std::clamp(due_in_ns_, busy_for_ns_, busy_for_ns_ + (nops > 0 ? tick_ns_ : least_gap_ns)) +
+        duration_ns;
     busy_for_ns_ += tick_ns_;
     return nops;
   }

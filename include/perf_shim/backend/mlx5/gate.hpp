@@ -26,7 +26,8 @@ class Gate {
  public:
   static constexpr std::uint32_t hand_over_ticks = 15;
   // `capacity_ticks` may be queued at once.
-  Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks = hand_over_ticks, DoorbellPage page = {});
+  Gate(ibv_pd* pd, std::uint32_t create_flags, std::uint32_t capacity_ticks = hand_over_ticks,
+       DoorbellPage page = {});
 
   GateTicket close(std::uint32_t ticks = 1);
 

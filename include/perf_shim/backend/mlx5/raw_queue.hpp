@@ -66,7 +66,8 @@ class PrivateCq {
 
   static constexpr std::uint32_t few_entries = 15;
 
-  explicit PrivateCq(ibv_context* context, std::uint32_t entries = few_entries, DoorbellPage page = {});
+  explicit PrivateCq(ibv_context* context, std::uint32_t entries = few_entries,
+                     DoorbellPage page = {});
 
   std::optional<Entry> pop();
 
