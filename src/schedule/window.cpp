@@ -131,6 +131,7 @@ void Window::note_gaps(bool has_gaps) {
   if (std::exchange(has_gaps_, has_gaps) == has_gaps || !has_gaps || directive_.share < 1) return;
   // Alone, it can be generous at once: the window does not reach the shared queue.
   paced_factor_ = std::max(paced_factor_, 1.0);
+  running_factor_ = 1;
   settled_ns_ = limits_ns_ = 0;
   resize(std::max(bytes_, paced_pieces * wanted_piece_bytes()));
 }

@@ -50,7 +50,11 @@ class Metronome {
   // After begin(): the next piece comes after those of another, which has kept the pace so far.
   void follow(const Metronome& other) {
     const auto elapsed_ns = static_cast<double>(last_ns_ - other.last_ns_);
-    owed_ns_ = std::max(owed_ns_, other.held_ns() + other.owed_ns_ - elapsed_ns - held_ns());
+    tick_ns_ = other.tick_ns_;
+    // Rather late than early: the queue from an overlap takes a hundred times as long to drain.
+    const double other_ns =
+        (pending_ticks_ == 0 ? 1.05 : 1) * other.held_ns() + other.owed_ns_ - elapsed_ns;
+    owed_ns_ = std::max(owed_ns_, other_ns - held_ns());
   }
 
   void add_unpaced(double duration_ns) { owed_ns_ += duration_ns; }
