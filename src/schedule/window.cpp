@@ -35,6 +35,8 @@ constexpr int good_rounds_for_fewer_qps = 128;
 constexpr std::uint32_t most_running_factor = 64;
 // Scheduling a request takes a slow host half of this, so longer ones cannot be held up by that.
 constexpr double long_request_ns = 6_us;
+// Below this, even the smallest pieces take a slow host less than a tenth of its time.
+constexpr double least_costly_bytes_per_ns = 0.1;
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
@@ -280,7 +282,8 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
     running_factor_ = std::min((may_lack_qps ? 4 : 2) * running_factor_, most_running_factor);
   } else if (finding == link_is_full && !rivals_explain_it) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
-  } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0) {
+  } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0 &&
+             found_bytes_per_ns > least_costly_bytes_per_ns) {
     // Else the job's own queues are too short for its path, with us or without.
     const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
     is_scheduling_slow_ |= is_late_ || has_paused ||

@@ -84,6 +84,28 @@ TEST_CASE_METHOD(ProtectedLink, "a link that is slower than it reports has a sho
   CHECK(total_utilisation / looks > 0.9);
 }
 
+TEST_CASE("a job is not let off for being slow by itself") {
+  const auto yield_at = [](std::int64_t away_ns) {
+    constexpr std::uint64_t bytes = 16_KiB;
+    const Presence self{.tenant_class = TenantClass::bulk};
+    Window window;
+    Baseline baseline;
+    window.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+    for (std::int64_t look = 1; look < 1000; ++look) {
+      window.observe({.posted_ns = look * away_ns,
+                      .completed_ns = (look + 1) * away_ns,
+                      .delivered_bytes = static_cast<std::uint64_t>(look) * bytes,
+                      .own_bytes = bytes,
+                      .unwatched_ns = away_ns,
+                      .ran_dry = true},
+                     baseline);
+    }
+    return window.take_yield();
+  };
+  CHECK(yield_at(10_us) == Yield::scheduling_is_slow);
+  CHECK(yield_at(1_ms) != Yield::scheduling_is_slow);
+}
+
 TEST_CASE("pieces are sized by what the link can do, not by how much it has been used") {
   const auto piece_bytes_at = [](double mean_bytes_per_ns) {
     Presence self{.tenant_class = TenantClass::bulk};
