@@ -10,6 +10,8 @@ namespace {
 
 // What it got beyond its due pays for a later stall of the host, up to this long.
 constexpr double most_credit_ns = 100_us;
+// What a rival's burst has taken is made up afterwards, up to this long.
+constexpr double most_debt_ns = 300_us;
 // One round may be a stall, so it takes several to double the window.
 constexpr double most_growth_per_round = 0.4;
 constexpr int least_short_rounds_in_stage = 2;
@@ -21,14 +23,18 @@ constexpr double least_gain_per_stage = 1.05;
 
 Guarantee::Finding Guarantee::settle(const Round& round, std::int64_t now_ns) {
   if (now_ns >= rests_until_ns_) rests_until_ns_ = 0;
-  // Completions come in lumps, so a round may be off by a part of the window.
-  const double most_debt_bytes = round.window_bytes / 4;
   const double most_credit_bytes = round.owed_bytes_per_ns * most_credit_ns + round.window_bytes;
-  const double balance_bytes = credit_bytes_ - round.sent.bytes_short_of(round.owed_bytes_per_ns);
+  // Completions come in lumps, so a round may be off by a part of the window.
+  const double slack_bytes = round.window_bytes / 4;
+  const double most_debt_bytes =
+      slack_bytes + (round.has_rivals ? round.owed_bytes_per_ns * most_debt_ns : 0);
+  const double short_bytes = round.sent.bytes_short_of(round.owed_bytes_per_ns);
+  const double balance_bytes = credit_bytes_ - short_bytes;
   credit_bytes_ = std::clamp(balance_bytes, -most_debt_bytes, most_credit_bytes);
-  const double missing_bytes = credit_bytes_ - balance_bytes;
+  const double missing_bytes = std::min(short_bytes, -slack_bytes - balance_bytes);
+  const double spare_bytes = balance_bytes - most_credit_bytes;
 
-  if (missing_bytes < 0) least_window_bytes_ = std::max(least_window_bytes_ + missing_bytes, 0.0);
+  if (spare_bytes > 0) least_window_bytes_ = std::max(least_window_bytes_ - spare_bytes, 0.0);
   // A window that keeps a queue and gets more than is owed need not wait for the credit to fill.
   if (round.had_queue && credit_bytes_ > 0 && round.sent.bytes_per_ns() > round.owed_bytes_per_ns)
     least_window_bytes_ *= 0.9;

@@ -24,7 +24,7 @@ constexpr double target_part_for_queue = 0.3;
 constexpr double target_part_for_piece = 0.4;
 
 // A rival is left room to grow by this much until it publishes its rate again.
-constexpr double room_to_grow = 1.15;
+constexpr double room_to_grow = 1.07;
 
 struct Census {
   struct Tenant {

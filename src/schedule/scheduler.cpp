@@ -232,9 +232,11 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
       limits.draining ? 0 : calm_until_bytes_ - std::min(calm_until_bytes_, delivered_bytes_);
   if (activation_.waiting() + running > 1)
     refill_bytes = std::min(refill_bytes, turn_left_bytes / running);
-  // With several flows running, each posts one piece in its turn.
-  std::uint64_t room_bytes = std::min(limits.window_bytes - charged_bytes_,
-                                      running > 1 ? limits.piece_bytes : turn_left_bytes);
+  // With several flows running, each posts a little in its turn.
+  const std::uint64_t part_bytes =
+      std::max(limits.piece_bytes, limits.window_bytes / (4 * running));
+  std::uint64_t room_bytes =
+      std::min(limits.window_bytes - charged_bytes_, running > 1 ? part_bytes : turn_left_bytes);
   // The NIC takes up a pace only once a grant has been posted, so it needs work for that long.
   if (limits.is_nic_paced)
     room_bytes = std::min(room_bytes, std::max(charged_bytes_, 2 * limits.piece_bytes));

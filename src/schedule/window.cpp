@@ -19,6 +19,8 @@ constexpr double kept_part = 0.75;
 
 // Parts of a process's share. It may lose a tenth, of which the cost of its pieces takes some.
 constexpr double owed_part = 0.95;
+// Its share is then only an estimate.
+constexpr double owed_part_among_rivals = 0.97;
 // The NIC's pace stays this far below, so that a queue that has formed goes away again.
 constexpr double pace_part = 0.99;
 // A window that gives this much seldom lets the NIC run dry.
@@ -66,11 +68,15 @@ double Window::due_of(double link_bytes_per_ns) const {
 double Window::owed_bytes_per_ns() const {
   const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
   const double cap = directive_.cap_bytes_per_ns;
-  return owed_part * std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
+  return (has_rivals() ? owed_part_among_rivals : owed_part) *
+         std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
 }
 
+// Whole requests crowd a rival out, so it wants more than its rate shows.
 double Window::contested_bytes_per_ns() const {
-  return directive_.rates.claimed > 0 ? due_of(capacity_.bytes_per_ns()) : 0;
+  const double claimed = 1.1 * directive_.rates.claimed;
+  const double free = free_of(capacity_.bytes_per_ns());
+  return claimed > 0 ? std::max(directive_.share * free, free - claimed) : 0;
 }
 
 double Window::port_queue_bytes() const {
@@ -268,7 +274,8 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
        .base_delay_ns = static_cast<double>(base_delay_ns_),
        .was_held_back = was_held_back(),
        // A thread that never has to wait for a completion is what they queue for.
-       .had_queue = has_queue && (round_.was_awaited || is_relayed_)},
+       .had_queue = has_queue && (round_.was_awaited || is_relayed_),
+       .has_rivals = has_rivals()},
       now_ns);
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it =
@@ -276,10 +283,10 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
       found_bytes_per_ns > 0.85 * directive_.share * directive_.rates.reported;
   if (now_ns < settled_ns_) return;
   const bool may_lack_qps =
-      directive_.share >= 1 && round_.had_paused_flows && running_factor_ < most_running_factor;
-  if (finding == meets_rivals || (finding == link_is_full && may_lack_qps)) {
+      !rivals_explain_it && round_.had_paused_flows && running_factor_ < most_running_factor;
+  if ((finding == meets_rivals || finding == link_is_full) && may_lack_qps) {
     // The NIC may be giving the process too few turns.
-    running_factor_ = std::min((may_lack_qps ? 4 : 2) * running_factor_, most_running_factor);
+    running_factor_ = most_running_factor;
   } else if (finding == link_is_full && !rivals_explain_it) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0 &&
@@ -334,7 +341,8 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
   if (is_nic_paced()) {
     // Full packets, on which the pace counts.
     const double packets =
-        at_least(std::max(paced_factor_ * wanted_bytes, (bytes_ - path_bytes()) / paced_pieces)) /
+        at_least(std::max(paced_factor_ * wanted_bytes,
+                          (bytes_ - path_bytes()) / (directive_.share * paced_pieces))) /
         full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }

@@ -31,6 +31,7 @@ class Guarantee {
     double base_delay_ns;
     bool was_held_back;
     bool had_queue;
+    bool has_rivals = false;
   };
 
   // Of a search for the rate, in which the window doubles at each stage.
