@@ -22,7 +22,7 @@ constexpr double owed_part = 0.95;
 // Its share is then only an estimate.
 constexpr double owed_part_among_rivals = 0.97;
 // The NIC's pace stays this far below, so that a queue that has formed goes away again.
-constexpr double pace_part = 0.99;
+constexpr double pace_part = 0.992;
 // A window that gives this much seldom lets the NIC run dry.
 constexpr double paced_part = 0.987;
 // Without a pace, the queue must empty between a late host's bursts.
@@ -42,9 +42,11 @@ constexpr double least_costly_bytes_per_ns = 0.1;
 
 constexpr double min_port_window_bytes = 4 * min_piece_bytes;
 constexpr double max_piece_bytes = 64_KiB;
-// Ahead of the NIC's pace. If the rate needs more, each grows, up to this many times.
+// Ahead of the NIC's pace. If the rate needs more, each grows, and then there are more of them.
 constexpr double paced_pieces = 64;
-constexpr double most_paced_factor = 3;
+constexpr double most_paced_pieces = 112;  // with their gaps, they fit a common send queue
+constexpr double most_piece_factor = 2;
+constexpr double most_paced_factor = 4;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
@@ -74,7 +76,7 @@ double Window::owed_bytes_per_ns() const {
 
 // Whole requests crowd a rival out, so it wants more than its rate shows.
 double Window::contested_bytes_per_ns() const {
-  const double claimed = 1.1 * directive_.rates.claimed;
+  const double claimed = 1.25 * directive_.rates.claimed;
   const double free = free_of(capacity_.bytes_per_ns());
   return claimed > 0 ? std::max(directive_.share * free, free - claimed) : 0;
 }
@@ -284,9 +286,12 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   if (now_ns < settled_ns_) return;
   const bool may_lack_qps =
       !rivals_explain_it && round_.had_paused_flows && running_factor_ < most_running_factor;
-  if ((finding == meets_rivals || finding == link_is_full) && may_lack_qps) {
+  const bool starves = guarantee_.is_searching() && 2 * bytes_per_ns_ < owed_bytes_per_ns() &&
+                       window_bytes() > directive_.first_window_bytes;
+  if ((finding == meets_rivals || finding == link_is_full || starves) && may_lack_qps) {
     // The NIC may be giving the process too few turns.
     running_factor_ = most_running_factor;
+    guarantee_.end_rest();
   } else if (finding == link_is_full && !rivals_explain_it) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0 &&
@@ -341,8 +346,8 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
   if (is_nic_paced()) {
     // Full packets, on which the pace counts.
     const double packets =
-        at_least(std::max(paced_factor_ * wanted_bytes,
-                          (bytes_ - path_bytes()) / (directive_.share * paced_pieces))) /
+        at_least(std::max(std::min(paced_factor_, most_piece_factor) * wanted_bytes,
+                          (bytes_ - path_bytes()) / (directive_.share * most_paced_pieces))) /
         full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }

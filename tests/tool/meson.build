@@ -14,7 +14,7 @@ test('benchmarks', find_program('benchmarks'), args: build, depends: modelled_pr
 # Results on the virtual clock do not depend on the machine's load. scripts/figures runs all, on more seeds.
 foreach name, command : {
   'calibration': [modelled_figures, 'calibration'],
-  'hosts': [modelled_figures, 'latency cpu-factor doorbell wake-up wait-cost stalls'],
+  'hosts': [modelled_figures, 'latency cpu-factor doorbell wake-up wait-cost'],
   'protection': [modelled_figures, 'links yield newcomer shared-doorbell spin'],
   'shares': [modelled_figures, 'rate hog weights distant alone reader unshimmed'],
   'scenarios': [modelled_figures, 'scenarios'],

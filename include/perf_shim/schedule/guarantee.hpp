@@ -42,6 +42,8 @@ class Guarantee {
     host_is_slow,  // neither the window nor the link is what limits it
   };
   Finding settle(const Round& round, std::int64_t now_ns);
+  // What made the last search vain may have been mended.
+  void end_rest() { rests_until_ns_ = 0; }
 
   [[nodiscard]] double least_window_bytes() const { return least_window_bytes_; }
   // That it is worth asking for at present.

@@ -44,6 +44,7 @@ struct Commons {
   Owned<ibv_pd> pd;
   GatePool gates;
   std::array<Lane, most_links * directions.size()> lanes;
+  std::atomic<bool> has_several_pages{false};
   Laps hand_overs{hand_overs_per_lap};
   Laps beats{beats_per_lap};
 };
@@ -64,7 +65,7 @@ class Mlx5Sender final : public Sender {
     const Capabilities* able = capabilities();
     if (able == nullptr || able->times.plain_ns == 0 || !borrow_fields()) return 0;
     if (can_wait() && commons_.beats.allow(grant_pieces(grant)) &&
-        begin_beats(grant, able->needs_own_page ? birth_.page.value_or(0) : 0)) {
+        begin_beats(grant, able->needs_own_page ? birth_.page : std::nullopt)) {
       return 1;
     }
     if (!grant.needs_pace) return 0;
@@ -151,12 +152,14 @@ class Mlx5Sender final : public Sender {
     return static_cast<std::uint32_t>(std::min<double>(duration_ns, 1_s));
   }
 
-  bool begin_beats(const Grant& grant, std::uint32_t page) {
+  bool begin_beats(const Grant& grant, DoorbellPage page) {
     Lane& lane = commons_.lanes[grant.lane];
     std::unique_lock guard(lane.lock);
-    const auto found = lane.metronomes.find(page);
+    const auto found = lane.metronomes.find(page.value_or(0));
     if (found == lane.metronomes.end()) {
-      commons_.ask_for(lane.lacks_metronome);
+      // The pace slips whenever it moves between pages, so a prompt host does better without.
+      if (grant.needs_pace || !page || !commons_.has_several_pages)
+        commons_.ask_for(lane.lacks_metronome);
       return false;
     }
     Metronome& metronome = found->second;
@@ -231,6 +234,7 @@ class Mlx5Backend final : public Backend {
                                       const ProviderTraits& traits) override {
     const std::lock_guard guard(pages_lock_);
     if (latest_birth.page) pages_.insert(*latest_birth.page);
+    commons_.has_several_pages = pages_.size() > 1;
     return std::make_unique<Mlx5Sender>(qp, post_send, traits, commons_, latest_birth);
   }
 
