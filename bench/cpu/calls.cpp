@@ -6,9 +6,6 @@
 #include <atomic>
 #include <chrono>
 
-// bench/cpu/run has callgrind start a new part of the profile here.
-extern "C" [[gnu::noinline]] void end_profile_part() { asm volatile(""); }
-
 namespace bench {
 namespace {
 
@@ -111,22 +108,6 @@ void Calls::post_and_complete(Sender sender, std::size_t length_bytes) {
   await_completion(length_bytes - 1);
   ibv_wc wc{};
   const int polled = meter_.count([cq = sender.cq, &wc] { return ibv_poll_cq(cq, 1, &wc); });
-  require_success(polled, wc);
-  meter_.finish(1);
-}
-
-void Calls::poll_through(Sender sender, std::size_t length_bytes) {
-  ibv_sge sge = source_.sge(0, length_bytes);
-  ibv_send_wr wr = signalled_write(sge);
-  ibv_send_wr* bad_wr = nullptr;
-  rig::require(ibv_post_send(sender.qp, &wr, &bad_wr) == 0, "cannot post");
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-  ibv_wc wc{};
-  int polled = 0;
-  while (polled == 0 && std::chrono::steady_clock::now() < deadline) {
-    polled = meter_.count([cq = sender.cq, &wc] { return ibv_poll_cq(cq, 1, &wc); });
-    if (meter_.is_counting()) end_profile_part();
-  }
   require_success(polled, wc);
   meter_.finish(1);
 }

@@ -27,8 +27,6 @@ class Calls {
   void poll_one_extended(Sender sender, int burst);
 
   void post_and_complete(Sender sender, std::size_t length_bytes);
-  // Counts every poll, for a request that the shim sends a piece at a time.
-  void poll_through(Sender sender, std::size_t length_bytes);
 
  private:
   [[nodiscard]] ibv_send_wr signalled_write(ibv_sge& sge) const;

@@ -25,21 +25,23 @@ time_ns() {
   "${@:2}" "$program" "${arguments[@]}" | awk '{ printf "%.0f", $2 }'
 }
 
-# count_paced_piece PIECES PREFIX...: sets `instructions`, and `pieces` to how many count. A poll is a
-# part of the profile, and did work if the provider did more than in an empty poll. So no name of
-# the shim's is needed. A poll that posts twice is left out, since its pieces were not alone.
-count_paced_piece() {
-  local post_entry empty_instructions
-  count paced/stock-post 'post busy' "${stock[@]}"
-  # libmlx5 has no symbols, so its post is known only as what a stock post calls.
-  post_entry=$(awk '/^fn=/ { is_ours = /measured</ } is_ours && /^cfn=/ { print substr($0, 5); exit }' "$profile")
-  count paced/stock-poll 'poll-empty busy' "${stock[@]}"
-  empty_instructions=$instructions
-  callgrind_options='--dump-before=end_profile_part --combine-dumps=yes' count paced/shim "paced $1" "${@:2}"
-  read -r instructions pieces < <(awk -v entry="$post_entry" -f "$here/provider_calls.awk" "$profile" |
-    awk -v empty="$empty_instructions" '
-      $2 > 1.25 * empty && $3 <= 1 { all += $1; posts += $3 }
-      END { print (posts >= 20 ? int(all / posts + 0.5) : "none"), posts + 0 }')
+# count_piece NAME BACKEND [RIVAL]: sets `instructions` to all that a job's polls take, for each piece
+# that it sends beside a latency tenant. On the virtual clock, since callgrind makes a host late.
+count_piece() {
+  local pieces
+  printf '%s\n' 'version = 1' 'duration = 30ms' '[tenant measured]' 'depth = 2' \
+    '[tenant probe]' 'kind = latency' 'gap = 100us' ${3:+"[tenant $3]"} >"$scratch/piece.ini"
+  pieces=$(valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
+    --toggle-collect='*PlainTransport::poll*' --compress-strings=no --callgrind-out-file="$scratch/$1.%p" \
+    "$build/perf-shim" ab "$scratch/piece.ini" --no-baselines --json --backend "$2" 2>/dev/null |
+    jq .runs.shimmed.measured.shim.sub_requests) || fail "$1 did not run. $(cat "$scratch/valgrind")"
+  grep --files-with-matches '^cmd:.*"measured"' "$scratch/$1".* |
+    xargs grep --files-with-matches 'libperf_shim[.]so' | xargs cat >"$profiles/$1"
+  # The model's clock is a message to the simulator.
+  instructions=$(awk -v pieces="$pieces" '
+    /^cfn=/ { is_clock = $0 == "cfn=clock_gettime" }
+    /^calls=/ { getline; if (is_clock) in_clock += $2 }
+    /^totals:/ { printf "%.0f", ($2 - in_clock) / pieces }' "$profiles/$1")
 }
 
 # count_heap_and_kernel NAME "ARGUMENTS" PREFIX...: sets `instructions` to all those in malloc and

@@ -1,5 +1,4 @@
-// usage: cpu-costs CALL SITUATION | pieces N | chained-pieces N | paced PIECES | wait | beat TICKS
-//                  | sleep | idle
+// usage: cpu-costs CALL SITUATION | pieces N | chained-pieces N | wait | beat TICKS | sleep | idle
 // Repeats one operation on the emulated NIC, and prints how often it ran and its median time in ns.
 #include <poll.h>
 
@@ -14,10 +13,9 @@
 namespace bench {
 namespace {
 
-constexpr std::size_t small_buffer_bytes = 65536;
-// bench/cpu/run gives the shim these chunks.
+constexpr std::size_t buffer_bytes = 65536;
+// bench/cpu/run gives the shim this chunk.
 constexpr std::size_t batched_piece_bytes = 256;
-constexpr std::size_t paced_piece_bytes = 16384;
 
 Operation call_named(const std::string& name, Calls& calls) {
   const std::map<std::string, Operation> operations{
@@ -52,32 +50,23 @@ void measure_sleeps(int count, timespec duration) {
 void measure(const std::string& name, const std::string& argument) {
   const rig::Host host(rig::Side::near);
   Meter meter;
-  const std::size_t buffer_bytes =
-      name == "paced" ? paced_piece_bytes * std::stoul(argument) : small_buffer_bytes;
   Calls calls(host, meter, buffer_bytes);
-  const auto with_one_qp = [&](const auto& use) {
-    const auto cq = host.make_cq(1024);
-    const rig::Connection connection(host, cq.get(), host, cq.get(),
-                                     {.depth = 1024, .sges = 1, .receives = 1});
-    use(Sender{connection.near.get(), cq.get()});
-  };
   const auto post_requests = [&](std::size_t length_bytes, std::size_t chain_length) {
     run_in("busy", {[&](Sender sender, int) { calls.post(sender, 1, length_bytes, chain_length); }},
            host, meter);
   };
 
   if (name == "sleep") return measure_sleeps(5000, {.tv_nsec = 20'000});
-  if (name == "idle") return with_one_qp([](Sender) { measure_sleeps(5, {.tv_sec = 1}); });
+  if (name == "idle") {
+    const auto cq = host.make_cq(1024);
+    const rig::Connection connection(host, cq.get(), host, cq.get(),
+                                     {.depth = 1024, .sges = 1, .receives = 1});
+    return measure_sleeps(5, {.tv_sec = 1});
+  }
   if (name == "pieces") {
     post_requests(batched_piece_bytes * std::stoul(argument), 1);
   } else if (name == "chained-pieces") {
     post_requests(batched_piece_bytes, std::stoul(argument));
-  } else if (name == "paced") {
-    with_one_qp([&](Sender sender) {
-      calls.poll_through(sender, buffer_bytes);
-      meter.start();
-      calls.poll_through(sender, buffer_bytes);
-    });
   } else if (name == "wait") {
     post_waits(host, meter);
   } else if (name == "beat") {

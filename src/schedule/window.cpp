@@ -70,7 +70,7 @@ double Window::due_of(double link_bytes_per_ns) const {
 double Window::owed_bytes_per_ns() const {
   const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
   const double cap = directive_.cap_bytes_per_ns;
-  return (has_rivals() ? owed_part_among_rivals : owed_part) *
+  return (directive_.share < 1 && !capacity_.is_corrected() ? owed_part_among_rivals : owed_part) *
          std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
 }
 
@@ -248,6 +248,10 @@ double Window::step_for_queue() {
 double Window::step_for_due(const Throughput& sent) {
   const double due_bytes_per_ns = due_of(directive_.rates.reported);
   if (!is_nic_paced()) {
+    // On a link that is slower than it reports, late rivals have only each other to go by.
+    if (is_late_ && capacity_.is_corrected() && directive_.rates.claimed > 0)
+      return gain * sent.bytes_short_of(prompt_part * due_of(std::max(capacity_.bytes_per_ns(),
+                                                                      directive_.rates.all)));
     const double part = !is_late_                              ? prompt_part
                         : directive_.regime == Regime::protect ? late_part
                                                                : 1;
@@ -277,7 +281,7 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
        .was_held_back = was_held_back(),
        // A thread that never has to wait for a completion is what they queue for.
        .had_queue = has_queue && (round_.was_awaited || is_relayed_),
-       .has_rivals = has_rivals()},
+       .has_rivals = directive_.share < 1 || capacity_.is_corrected()},
       now_ns);
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it =
@@ -335,6 +339,7 @@ void Window::resize(double bytes) {
       std::min(bytes, most_bytes + port_queue_bytes() + static_cast<double>(piece_bytes_)),
       std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes),
       max_window_bytes);
+  guarantee_.note_window(bytes_);
   piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes : fit_piece(piece_bytes);
 }
 

@@ -13,7 +13,8 @@ class Capacity {
  public:
   void steer(const LinkRates& rates) {
     rates_ = rates;
-    if (is_corrected()) shown_bytes_per_ns_ = std::max(shown_bytes_per_ns_, rates.all);
+    // The board's rates are noisy, and their highest would be more than anyone can get.
+    if (is_corrected()) shown_bytes_per_ns_ = std::max(shown_bytes_per_ns_, 0.9 * rates.all);
   }
 
   // The process gets no more than this, as it took `search_ns` to find out.
@@ -27,6 +28,7 @@ class Capacity {
       shown_bytes_per_ns_ = 0;
   }
 
+  [[nodiscard]] bool is_corrected() const { return shown_bytes_per_ns_ > 0; }
   [[nodiscard]] double bytes_per_ns() const {
     return is_corrected() ? std::min(shown_bytes_per_ns_, rates_.reported) : rates_.reported;
   }
@@ -34,8 +36,6 @@ class Capacity {
  private:
   // Trying the reported speed again costs victims a search, which is then outside their p99.
   static constexpr std::int64_t searches_between_tries = 200;
-
-  [[nodiscard]] bool is_corrected() const { return shown_bytes_per_ns_ > 0; }
 
   LinkRates rates_;
   double shown_bytes_per_ns_ = 0;

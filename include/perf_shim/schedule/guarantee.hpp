@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -42,6 +43,8 @@ class Guarantee {
     host_is_slow,  // neither the window nor the link is what limits it
   };
   Finding settle(const Round& round, std::int64_t now_ns);
+  // It may have been refused some of what it asked for.
+  void note_window(double bytes) { least_window_bytes_ = std::min(least_window_bytes_, bytes); }
   // What made the last search vain may have been mended.
   void end_rest() { rests_until_ns_ = 0; }
 

@@ -128,10 +128,6 @@ class Window {
   [[nodiscard]] double path_bytes() const;
   [[nodiscard]] double queued_bytes() const;
   [[nodiscard]] bool was_held_back() const { return round_.was_full || round_.blocked_bytes > 0; }
-  // On the board, or unseen.
-  [[nodiscard]] bool has_rivals() const {
-    return directive_.share < 1 || capacity_.bytes_per_ns() < directive_.rates.reported;
-  }
   [[nodiscard]] bool wants_pace() const;
   [[nodiscard]] bool is_nic_paced() const { return has_gaps_ && wants_pace(); }
 
