@@ -19,7 +19,6 @@ class Meter {
  public:
   // Until then, calls only warm up.
   void start() { is_counting_ = true; }
-  [[nodiscard]] bool is_counting() const { return is_counting_; }
 
   // Makes the call `times` times, and returns the last result.
   template <class Call>

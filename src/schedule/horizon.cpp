@@ -13,6 +13,8 @@ constexpr std::int64_t best_rate_interval_ns = 20 * commit_horizon_ns;
 constexpr double best_rate_fading = 0.998;  // for each interval: by half in half a minute
 // The progress thread looks in once a millisecond.
 constexpr std::int64_t short_horizon_ns = commit_horizon_ns / 4;
+// But not if that would cut common messages, which costs a slow host much of its rate.
+constexpr double least_short_window_bytes = 2_MiB;
 constexpr std::int64_t absence_memory_ns = 60_s;
 
 }  // namespace
@@ -61,8 +63,11 @@ std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivere
       window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_ && !fills_port;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);
 
-  const double wanted =
-      rate_.bytes_per_ns() * static_cast<double>(port.horizon_ns(now_ns) + base_delay_ns_);
+  const auto bytes_in = [&](std::int64_t horizon_ns) {
+    return rate_.bytes_per_ns() * static_cast<double>(horizon_ns + base_delay_ns_);
+  };
+  const double wanted = std::clamp(least_short_window_bytes, bytes_in(port.horizon_ns(now_ns)),
+                                   bytes_in(commit_horizon_ns));
   const std::uint64_t proven = std::max(window_bytes, growth_per_round_trip * delivered_bytes);
   return std::clamp(std::min(static_cast<std::uint64_t>(wanted), proven), light_window_bytes,
                     max_window_bytes);

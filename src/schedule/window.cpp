@@ -30,6 +30,9 @@ constexpr double late_part = 0.975;
 // A prompt host may take up a little of what its rivals miss.
 constexpr double prompt_part = 1.04;
 
+// A rival that is crowded out wants this much more than its rate shows.
+constexpr double crowded_claim_factor = 1.25;
+
 // Until rivals have heard of a change and finished what they had posted, a low rate proves nothing.
 constexpr std::int64_t settling_ns = 2_ms;
 // A process that needed more QPs for its rate tries fewer again after so many rounds.
@@ -62,9 +65,9 @@ double Window::free_of(double link_bytes_per_ns) const {
   return std::max(link_bytes_per_ns - directive_.rates.unpaced, link_bytes_per_ns / 4);
 }
 
-double Window::due_of(double link_bytes_per_ns) const {
+double Window::due_of(double link_bytes_per_ns, double claim_factor) const {
   const double free = free_of(link_bytes_per_ns);
-  return std::max(directive_.share * free, free - directive_.rates.claimed);
+  return std::max(directive_.share * free, free - claim_factor * directive_.rates.claimed);
 }
 
 double Window::owed_bytes_per_ns() const {
@@ -74,11 +77,8 @@ double Window::owed_bytes_per_ns() const {
          std::min(cap > 0 ? std::min(owed, cap) : owed, guarantee_.most_bytes_per_ns());
 }
 
-// Whole requests crowd a rival out, so it wants more than its rate shows.
 double Window::contested_bytes_per_ns() const {
-  const double claimed = 1.25 * directive_.rates.claimed;
-  const double free = free_of(capacity_.bytes_per_ns());
-  return claimed > 0 ? std::max(directive_.share * free, free - claimed) : 0;
+  return directive_.rates.claimed > 0 ? due_of(capacity_.bytes_per_ns(), crowded_claim_factor) : 0;
 }
 
 double Window::port_queue_bytes() const {
@@ -246,12 +246,15 @@ double Window::step_for_queue() {
 }
 
 double Window::step_for_due(const Throughput& sent) {
-  const double due_bytes_per_ns = due_of(directive_.rates.reported);
+  const LinkRates& rates = directive_.rates;
+  // On a link that is slower than it reports, late rivals have only each other to go by.
+  if (is_late_ && !is_nic_paced() && capacity_.is_corrected() && rates.claimed > 0) {
+    const double link_bytes_per_ns = std::max(capacity_.bytes_per_ns(), rates.all);
+    return gain *
+           sent.bytes_short_of(prompt_part * due_of(link_bytes_per_ns, crowded_claim_factor));
+  }
+  const double due_bytes_per_ns = due_of(rates.reported);
   if (!is_nic_paced()) {
-    // On a link that is slower than it reports, late rivals have only each other to go by.
-    if (is_late_ && capacity_.is_corrected() && directive_.rates.claimed > 0)
-      return gain * sent.bytes_short_of(prompt_part * due_of(std::max(capacity_.bytes_per_ns(),
-                                                                      directive_.rates.all)));
     const double part = !is_late_                              ? prompt_part
                         : directive_.regime == Regime::protect ? late_part
                                                                : 1;

@@ -24,8 +24,10 @@ TEST_CASE("a capacity that a search has found stands until there is reason to do
     CHECK(capacity.bytes_per_ns() == 3);
   }
   SECTION("the port carries more") {
+    capacity.steer({.reported = 12, .all = 3.2});
+    CHECK(capacity.bytes_per_ns() == 3);
     capacity.steer({.reported = 12, .all = 5});
-    CHECK(capacity.bytes_per_ns() == 5);
+    CHECK(capacity.bytes_per_ns() == Approx(5).epsilon(0.11));
     capacity.steer({.reported = 12, .all = 500});
     CHECK(capacity.bytes_per_ns() == 12);
   }

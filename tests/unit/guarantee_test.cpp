@@ -95,3 +95,21 @@ TEST_CASE("a job that scheduling slows is tried again, less often while that fai
   now_ns += 600_s;
   CHECK(next_length_ns() == first_ns);
 }
+
+TEST_CASE("what a rival's burst has taken is made up before the window shrinks") {
+  const bool has_rivals = GENERATE(false, true);
+  Guarantee guarantee;
+  const auto settle = [&](double bytes_per_ns, double busy_ns) {
+    guarantee.settle({.sent = {bytes_per_ns * busy_ns, busy_ns},
+                      .owed_bytes_per_ns = 5,
+                      .window_bytes = 30'000,
+                      .was_held_back = true,
+                      .had_queue = true,
+                      .has_rivals = has_rivals},
+                     1_s);
+    return guarantee.least_window_bytes();
+  };
+  const double grown_bytes = settle(1, 100_us);
+  CHECK((settle(6, 100_us) == grown_bytes) == has_rivals);
+  CHECK(settle(6, 400_us) < grown_bytes);
+}

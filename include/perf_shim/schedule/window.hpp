@@ -121,7 +121,7 @@ class Window {
   [[nodiscard]] std::uint64_t bytes_before_next_round(std::int64_t now_ns) const;
 
   [[nodiscard]] double free_of(double link_bytes_per_ns) const;
-  [[nodiscard]] double due_of(double link_bytes_per_ns) const;
+  [[nodiscard]] double due_of(double link_bytes_per_ns, double claim_factor = 1) const;
   [[nodiscard]] double owed_bytes_per_ns() const;
   [[nodiscard]] double port_queue_bytes() const;
   [[nodiscard]] double bearable_bytes() const;
