@@ -31,7 +31,7 @@ struct LoneFlow {
 }  // namespace
 
 TEST_CASE_METHOD(LoneFlow, "a host that comes back soon commits less than one that stays away") {
-  bytes_per_ns = GENERATE(0.125, 12.5, 50.0);
+  bytes_per_ns = GENERATE(3.125, 12.5, 50.0);
   port.note_absence(20_us, now_ns);
   const double prompt_ns = work_ns_after(100);
   CHECK(prompt_ns > 1_ms);
@@ -43,11 +43,17 @@ TEST_CASE_METHOD(LoneFlow, "a host that comes back soon commits less than one th
   CHECK(work_ns_after(100) == Approx(prompt_ns).epsilon(0.1));
 }
 
+TEST_CASE_METHOD(LoneFlow,
+                 "a slow flow keeps the whole horizon, however soon its host comes back") {
+  bytes_per_ns = GENERATE(0.0125, 0.125);
+  CHECK(work_ns_after(100) == Approx(commit_horizon_ns).epsilon(0.1));
+}
+
 TEST_CASE_METHOD(LoneFlow, "a flow's own window outlasts a pause, and follows a link that slows") {
   const double steady_ns = work_ns_after(100);
   now_ns += 10_s;
   CHECK(work_ns_after(1) == Approx(steady_ns).epsilon(0.05));
-  bytes_per_ns /= 10;
+  bytes_per_ns /= 5;
   CHECK(work_ns_after(200) < 1.5 * steady_ns);
 }
 
