@@ -45,7 +45,7 @@ TEST_CASE_METHOD(LoneFlow, "a host that comes back soon commits less than one th
 
 TEST_CASE_METHOD(LoneFlow,
                  "a slow flow keeps the whole horizon, however soon its host comes back") {
-  bytes_per_ns = GENERATE(0.0125, 0.125);
+  bytes_per_ns = GENERATE(0.125, 0.25);
   CHECK(work_ns_after(100) == Approx(commit_horizon_ns).epsilon(0.1));
 }
 
