@@ -29,7 +29,7 @@ time_ns() {
 # that it sends beside a latency tenant. On the virtual clock, since callgrind makes a host late.
 count_piece() {
   local pieces
-  printf '%s\n' 'version = 1' 'duration = 30ms' '[tenant measured]' 'depth = 2' \
+  printf '%s\n' 'version = 1' 'duration = 6ms' '[tenant measured]' 'depth = 2' \
     '[tenant probe]' 'kind = latency' 'gap = 100us' ${3:+"[tenant $3]"} >"$scratch/piece.ini"
   pieces=$(valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
     --toggle-collect='*PlainTransport::poll*' --compress-strings=no --callgrind-out-file="$scratch/$1.%p" \

@@ -190,7 +190,7 @@ constexpr std::array option_table{
     option_for<&Settings::latency_target_ns, parse_delay, show_delay>(
         "PERF_SHIM_LATENCY_TARGET", "none, or a time up to 1s such as 20us",
         "The added delay that this job accepts. Bulk tenants keep to it even at the cost of their "
-        "rate."),
+        "rate"),
     option_for<&Settings::traffic_classes, parse_numbers<255>, show_numbers>(
         "PERF_SHIM_TRAFFIC_CLASS", "none, or numbers up to 255 as in latency=160,rate=96,bulk=32",
         "The RoCE traffic class for each declared class, applied when a QP is connected"),
