@@ -31,7 +31,7 @@ count_piece() {
   local pieces
   printf '%s\n' 'version = 1' 'duration = 6ms' '[tenant measured]' 'depth = 2' \
     '[tenant probe]' 'kind = latency' 'gap = 100us' ${3:+"[tenant $3]"} >"$scratch/piece.ini"
-  pieces=$(valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
+  pieces=$(timeout 900 valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
     --toggle-collect='*PlainTransport::poll*' --compress-strings=no --callgrind-out-file="$scratch/$1.%p" \
     "$build/perf-shim" ab "$scratch/piece.ini" --no-baselines --json --backend "$2" 2>/dev/null |
     jq .runs.shimmed.measured.shim.sub_requests) || fail "$1 did not run. $(cat "$scratch/valgrind")"
