@@ -16,6 +16,7 @@ constexpr std::int64_t short_horizon_ns = commit_horizon_ns / 4;
 // But not if that would cut common messages, which costs a slow host much of its rate.
 constexpr double least_short_window_bytes = 2_MiB;
 constexpr std::int64_t absence_memory_ns = 60_s;
+constexpr std::int64_t longest_lump_ns = 10 * commit_horizon_ns;
 
 }  // namespace
 
@@ -50,6 +51,18 @@ std::int64_t Commitment::horizon_ns(std::int64_t now_ns) const {
   return now_ns < may_stay_away_until_ns_ ? commit_horizon_ns : short_horizon_ns;
 }
 
+// Whether it mostly waits for whole windows that then complete at once. Its delay is then not that
+// of a queue, and a smaller window would only lower its rate, and so itself again.
+bool Horizon::comes_in_lumps(std::int64_t delay_ns, std::int64_t now_ns) {
+  const std::int64_t silence_ns =
+      std::min(now_ns - std::exchange(last_sample_ns_, now_ns), delay_ns);
+  const bool is_lump = 4 * silence_ns > 3 * delay_ns && 2 * silence_ns > commit_horizon_ns;
+  // One may be a stall.
+  lumpy_lead_ns_ += is_lump ? std::min(silence_ns, commit_horizon_ns) : -silence_ns / 4;
+  lumpy_lead_ns_ = std::clamp<std::int64_t>(lumpy_lead_ns_, 0, longest_lump_ns);
+  return lumpy_lead_ns_ > 2 * commit_horizon_ns;
+}
+
 std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivered_bytes,
                               std::int64_t delay_ns, const Commitment& port, std::int64_t now_ns) {
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
@@ -63,8 +76,11 @@ std::uint64_t Horizon::resize(std::uint64_t window_bytes, std::uint64_t delivere
       window_bytes == light_window_bytes && smoothed_delay_ns_ > base_delay_ns_ && !fills_port;
   base_delay_ns_ = std::min(is_foreign ? smoothed_delay_ns_ : base_delay_ns_, delay_ns);
 
+  const std::int64_t lump_ns =
+      comes_in_lumps(delay_ns, now_ns) ? std::min(2 * smoothed_delay_ns_, longest_lump_ns) : 0;
   const auto bytes_in = [&](std::int64_t horizon_ns) {
-    return rate_.bytes_per_ns() * static_cast<double>(horizon_ns + base_delay_ns_);
+    return rate_.bytes_per_ns() *
+           static_cast<double>(horizon_ns + std::max(base_delay_ns_, lump_ns));
   };
   const double wanted = std::clamp(least_short_window_bytes, bytes_in(port.horizon_ns(now_ns)),
                                    bytes_in(commit_horizon_ns));

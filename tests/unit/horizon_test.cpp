@@ -14,8 +14,11 @@ struct LoneFlow {
   double work_ns_after(int rounds) {
     for (; rounds > 0; --rounds) {
       const auto delay_ns = static_cast<std::int64_t>(std::max(work_ns(), 2000.0));
-      now_ns += delay_ns;
-      window_bytes = horizon.resize(window_bytes, window_bytes, delay_ns, port, now_ns);
+      const std::uint64_t sent_bytes = window_bytes;
+      for (int signal = 0; signal < 4; ++signal) {
+        now_ns += delay_ns / 4;
+        window_bytes = horizon.resize(window_bytes, sent_bytes, delay_ns, port, now_ns);
+      }
     }
     return work_ns();
   }
@@ -55,6 +58,19 @@ TEST_CASE_METHOD(LoneFlow, "a flow's own window outlasts a pause, and follows a 
   CHECK(work_ns_after(1) == Approx(steady_ns).epsilon(0.05));
   bytes_per_ns /= 5;
   CHECK(work_ns_after(200) < 1.5 * steady_ns);
+}
+
+TEST_CASE_METHOD(LoneFlow, "a path that stands still for longer than the horizon keeps its rate") {
+  bytes_per_ns = 0.05;
+  work_ns_after(100);
+  const std::int64_t lump_ns = GENERATE(8_ms, 20_ms);
+  for (int round = 0; round < 30; ++round) {
+    const auto bytes = std::min(
+        window_bytes, static_cast<std::uint64_t>(bytes_per_ns * static_cast<double>(lump_ns)));
+    window_bytes = horizon.resize(window_bytes, bytes, lump_ns, port, now_ns += lump_ns);
+  }
+  CHECK(work_ns() >= static_cast<double>(lump_ns));
+  CHECK(work_ns_after(200) < 1.5 * commit_horizon_ns);
 }
 
 TEST_CASE_METHOD(LoneFlow, "one quick completion does not open a flow's window wide") {

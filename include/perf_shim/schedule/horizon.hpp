@@ -50,7 +50,11 @@ class Horizon {
                        std::int64_t delay_ns, const Commitment& port, std::int64_t now_ns);
 
  private:
+  bool comes_in_lumps(std::int64_t delay_ns, std::int64_t now_ns);
+
   PeakRate rate_;
+  std::int64_t last_sample_ns_ = 0;
+  std::int64_t lumpy_lead_ns_ = 0;
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = std::numeric_limits<std::int64_t>::max();
 };
