@@ -124,6 +124,7 @@ Issued Backlog::issue(const Grant& grant, const Means& means) {
   issue_free();
 
   refills_left_ = grant.refills;
+  if (issue.bytes > 0) has_overshot_ = issue.oversized_bytes > 0;
   return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes,
           issue.gap_wqes > 0, is_blocked_};
 }
@@ -194,6 +195,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   const Request& head = requests_.front();
   bool cuts = head.needs_grant && head.can_be_cut(issue.piece_bytes) &&
               (head.is_started() || head.length() > grant.whole_bytes);
+  const bool is_oversized = !head.may_split && head.length() > 4 * grant.piece_bytes;
   const bool has_gap = issue.gap_wqes > 0 && head.needs_grant;
   const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? issue.gap_wqes : 0);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
@@ -217,7 +219,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
   if (cuts) batch.sges_used += static_cast<std::size_t>(wr.num_sge);
   issue.bytes += entry.charged_bytes;
-  if (entry.charged_bytes > 4 * issue.piece_bytes) issue.oversized_bytes += entry.charged_bytes;
+  if (is_oversized) issue.oversized_bytes += entry.charged_bytes;
   const Ledger::Account& account = ledger_.account(grant.direction);
   if (account.posted - account.covered >= issue.signal_bytes) signal_unseen(wr);
   return true;

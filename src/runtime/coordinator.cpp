@@ -135,12 +135,11 @@ void Coordinator::classify(const Port::Report& report, std::int64_t now_ns) {
   self.qp_class = is_bulk ? qp_classifier_.tenant_class() : TenantClass::idle;
 }
 
-// Updates our load in one direction. Returns whether its rate has moved by a quarter.
+// Updates our load in one direction. Returns whether its rate has moved by an eighth.
 bool Coordinator::measure(Direction direction, const Port::Report& report, std::int64_t now_ns) {
   const Scheduler::Report& scheduled = report.schedulers[direction];
   Sample& sample = samples_[direction];
   Load& load = record_.presence.load[direction];
-  const double previous_bytes_per_ns = load.bytes_per_ns;
   sample.traffic.merge(report.traffic[direction]);
   sample.unmanaged.merge(report.unmanaged[direction]);
   sample.hungry |= scheduled.was_hungry;
@@ -178,8 +177,11 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   if (load.hungry && !port_.has_pending_work()) load.hungry = false;
   load.bulk = classifier_.is_bulk(direction) || sample.flooding;
   load.base_delay_ns = scheduled.base_delay_ns;
-  return load.bulk &&
-         std::abs(load.bytes_per_ns - previous_bytes_per_ns) > previous_bytes_per_ns / 4;
+  // Not since the last review, or a drift would never be announced.
+  const bool has_moved =
+      std::abs(load.bytes_per_ns - sample.noted_bytes_per_ns) > sample.noted_bytes_per_ns / 8;
+  if (has_moved) sample.noted_bytes_per_ns = load.bytes_per_ns;
+  return load.bulk && has_moved;
 }
 
 // Returns what it cost, in records read.

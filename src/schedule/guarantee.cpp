@@ -14,6 +14,7 @@ constexpr double most_credit_ns = 100_us;
 constexpr double most_debt_ns = 300_us;
 // One round may be a stall, so it takes several to double the window.
 constexpr double most_growth_per_round = 0.4;
+constexpr double most_growth_per_long_round = 3;
 constexpr int least_short_rounds_in_stage = 2;
 // After one in vain. Rivals that took our queue for their idle delay can then see their error.
 constexpr std::int64_t searches_in_rest = 4;
@@ -39,7 +40,9 @@ Guarantee::Finding Guarantee::settle(const Round& round, std::int64_t now_ns) {
   if (round.had_queue && credit_bytes_ > 0 && round.sent.bytes_per_ns() > round.owed_bytes_per_ns)
     least_window_bytes_ *= 0.9;
   if (missing_bytes > 0 && round.was_held_back) {
-    const double growth = 1 + std::min(missing_bytes / round.window_bytes, most_growth_per_round);
+    const double growth =
+        1 + std::min(missing_bytes / round.window_bytes,
+                     round.is_long ? most_growth_per_long_round : most_growth_per_round);
     stage_.growth *= growth;
     least_window_bytes_ =
         std::max(growth * round.window_bytes, round.owed_bytes_per_ns * round.base_delay_ns);

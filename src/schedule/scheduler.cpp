@@ -262,13 +262,15 @@ Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
   const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
   // Light QPs that kept the window full would shut the others out for ever.
   if (!has_work || in_flight_bytes >= light_window_bytes ||
-      bytes_ahead_ >= 4 * light_window_bytes) {
+      bytes_ahead_ >= 4 * light_window_bytes + oversized_bytes_ / 2) {
     return {};
   }
-  // The bulk QPs may themselves be a piece beyond the window and the cap.
+  // The bulk QPs may themselves be a piece, or a whole request, beyond the window and the cap.
   const std::uint64_t window_bytes =
       is_contended() ? std::max(window_.limits(now_ns).window_bytes, window_.window_bytes()) : 0;
-  if (charged_bytes_ >= window_bytes + window_.piece_bytes() + light_window_bytes) return {};
+  if (charged_bytes_ >=
+      window_bytes + std::max(window_.piece_bytes(), oversized_bytes_) + light_window_bytes)
+    return {};
   if (cap_.is_set() &&
       -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes)) {
     return {};
@@ -295,6 +297,10 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
   if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);
   if (issued.was_blocked) window_.note_blocked(charged_bytes_ + bytes);
   whole_requests_cap_.charge(issued.oversized_bytes);
+  // No window holds those back, but the rivals must know that it wants its share.
+  report_.was_hungry |= issued.oversized_bytes > 0;
+  if (bytes > 0) oversized_bytes_ = issued.oversized_bytes;
+  window_.note_overshoot(oversized_bytes_ > 0 ? charged_bytes_ + bytes : 0);
   if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
   last_run_bytes_ += bytes;
   report_.resumes += static_cast<std::uint64_t>(flow.is_paused);

@@ -11,6 +11,8 @@ namespace {
 constexpr int min_samples_per_round = 4;
 // A late host sees many at once, of which only the last tells the queue.
 constexpr int most_samples_per_round = 32;
+// A whole request that takes this long is a round by itself.
+constexpr std::int64_t long_round_ns = 400_us;
 // Half of the error in each round: the next one still has samples from before the step.
 constexpr double gain = 0.5;
 
@@ -167,7 +169,8 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
   const bool is_amid_many = is_late_ && !is_late(sample);
-  if (counted_from_ns_ != 0 &&
+  const bool is_long = overshot_bytes_ > 0 && delay_ns > long_round_ns;
+  if (counted_from_ns_ != 0 && !is_long &&
       round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round))
     return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
@@ -279,12 +282,13 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
        .owed_bytes_per_ns = owed_bytes_per_ns(),
        .window_bytes = round_.blocked_bytes > 0 && !round_.was_full
                            ? std::max(round_.blocked_bytes, guarantee_.least_window_bytes())
-                           : bytes_,
+                           : std::max(bytes_, overshot_bytes_),
        .base_delay_ns = static_cast<double>(base_delay_ns_),
        .was_held_back = was_held_back(),
        // A thread that never has to wait for a completion is what they queue for.
        .had_queue = has_queue && (round_.was_awaited || is_relayed_),
-       .has_rivals = directive_.share < 1 || capacity_.is_corrected()},
+       .has_rivals = directive_.share < 1 || capacity_.is_corrected(),
+       .is_long = overshot_bytes_ > 0 && smoothed_delay_ns_ > long_round_ns},
       now_ns);
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it =
@@ -411,7 +415,9 @@ void Window::work_out_limits(std::int64_t now_ns) {
       .needs_pace = is_late_,
       .is_nic_paced = is_nic_paced(),
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
-      .running_limit = directive_.running_limit * running_factor_,
+      // Whole requests that wait in one send queue get no more of the NIC than one of them.
+      .running_limit =
+          directive_.running_limit * (overshot_bytes_ > 0 ? most_running_factor : running_factor_),
       .draining = draining};
 }
 

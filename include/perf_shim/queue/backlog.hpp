@@ -62,6 +62,10 @@ class Backlog {
   void trim();
 
   [[nodiscard]] bool has_requests() const { return !requests_.empty(); }
+  // Or it would have some, if they could be cut.
+  [[nodiscard]] bool wants_more() const {
+    return has_requests() || (has_overshot_ && !is_drained());
+  }
   [[nodiscard]] std::optional<std::uint32_t> head_position() const {
     return has_requests() ? std::optional(issued_position()) : std::nullopt;
   }
@@ -105,7 +109,8 @@ class Backlog {
   std::uint32_t refills_left_ = 0;
   std::uint64_t refilled_bytes_ = 0;
   bool has_unsignalled_extras_ = false;
-  bool is_blocked_ = false;  // until the next completion
+  bool has_overshot_ = false;  // its last grant
+  bool is_blocked_ = false;    // until the next completion
 };
 
 }  // namespace perf_shim

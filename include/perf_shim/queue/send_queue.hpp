@@ -73,7 +73,7 @@ class SendQueue {
     };
     return {{{progress(Direction::outbound), progress(Direction::inbound)}},
             is_scheduled_,
-            backlog_.has_requests() || sender_->needs_tending(),
+            backlog_.wants_more() || sender_->needs_tending(),
             sender_->needs_tending()};
   }
   [[nodiscard]] std::uint32_t max_reads() const { return path_.max_reads; }

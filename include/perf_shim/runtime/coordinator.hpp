@@ -73,6 +73,7 @@ class Coordinator : Pinned {
     std::int64_t busy_ns = 0;
     std::int64_t steady_ns = 0;  // over the earlier samples too
     std::int64_t since_ns = 0;
+    double noted_bytes_per_ns = 0;
     double small_bytes_per_ns = 0;  // on managed QPs
     std::uint64_t mean_request_bytes = 0;
     bool flooding = false;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "perf_shim/backend/selector.hpp"
+#include "perf_shim/queue/completion_queue.hpp"
 #include "perf_shim/queue/event_route.hpp"
 #include "perf_shim/runtime/coordinator.hpp"
 #include "perf_shim/runtime/tally.hpp"

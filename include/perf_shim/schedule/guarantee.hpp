@@ -33,6 +33,7 @@ class Guarantee {
     bool was_held_back;
     bool had_queue;
     bool has_rivals = false;
+    bool is_long = false;  // so that no stall explains a low rate
   };
 
   // Of a search for the rate, in which the window doubles at each stage.

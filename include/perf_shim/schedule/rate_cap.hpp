@@ -17,6 +17,9 @@ class RateCap {
   // Unused allowance is kept this long, so that a thread that wakes late loses none.
   static constexpr std::int64_t burst_ns = 10_ms;
 
+  RateCap() = default;
+  explicit RateCap(std::int64_t kept_ns) : kept_ns_(static_cast<double>(kept_ns)) {}
+
   // Zero for none.
   void set(double bytes_per_ns) {
     bytes_per_ns_ = bytes_per_ns;
@@ -28,7 +31,7 @@ class RateCap {
   double balance_bytes(std::int64_t now_ns) {
     const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(updated_ns_, now_ns));
     balance_bytes_ =
-        std::min(balance_bytes_ + elapsed_ns * bytes_per_ns_, burst_ns * bytes_per_ns_);
+        std::min(balance_bytes_ + elapsed_ns * bytes_per_ns_, kept_ns_ * bytes_per_ns_);
     return balance_bytes_;
   }
 
@@ -42,6 +45,7 @@ class RateCap {
   }
 
  private:
+  double kept_ns_ = burst_ns;
   double bytes_per_ns_ = 0;
   double balance_bytes_ = 0;
   std::int64_t updated_ns_ = 0;

@@ -101,7 +101,8 @@ class Scheduler : Pinned {
   const std::uint32_t lane_;
   RateCap& cap_;
   Window window_;
-  RateCap whole_requests_cap_;  // holds those that overshoot any window to the share
+  // Holds those that overshoot any window to the share.
+  RateCap whole_requests_cap_{RateCap::quantum_ns};
   Commitment commitment_;
   std::map<std::uint64_t, Peer> peers_;
   std::size_t flows_ = 0;
@@ -118,8 +119,9 @@ class Scheduler : Pinned {
   std::uint64_t turn_bytes_ = 0;
   std::int64_t turn_deadline_ns_ = 0;
   Flow* last_served_ = nullptr;
-  std::uint64_t last_run_bytes_ = 0;  // that it has posted in a row
-  std::uint64_t bytes_ahead_ = 0;     // posted out of turn since the last turn
+  std::uint64_t last_run_bytes_ = 0;   // that it has posted in a row
+  std::uint64_t bytes_ahead_ = 0;      // posted out of turn since the last turn
+  std::uint64_t oversized_bytes_ = 0;  // posted in that turn
   const Flow* last_prompt_flow_ = nullptr;
   std::int64_t last_prompt_ns_ = 0;
 

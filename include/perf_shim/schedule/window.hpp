@@ -60,7 +60,11 @@ class Window {
   void note_blocked(std::uint64_t in_flight_bytes) {
     round_.blocked_bytes = std::max(round_.blocked_bytes, static_cast<double>(in_flight_bytes));
   }
-  // Or for its rate cap, which lets it go on in bursts.
+  // So much is in flight, because requests that cannot be cut go beyond it. Zero: they do not.
+  void note_overshoot(std::uint64_t in_flight_bytes) {
+    overshot_bytes_ = static_cast<double>(in_flight_bytes);
+  }
+  // Work had to wait for its rate cap, which lets it go on in bursts.
   void note_capped(std::int64_t now_ns) { capped_until_ns_ = now_ns + commit_horizon_ns; }
   // A light QP of the process has gone ahead of the bulk.
   void note_step() { rounds_since_step_ = 0; }
@@ -139,6 +143,7 @@ class Window {
   double bytes_ = light_window_bytes;
   std::uint64_t piece_bytes_ = min_piece_bytes;
   std::uint64_t calm_bytes_ = 0;
+  double overshot_bytes_ = 0;
   bool has_gaps_ = false;
   int rounds_since_step_ = rounds_to_forget_steps + 1;
   double paced_factor_ = 0;  // of the usual window ahead of the NIC's pace
