@@ -72,6 +72,7 @@ unit_tests = executable(
     'unit/slots_test.cpp',
     'unit/split_rule_test.cpp',
     'unit/splitter_test.cpp',
+    'unit/stopwatch_test.cpp',
     'unit/window_test.cpp',
   ),
   dependencies: [core, json, catch2],

@@ -14,7 +14,7 @@ bool Admission::admit(const ibv_send_wr* first) {
   const ibv_send_wr* wr = first;
   do {
     if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes) [[unlikely]]
-      return admit_any(first);
+      return first->next == nullptr ? admit_one(*first) : admit_chain(first);
     ++tail.posted;
     bytes += wr->sg_list->length;
     if (wr->opcode == IBV_WR_RDMA_READ) [[unlikely]]
@@ -33,15 +33,15 @@ bool Admission::admit(const ibv_send_wr* first) {
 }
 
 [[gnu::flatten]] bool Admission::admit_one(const ibv_send_wr& wr) {
-  limits->note_traffic();
+  if (glance(limits->needs_a_look)) [[unlikely]]
+    return admit_chain(&wr);
   const std::uint64_t length = length_if_valid(wr);
   if (slots.room() == 0 || !needs_no_limit(direction_of(wr), length)) return false;
   accept(wr, length, true);
   return true;
 }
 
-bool Admission::admit_any(const ibv_send_wr* first) {
-  if (first->next == nullptr) return admit_one(*first);
+bool Admission::admit_chain(const ibv_send_wr* first) {
   limits->note_traffic();
   std::uint32_t room = slots.room();
   std::uint64_t bytes = 0;
@@ -51,9 +51,20 @@ bool Admission::admit_any(const ibv_send_wr* first) {
     if (length >= small_request_bytes) bytes += length;
   }
   for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
-    accept(*wr, length_if_valid(*wr), true);
+    const std::uint64_t length = length_if_valid(*wr);
+    accept(*wr, length, true);
+    if (glance(limits->sample_chances) > 0) offer_sample(*wr, length);
   }
   return true;
+}
+
+void Admission::offer_sample(const ibv_send_wr& wr, std::uint64_t length) {
+  // A QP's first requests wait for the NIC to load its state.
+  const bool suits = length <= light_window_bytes && slots.freed() > 1;
+  if (suits && is_signalled(wr)) stopwatch_.start(meter_.timed, slots);
+  const int chances = suits && !is_signalled(wr) ? limits->sample_chances - 1 : 0;
+  limits->sample_chances.store(chances, std::memory_order_relaxed);
+  if (chances <= 0) limits->open_for_small();
 }
 
 bool Admission::needs_no_limit(Direction direction, std::uint64_t length,

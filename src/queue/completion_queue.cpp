@@ -38,12 +38,21 @@ int CompletionQueue::poll(int capacity, ibv_wc* completions) {
       stashed_error_ = polled;
     if (polled > 0) count += filter(completions + count, polled);
   }
+  if (count > 0) headroom_.stopwatch.stop_if_complete();
   if (stashed_error_ != 0) [[unlikely]] {
     lock_.favour_nobody();
     return count > 0 || !stash_.empty() ? count : std::exchange(stashed_error_, 0);
   }
   if (!headroom_.has_scheduled_qps() && stash_.empty()) lock_.favour_caller();
   return count;
+}
+
+void CompletionQueue::note_watched(std::span<const ibv_wc> completions) {
+  for (const ibv_wc& wc : completions) {
+    free_slots(wc);
+    note_arrival();
+  }
+  headroom_.stopwatch.stop_if_complete();
 }
 
 int CompletionQueue::take_from_stash(int capacity, ibv_wc* completions) {
@@ -257,6 +266,7 @@ void CompletionQueue::forget_work_of(std::uint32_t qp_number, bool destroyed) {
 
   may_have_purged_ = true;
   if (sender == nullptr) return;
+  headroom_.stopwatch.forget(&sender->meter.timed);
   sender->queue.clear();
   if (destroyed) senders_.remove(*sender);
 }

@@ -23,7 +23,7 @@ std::uint64_t growth(const std::uint64_t& total, std::uint64_t& harvested) {
 }  // namespace
 
 bool Meter::has_news() const {
-  return peek(totals.counters.requests) != harvested_.counters.requests ||
+  return peek(totals.counters.requests) != harvested_.counters.requests || timed.delay_ns != 0 ||
          peek(totals.large_bytes.values[0]) != harvested_.large_bytes.values[0] ||
          peek(totals.large_bytes.values[1]) != harvested_.large_bytes.values[1];
 }

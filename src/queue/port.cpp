@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::int64_t min_sweep_interval_ns = 10_us;
 constexpr std::int64_t max_sweep_interval_ns = commit_horizon_ns / 4;
+// A sample takes requests off the shortest path, so it waits for one of these to pass.
+constexpr std::uint64_t requests_between_samples = 16384;
+constexpr std::int64_t longest_between_samples_ns = 300_ms;
+constexpr int chances_for_sample = 128;  // not every request is signalled
 
 constexpr auto look = [](Backlog& /*backlog*/) {};
 
@@ -273,6 +277,8 @@ void Port::harvest(CountedQp& qp, Report& report, std::int64_t now_ns) {
   PerDirection<Traffic> traffic;
   Counters counters;
   qp.meter.harvest(traffic, counters);
+  if (const std::int64_t delay_ns = qp.meter.timed.delay_ns.exchange(0))
+    report.own_delays.add(delay_ns);
   if (QueuePair* pair = managed(qp)) note_final_state(pair->slots(), traffic);
   if (qp.classifier) qp.classifier->observe(traffic, now_ns);
   if (qp.classifier && is_sensitive(qp.classifier->tenant_class())) {
@@ -293,6 +299,16 @@ void Port::harvest(CountedQp& qp, Report& report, std::int64_t now_ns) {
   report.counters += counters;
 }
 
+void Port::plan_sample(std::uint64_t requests, std::int64_t now_ns) {
+  if (unsampled_requests_ == 0) unsampled_since_ns_ = now_ns;
+  unsampled_requests_ += requests;
+  const bool is_due = requests > 0 && (unsampled_requests_ >= requests_between_samples ||
+                                       now_ns - unsampled_since_ns_ >= longest_between_samples_ns);
+  if (is_due) unsampled_requests_ = 0;
+  if (is_due || requests == 0) limits_.sample_chances = is_due ? chances_for_sample : 0;
+  limits_.open_for_small();
+}
+
 Port::Report Port::report() {
   const std::lock_guard guard(lock_);
   const std::int64_t now_ns = monotonic_ns();
@@ -307,6 +323,7 @@ Port::Report Port::report() {
     if (!has_news && !qp->is_scheduled && std::exchange(qp->holds_memory, false)) qp->queue.trim();
   });
   last_report_ns_ = now_ns;
+  plan_sample(report.counters.requests, now_ns);
 
   bool was_held_back = false;
   for (const auto& scheduler : schedulers_) {

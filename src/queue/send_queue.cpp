@@ -8,7 +8,7 @@ namespace perf_shim {
 
 SendQueue::SendQueue(std::unique_ptr<Sender> sender, const Shape& shape, const SplitRule& rule,
                      Headroom& headroom, Meter& meter)
-    : admission_(shape.caps, shape.provider.signals_all, rule, meter),
+    : admission_(shape.caps, shape.provider.signals_all, rule, meter, headroom.stopwatch),
       lock_(tag_of(sender->qp()), sender->qp()),
       shape_(shape),
       sender_(std::move(sender)),

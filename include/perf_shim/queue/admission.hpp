@@ -11,6 +11,7 @@
 #include "perf_shim/queue/request.hpp"
 #include "perf_shim/queue/slots.hpp"
 #include "perf_shim/queue/split_rule.hpp"
+#include "perf_shim/queue/stopwatch.hpp"
 #include "perf_shim/schedule/flow.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
@@ -35,14 +36,18 @@ struct alignas(64) PassingLimits {
   }
 
   void open_for_small() {
-    const bool needs_a_look = is_dormant || std::ranges::any_of(directions.values, [](auto& limit) {
-                                return limit.schedules_small.load();
-                              });
-    free_below_bytes = needs_a_look ? 0 : small_request_bytes;
+    const bool looks = is_dormant || sample_chances > 0;
+    needs_a_look.store(looks, std::memory_order_release);
+    const bool schedules_small = std::ranges::any_of(
+        directions.values, [](auto& limit) { return limit.schedules_small.load(); });
+    free_below_bytes.store(looks || schedules_small ? 0 : small_request_bytes,
+                           std::memory_order_release);
   }
 
   // A shorter request needs no other look.
   std::atomic<std::uint32_t> free_below_bytes{small_request_bytes};
+  std::atomic<bool> needs_a_look{false};  // for one of the next two
+  std::atomic<int> sample_chances{0};     // requests, of which the first that suits is to be timed
   std::atomic<bool> is_dormant{false};
   PerDirection<Limit> directions;
   Backstop* backstop = nullptr;
@@ -55,16 +60,18 @@ inline constinit PassingLimits no_limits;
 // does. Under the QP's biased lock.
 class Admission {
  public:
-  Admission(const ibv_qp_cap& caps, bool signals_all, const SplitRule& rule, Meter& meter)
+  Admission(const ibv_qp_cap& caps, bool signals_all, const SplitRule& rule, Meter& meter,
+            Stopwatch& stopwatch)
       : slots(caps.max_send_wr),
         meter_(meter),
+        stopwatch_(stopwatch),
         max_sges_(caps.max_send_sge),
         signals_all_(signals_all ? 1 : 0),
         rule_(rule) {}
 
   // Accepts the whole chain if all of it may pass, and else none of it.
   bool admit(const ibv_send_wr* first);
-  bool admit_one(const ibv_send_wr& wr);
+  [[gnu::noinline]] bool admit_one(const ibv_send_wr& wr);
   // For requests that were accepted, and that the provider then refused.
   void take_back(const ibv_send_wr* first);
 
@@ -106,9 +113,11 @@ class Admission {
   PerDirection<Flow> flows;
 
  private:
-  [[gnu::noinline]] bool admit_any(const ibv_send_wr* first);
+  [[gnu::noinline]] bool admit_chain(const ibv_send_wr* first);
+  void offer_sample(const ibv_send_wr& wr, std::uint64_t length);
 
   Meter& meter_;
+  Stopwatch& stopwatch_;
   const std::uint32_t max_sges_;
   const int signals_all_;
   SplitRule rule_;

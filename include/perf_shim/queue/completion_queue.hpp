@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "perf_shim/base/biased_lock.hpp"
@@ -71,13 +72,11 @@ class CompletionQueue : Pinned {
 
   int poll(int capacity, ibv_wc* completions);
 
-  // For the favourite: it polls, and then shows us each completion.
+  // For the favourite: it polls, and then shows us each completion, or all at once if we watch.
   const decltype(ibv_context_ops::poll_cq) provider_poll;
-  [[gnu::always_inline]] void note_passed(const ibv_wc& wc) {
-    free_slots(wc);
-    if (route_ != nullptr) [[unlikely]]
-      note_arrival();
-  }
+  [[gnu::always_inline]] void note_passed(const ibv_wc& wc) { free_slots(wc); }
+  [[nodiscard]] bool is_watched() const { return headroom_.stopwatch.wants_completions(); }
+  void note_watched(std::span<const ibv_wc> completions);
 
   // For ibv_start_poll and its kin, which show one completion at a time.
   struct Cursor {

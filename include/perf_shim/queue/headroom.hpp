@@ -8,6 +8,7 @@
 
 #include "perf_shim/base/biased_lock.hpp"
 #include "perf_shim/queue/event_route.hpp"
+#include "perf_shim/queue/stopwatch.hpp"
 
 namespace perf_shim {
 
@@ -24,7 +25,8 @@ class Headroom {
     return entries + std::min(2 * std::max(rounded, 32) - 1 - entries, 1023);
   }
 
-  Headroom(BiasedLock& cq_lock, EventRoute* route) : cq_lock_(cq_lock), route_(route) {}
+  Headroom(BiasedLock& cq_lock, EventRoute* route)
+      : stopwatch(route != nullptr), cq_lock_(cq_lock), route_(route) {}
 
   // Polls look for our completions while any QP is enlisted. Not under a QP's lock.
   void enlist() {
@@ -55,6 +57,8 @@ class Headroom {
 
   // The rest covers the last piece of a failed request, which flushes after its slot was freed.
   void set_spare_entries(std::uint32_t entries) { capacity_ = entries - entries / 16; }
+
+  Stopwatch stopwatch;
 
  private:
   BiasedLock& cq_lock_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "perf_shim/queue/stopwatch.hpp"
 #include "perf_shim/schedule/classifier.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
@@ -66,6 +67,20 @@ struct Counters {
   }
 };
 
+// From the post of a short request until the application had its completion.
+struct Delays {
+  std::uint64_t count = 0;
+  std::int64_t sum_ns = 0;
+  std::int64_t least_ns = 0;
+  std::int64_t most_ns = 0;
+
+  void add(std::int64_t delay_ns) {
+    least_ns = count++ == 0 ? delay_ns : std::min(least_ns, delay_ns);
+    most_ns = std::max(most_ns, delay_ns);
+    sum_ns += delay_ns;
+  }
+};
+
 // What one QP has sent. Whoever posts only adds, with plain instructions; the port reads without a
 // lock, and works out the difference. A torn reading moves a request into the next interval.
 class Meter {
@@ -101,6 +116,7 @@ class Meter {
   [[nodiscard]] bool has_news() const;
 
   Totals totals;
+  TimedRequest timed;
 
  private:
   PerDirection<std::uint64_t> peak_large_bytes_;

@@ -28,6 +28,7 @@ class Port : Pinned {
     PerDirection<Traffic> sensitive;  // the part from QPs that are not bulk, if each is classed
     PerDirection<Scheduler::Report> schedulers;
     Counters counters;
+    Delays own_delays;           // of a few short requests that passed
     std::size_t active_qps = 0;  // managed ones
   };
 
@@ -70,6 +71,7 @@ class Port : Pinned {
   void dispatch(std::int64_t now_ns);
   void serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
   void harvest(CountedQp& qp, Report& report, std::int64_t now_ns);
+  void plan_sample(std::uint64_t requests, std::int64_t now_ns);
 
   PassingLimits limits_;
   Lock lock_;
@@ -86,6 +88,8 @@ class Port : Pinned {
   std::int64_t last_look_ns_ = 0;
   std::int64_t unwatched_ns_ = 0;  // before that look
   std::int64_t last_report_ns_ = 0;
+  std::int64_t unsampled_since_ns_ = 0;
+  std::uint64_t unsampled_requests_ = 0;
   bool has_asked_for_review_ = false;
   bool had_sensitive_qps_ = false;
   Batch batch_;

@@ -13,8 +13,18 @@ namespace {
   return device_of(cq->context)->provider().poll_cq(cq, capacity, completions);
 }
 
+[[gnu::noinline]] int note_watched(int count, Visitor& visitor) {
+  behind<CompletionQueue>(visitor.called<ibv_cq>())
+      .note_watched(
+          {static_cast<const ibv_wc*>(visitor.argument), static_cast<std::size_t>(count)});
+  Visitor::leave(visitor.call);
+  return count;
+}
+
 [[gnu::noinline]] int note_passed(int count, Visitor& visitor) {
   auto& filter = behind<CompletionQueue>(visitor.called<ibv_cq>());
+  if (filter.is_watched()) [[unlikely]]
+    return note_watched(count, visitor);
   const auto* completions = static_cast<const ibv_wc*>(visitor.argument);
   filter.note_passed(completions[0]);
   for (int index = 1; index < count; ++index) filter.note_passed(completions[index]);
