@@ -6,22 +6,19 @@
 namespace perf_shim {
 
 Builder::Builder(ibv_qp_ex* qp, SendQueue& queue) : qp_(qp), queue_(queue) {
-  std::memcpy(&provider_, qp, calls_end_bytes());
+  std::memcpy(&provider_, qp, atomic_write::call_offset);
+  if ((queue.shape().operations & atomic_write::operation) != 0)
+    provider_atomic_write_ = atomic_write::call_of(qp);
   queue.sender().builder_fields().provider_calls = &provider_;
   onward_ = provider_;
   add_step();
   only_step_ = &steps_.front();
 }
 
-// An older provider's structure ends before the last pointer.
-std::size_t Builder::calls_end_bytes() const {
-  const bool is_whole = (queue_.shape().operations & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0;
-  return is_whole ? sizeof(ibv_qp_ex) : offsetof(ibv_qp_ex, wr_atomic_write);
-}
-
 void Builder::unhook() {
   std::memcpy(&qp_->wr_atomic_cmp_swp, &provider_.wr_atomic_cmp_swp,
-              calls_end_bytes() - offsetof(ibv_qp_ex, wr_atomic_cmp_swp));
+              atomic_write::call_offset - offsetof(ibv_qp_ex, wr_atomic_cmp_swp));
+  if (provider_atomic_write_ != nullptr) atomic_write::call_of(qp_) = provider_atomic_write_;
 }
 
 int Builder::change_state(const std::function<int()>& modify) {
@@ -173,7 +170,7 @@ int Builder::replay() {
     qp_->wr_flags = wr.send_flags;
     replay_operation(wr);
     const bool takes_data = wr.opcode != IBV_WR_LOCAL_INV && wr.opcode != IBV_WR_BIND_MW &&
-                            wr.opcode != IBV_WR_ATOMIC_WRITE;
+                            wr.opcode != atomic_write::opcode;
     if ((wr.send_flags & IBV_SEND_INLINE) != 0) {
       provider_.wr_set_inline_data(qp_, reinterpret_cast<void*>(wr.sg_list->addr),
                                    wr.sg_list->length);
@@ -190,6 +187,8 @@ int Builder::replay() {
 void Builder::replay_operation(const ibv_send_wr& wr) {
   const auto& rdma = wr.wr.rdma;
   const auto& atomic = wr.wr.atomic;
+  if (wr.opcode == atomic_write::opcode)
+    return provider_atomic_write_(qp_, atomic.rkey, atomic.remote_addr, &atomic.swap);
   switch (wr.opcode) {
     case IBV_WR_RDMA_WRITE: return provider_.wr_rdma_write(qp_, rdma.rkey, rdma.remote_addr);
     case IBV_WR_RDMA_WRITE_WITH_IMM:
@@ -203,8 +202,6 @@ void Builder::replay_operation(const ibv_send_wr& wr) {
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
       return provider_.wr_atomic_fetch_add(qp_, atomic.rkey, atomic.remote_addr,
                                            atomic.compare_add);
-    case IBV_WR_ATOMIC_WRITE:
-      return provider_.wr_atomic_write(qp_, atomic.rkey, atomic.remote_addr, &atomic.swap);
     case IBV_WR_LOCAL_INV: return provider_.wr_local_inv(qp_, wr.invalidate_rkey);
     case IBV_WR_BIND_MW: {
       ibv_mw& window = *wr.bind_mw.mw;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <vector>
 
+#include "perf_shim/queue/atomic_write.hpp"
 #include "perf_shim/queue/send_queue.hpp"
 
 namespace perf_shim {
@@ -30,6 +31,7 @@ class Builder : Pinned {
   void start_recording();
   [[nodiscard]] bool is_forwarding() const { return is_forwarding_; }
   [[nodiscard]] const ibv_qp_ex& provider() const { return provider_; }
+  [[nodiscard]] atomic_write::Call provider_atomic_write() const { return provider_atomic_write_; }
   // Where a call goes once it is recorded: to the provider, or nowhere.
   [[nodiscard]] const ibv_qp_ex& onward() const { return onward_; }
   Visitor::Place* place = nullptr;  // that a forwarded batch has entered
@@ -72,7 +74,6 @@ class Builder : Pinned {
     std::vector<char> inline_data;
   };
 
-  [[nodiscard]] std::size_t calls_end_bytes() const;
   auto with_chain(auto use);
   void add_step();
   void fail(int error);
@@ -89,6 +90,7 @@ class Builder : Pinned {
   SendQueue& queue_;
   ibv_qp_ex provider_{};
   ibv_qp_ex onward_{};
+  atomic_write::Call provider_atomic_write_ = nullptr;
   Step head_;  // is no request
   std::forward_list<Step> steps_;
   std::uint32_t step_count_ = 0;

@@ -14,7 +14,7 @@ constexpr std::uint32_t out_of_order_flag = 1U << 7U;
 bool is_within(std::uint64_t bits, std::uint64_t known) { return (bits & ~known) == 0; }
 
 bool has_only_known_features(const QpRequest& request) {
-  constexpr std::uint64_t operations = (IBV_QP_EX_WITH_TSO - 1) | IBV_QP_EX_WITH_ATOMIC_WRITE;
+  constexpr std::uint64_t operations = (IBV_QP_EX_WITH_TSO - 1) | atomic_write::operation;
   const ibv_qp_init_attr_ex& asked = request.attributes;
   const mlx5dv_qp_init_attr vendor = request.vendor.value_or(mlx5dv_qp_init_attr{});
   return asked.pd != nullptr && asked.create_flags == 0 &&

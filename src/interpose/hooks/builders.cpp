@@ -126,10 +126,13 @@ void fill_addition(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address,
   fill_swap(wr, rkey, address, addend, 0);
 }
 
-void fill_atomic_write(ibv_send_wr& wr, std::uint32_t rkey, std::uint64_t address,
-                       const void* data) {
-  fill_swap(wr, rkey, address, 0, 0);
-  std::memcpy(&wr.wr.atomic.swap, data, sizeof wr.wr.atomic.swap);
+void add_atomic_write(ibv_qp_ex* qp, std::uint32_t rkey, std::uint64_t address, const void* data) {
+  Builder& builder = builder_of(qp);
+  if (!builder.has_room()) builder.grow();
+  std::uint64_t value = 0;
+  std::memcpy(&value, data, sizeof value);
+  fill_swap(builder.add(*qp, atomic_write::opcode), rkey, address, 0, value);
+  if (builder.is_forwarding()) builder.provider_atomic_write()(qp, rkey, address, data);
 }
 
 void fill_bind(ibv_send_wr& wr, ibv_mw* window, std::uint32_t rkey, const ibv_mw_bind_info* bind) {
@@ -168,9 +171,8 @@ void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
   hook_request<&ibv_qp_ex::wr_atomic_cmp_swp, IBV_WR_ATOMIC_CMP_AND_SWP, fill_swap>(qp);
   hook_request<&ibv_qp_ex::wr_atomic_fetch_add, IBV_WR_ATOMIC_FETCH_AND_ADD, fill_addition>(qp);
   hook_request<&ibv_qp_ex::wr_bind_mw, IBV_WR_BIND_MW, fill_bind>(qp);
-  if ((operations & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
-    hook_request<&ibv_qp_ex::wr_atomic_write, IBV_WR_ATOMIC_WRITE, fill_atomic_write>(qp);
-  }
+  if ((operations & atomic_write::operation) != 0)
+    replace_if_present(atomic_write::call_of(qp), add_atomic_write);
 
   hook_setter<&ibv_qp_ex::wr_set_sge, &Builder::set_sge>(qp);
   hook_setter<&ibv_qp_ex::wr_set_sge_list, &Builder::set_sge_list>(qp);
@@ -179,8 +181,7 @@ void hook_builders(ibv_qp_ex* qp, std::uint64_t operations) {
 }
 
 void hook_setters(ibv_qp_ex* qp, UnmanagedQp& unmanaged) {
-  // An older provider's structure ends there.
-  std::memcpy(&unmanaged.provider, qp, offsetof(ibv_qp_ex, wr_atomic_write));
+  std::memcpy(&unmanaged.provider, qp, atomic_write::call_offset);
   replace_if_present(qp->wr_rdma_read, [](ibv_qp_ex* self, auto... arguments) {
     auto& own = behind<UnmanagedQp>(&self->qp_base);
     own.next_direction = Direction::inbound;
