@@ -102,12 +102,14 @@ EXPORT int open(const char* path, int flags, ...) {
   return NEXT(open)(ours.empty() ? path : ours.c_str(), flags, mode);
 }
 
+// Through fstatat, since glibc before 2.33 has no next stat or fstat.
 EXPORT int stat(const char* path, struct stat* status) noexcept {
-  return nic::is_device_path(path) ? nic::describe_device(status) : NEXT(stat)(path, status);
+  return nic::is_device_path(path) ? nic::describe_device(status)
+                                   : fstatat(AT_FDCWD, path, status, 0);
 }
 
 EXPORT int fstat(int descriptor, struct stat* status) noexcept {
-  const int result = NEXT(fstat)(descriptor, status);
+  const int result = fstatat(descriptor, "", status, AT_EMPTY_PATH);
   const bool ours = result == 0 && S_ISSOCK(status->st_mode) && nic::is_device(descriptor);
   return ours ? nic::describe_device(status) : result;
 }

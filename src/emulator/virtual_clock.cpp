@@ -7,6 +7,7 @@
 #include <link.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -102,7 +103,7 @@ bool other_threads_sleep() {
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::string status;
     std::getline(std::ifstream(task.path() / "stat"), status);
-    if (task.path().filename() != std::to_string(gettid()) &&
+    if (task.path().filename() != std::to_string(syscall(SYS_gettid)) &&
         status.find(") S ") == std::string::npos) {
       return false;
     }
