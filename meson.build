@@ -42,15 +42,15 @@ subdir('src')
 subdir('preload')
 subdir('src/emulator')
 subdir('src/tool')
-subdir('bench')
 
-# Here, so that they land at the top of the build tree, from where they find the libraries.
+# The programs here land at the top of the build tree, from where they find the libraries.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)
-modelled_figures = executable('modelled-figures', dependencies: modelled_figures_parts)
-modelled_harm = executable('modelled-harm', dependencies: modelled_harm_parts)
 
 subdir('packaging')
 
 if get_option('tests')
+  subdir('bench')
+  modelled_figures = executable('modelled-figures', dependencies: modelled_figures_parts)
+  modelled_harm = executable('modelled-harm', dependencies: modelled_harm_parts)
   subdir('tests')
 endif
