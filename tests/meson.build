@@ -60,7 +60,6 @@ unit_tests = executable(
     'unit/board_test.cpp',
     'unit/capacity_test.cpp',
     'unit/classifier_test.cpp',
-    'unit/filler_test.cpp',
     'unit/guarantee_test.cpp',
     'unit/horizon_test.cpp',
     'unit/laps_test.cpp',

@@ -89,8 +89,7 @@ std::unique_ptr<Backend> BackendSelector::choose(ibv_context* context, Backstop&
   if (settings_.backend == BackendChoice::mlx5 && !uses_mlx5) {
     warn({"PERF_SHIM_BACKEND is mlx5, but ", device->name, " uses software: ", verdict.reason});
   }
-  // Without WAIT, NOPs can still keep a pace.
-  if (!uses_mlx5 && verdict.capabilities.times.plain_ns == 0) return std::make_unique<Backend>();
+  if (!uses_mlx5) return std::make_unique<Backend>();
   return mlx5::make_backend(context, candidate, backstop);
 }
 
@@ -108,8 +107,8 @@ void BackendSelector::run_wanted_tests(const mlx5::Pause& pause) {
     log_choice(device, candidate.verdict, candidate.verdict.uses_mlx5());
     if (candidate.verdict.uses_mlx5() && candidate.verdict.capabilities.create_flags != 0) {
       warn({"WAIT on ", device->name,
-            " needs a flag that this job's earlier QPs lack, so NOPs "
-            "pace them; to fix it: PERF_SHIM_BACKEND=mlx5"});
+            " needs a flag that this job's earlier QPs lack, so the CPU "
+            "paces them; to fix it: PERF_SHIM_BACKEND=mlx5"});
     }
   }
 }

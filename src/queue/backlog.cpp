@@ -19,7 +19,7 @@ struct Backlog::Issue {
   Batch& batch;
   std::uint64_t piece_bytes = 0;
   std::uint64_t signal_bytes = 0;
-  std::uint32_t gap_wqes = 0;  // at most, before a piece
+  bool has_gaps = false;
   std::uint64_t bytes = 0;
   std::uint64_t oversized_bytes = 0;
 };
@@ -73,35 +73,28 @@ inline void Backlog::plan(Issue& issue, const Means& means) {
   constexpr std::uint32_t most_slots = 512;
   const Grant& grant = issue.grant;
   const std::uint32_t slots = shape_.provider_slots;
-  const bool wants_gaps = grant.pace_bytes_per_ns > 0;
-  const std::uint32_t gap_wqes =
-      wants_gaps ? sender_.begin_pace(grant, ledger_.size() + extra_slots_) : 0;
-  most_extra_slots_ = std::min(
-      gap_wqes > 0 ? slots - slots / 16 : std::max(slots - slots_.depth(), slots / 2), most_slots);
+  issue.has_gaps = grant.pace_bytes_per_ns > 0 && sender_.begin_pace(grant);
+  most_extra_slots_ =
+      std::min(issue.has_gaps ? slots - slots / 16 : std::max(slots - slots_.depth(), slots / 2),
+               most_slots);
+  const std::size_t qps = std::max<std::size_t>(means.waiting_qps, 1);
   // Or they would have to post a whole request: a gap and a piece for each.
-  entries_for_others_ =
-      static_cast<std::uint32_t>(2 * (std::max<std::size_t>(means.waiting_qps, 1) - 1));
-  // A run of gaps in one queue holds back no other.
-  const std::size_t qps = gap_wqes > 1 ? 1 : std::max<std::size_t>(means.waiting_qps, 1);
+  entries_for_others_ = static_cast<std::uint32_t>(2 * (qps - 1));
   const std::uint64_t usable_slots =
       std::clamp<std::uint64_t>(headroom_.capacity(), 2, qps * std::max(most_extra_slots_, 2U));
-  const std::uint64_t most_pieces = usable_slots / (gap_wqes > 0 ? 2 : 1);
-  // Gaps of one WQE keep the pace with as much of the window as fits.
-  const std::uint64_t fitted_bytes = gap_wqes == 1 ? grant.path_bytes : grant.window_bytes;
+  const std::uint64_t most_pieces = usable_slots / (issue.has_gaps ? 2 : 1);
+  // Gaps keep the pace with as much of the window as fits.
+  const std::uint64_t fitted_bytes = issue.has_gaps ? grant.path_bytes : grant.window_bytes;
   // Each piece of a READ takes one of few places on the wire.
   const std::uint64_t read_bytes =
       grant.direction == Direction::inbound ? grant.path_bytes / std::max(means.max_reads, 1U) : 0;
   const std::uint64_t needed_bytes =
       std::max(read_bytes, grant.may_grow ? fitted_bytes / most_pieces : 0);
   // A pace counts on full packets.
-  const std::uint64_t step_bytes = gap_wqes > 0 ? full_packet_bytes : 1;
+  const std::uint64_t step_bytes = issue.has_gaps ? full_packet_bytes : 1;
   issue.piece_bytes =
       std::max(grant.piece_bytes, (needed_bytes + step_bytes - 1) / step_bytes * step_bytes);
   issue.signal_bytes = std::min(grant.signal_bytes, most_pieces * issue.piece_bytes / 4);
-  if (gap_wqes == 0) return;
-  const std::uint64_t slots_per_piece = usable_slots / (grant.window_bytes / issue.piece_bytes + 1);
-  issue.gap_wqes =
-      static_cast<std::uint32_t>(std::clamp<std::uint64_t>(slots_per_piece, 2, gap_wqes + 1) - 1);
 }
 
 Issued Backlog::issue(const Grant& grant, const Means& means) {
@@ -119,21 +112,21 @@ Issued Backlog::issue(const Grant& grant, const Means& means) {
   // The port must hear when this batch ends, or its room would never come back.
   if (batch.size > 0) signal_unseen(batch.wrs[batch.size - 1]);
   sender_.post_accepted(batch);
-  if (issue.gap_wqes > 0) sender_.end_pace();
+  if (issue.has_gaps) sender_.end_pace();
   is_blocked_ &= ledger_.expects_completion();
   issue_free();
 
   refills_left_ = grant.refills;
   if (issue.bytes > 0) has_overshot_ = issue.oversized_bytes > 0;
-  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes,
-          issue.gap_wqes > 0, is_blocked_};
+  return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes, issue.has_gaps,
+          is_blocked_};
 }
 
 // What issue_piece() would do, in a quarter of the time. Returns whether there were any.
 inline bool Backlog::issue_plain_pieces(Issue& issue) {
   Request& head = requests_.front();
   Batch& batch = issue.batch;
-  if (issue.gap_wqes > 0 || !head.needs_grant) return false;
+  if (issue.has_gaps || !head.needs_grant) return false;
   const std::uint64_t wanted =
       std::min({head.plain_pieces(issue.piece_bytes),
                 (issue.grant.room_bytes - issue.bytes - 1) / issue.piece_bytes + 1,
@@ -196,8 +189,8 @@ inline bool Backlog::issue_piece(Issue& issue) {
   bool cuts = head.needs_grant && head.can_be_cut(issue.piece_bytes) &&
               (head.is_started() || head.length() > grant.whole_bytes);
   const bool is_oversized = !head.may_split && head.length() > 4 * grant.piece_bytes;
-  const bool has_gap = issue.gap_wqes > 0 && head.needs_grant;
-  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? issue.gap_wqes : 0);
+  const bool has_gap = issue.has_gaps && head.needs_grant;
+  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? 1 : 0);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
   const bool can_wait = batch.size > 0 || ledger_.expects_completion();
   is_blocked_ = has_gap && can_wait && taken <= (cuts ? 1 : 0);
@@ -213,7 +206,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
 
   Ledger::Entry entry{.posted_ns = head.needs_grant ? grant.now_ns : 0,
                       .extra_slots = static_cast<std::uint16_t>(cuts)};
-  if (has_gap) leave_gap(issue, entry, taken);
+  if (has_gap) leave_gap(issue, entry, taken > entry.extra_slots);
 
   ibv_send_wr& wr = batch.wrs[batch.size++];
   cut(cuts ? issue.piece_bytes : all_the_rest, wr, &batch.sges[batch.sges_used], entry);
@@ -225,16 +218,19 @@ inline bool Backlog::issue_piece(Issue& issue) {
   return true;
 }
 
-// With the extras that were `taken` for it and its piece.
-inline void Backlog::leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken) {
+// `has_room`: an extra has been taken for it.
+inline void Backlog::leave_gap(Issue& issue, Ledger::Entry& entry, bool has_room) {
   const bool cuts = entry.extra_slots > 0;
   const Sender::Gap gap = sender_.post_gap(
       issue.batch, issue.grant, cuts ? issue.piece_bytes : requests_.front().remaining_bytes(),
-      control_room(taken - entry.extra_slots, ledger_.gap_token()));
+      has_room ? std::optional(control_room(ledger_.gap_token())) : std::nullopt);
   entry.held_ns = gap.held_ns;
-  entry.extra_slots = static_cast<std::uint16_t>(entry.extra_slots + gap.wqes);
-  meter_.totals.counters.waits += gap.waits;
-  return_extras(taken - entry.extra_slots, taken - entry.extra_slots);
+  if (gap.has_wait) {
+    ++entry.extra_slots;
+    ++meter_.totals.counters.waits;
+  } else if (has_room) {
+    return_extras(1, 1);
+  }
 }
 
 // Makes `wr` the next piece of the head, and records it.
@@ -317,7 +313,7 @@ void Backlog::release_if_using(std::uint32_t lkey) {
 
 std::optional<Sender::Ticket> Backlog::resume_successor(std::int64_t deadline_ns) {
   if (take_extras(1, 0) == 0) return std::nullopt;
-  const auto ticket = sender_.post_resume(control_room(1, ledger_.next_token()), deadline_ns);
+  const auto ticket = sender_.post_resume(control_room(ledger_.next_token()), deadline_ns);
   if (!ticket) {
     return_extras(1, 1);
     return std::nullopt;
@@ -331,7 +327,7 @@ std::optional<Sender::Ticket> Backlog::resume_successor(std::int64_t deadline_ns
 // It leaves a slot for the piece whose completion will retire it.
 void Backlog::park(const Sender::Ticket& ticket) {
   if (requests_.empty() || take_extras(1, 1) == 0) return;
-  if (!sender_.post_park(ticket, control_room(1, ledger_.next_token()))) return return_extras(1, 1);
+  if (!sender_.post_park(ticket, control_room(ledger_.next_token()))) return return_extras(1, 1);
   ledger_.record({.ended_position = issued_position(), .extra_slots = 1, .is_control = true});
   has_unsignalled_extras_ = true;
   ++meter_.totals.counters.waits;

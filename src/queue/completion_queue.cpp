@@ -122,8 +122,14 @@ Reaped CompletionQueue::reap_if_neglected() {
   // mutex is enough: with a scheduled QP, nobody is favoured.
   const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
   if (!guard || !headroom_.has_scheduled_qps()) return Reaped::nothing;
-  if (polls_ - std::exchange(polls_at_sweep_, polls_) >= polls_of_a_busy_loop)
-    return Reaped::nothing;
+  const bool is_polled = polls_ - counted_from_polls_ >= polls_of_a_busy_loop;
+  // Counted over a whole interval, or quick sweeps would never see a slow loop, and so stay quick.
+  const std::int64_t now_ns = armed_ || is_polled ? 0 : monotonic_ns();
+  if (now_ns == 0 || now_ns - counted_from_ns_ > busy_loop_interval_ns) {
+    counted_from_polls_ = polls_;
+    counted_from_ns_ = now_ns;
+  }
+  if (is_polled) return Reaped::nothing;
   const std::uint32_t stashed = stash_.size();
   reap_locked();
   return stash_.size() > stashed ? Reaped::applications : Reaped::ours;

@@ -7,16 +7,13 @@ using namespace perf_shim;
 
 namespace {
 
-enum class Pacer : std::uint8_t { metronome, filler };
-
 struct PaceFixture : Fixture {
   static constexpr std::uint64_t piece_bytes = 1_KiB;
   static constexpr std::uint64_t pieces_in_request = large_bytes / piece_bytes;
   static constexpr mlx5::WqeTimes times{.plain_ns = 100, .wait_ns = 100};
 
   // A first request tells the back end what to prepare.
-  void use(Pacer pacer) {
-    nic.capabilities.wait = pacer == Pacer::metronome;
+  void prepare() {
     defer(bare, 0);
     run(bare, 1);
     nic.backend->prepare();
@@ -93,8 +90,7 @@ struct PaceFixture : Fixture {
 }  // namespace
 
 TEST_CASE_METHOD(PaceFixture, "gaps space the pieces, and leave no trace") {
-  const Pacer pacer = GENERATE(Pacer::metronome, Pacer::filler);
-  use(pacer);
+  prepare();
   // The longer gaps do not fit, and take the queues' counters past 16 bits.
   gap_ns = GENERATE(1000, 20'000);
   for (std::uint64_t wr_id = 0; wr_id < (gap_ns > 1000 ? 20 : 2); ++wr_id)
@@ -102,13 +98,12 @@ TEST_CASE_METHOD(PaceFixture, "gaps space the pieces, and leave no trace") {
   CHECK(stays_empty(bare.own_cq.get()));
   const Counters counters = harvest();
   CHECK(counters.enables == 0);
-  CHECK(counters.waits <= (pacer == Pacer::metronome ? counters.sub_requests : 0));
-  if (pacer == Pacer::metronome && gap_ns == 1000)
-    CHECK(counters.waits >= 2 * (pieces_in_request - 1));
+  CHECK(counters.waits <= counters.sub_requests);
+  if (gap_ns == 1000) CHECK(counters.waits >= 2 * (pieces_in_request - 1));
 }
 
 TEST_CASE_METHOD(PaceFixture, "a paced QP that fails reports each request once") {
-  use(GENERATE(Pacer::metronome, Pacer::filler));
+  prepare();
   defer(bare, 1, true);
   defer(bare, 2);
   CHECK(run(bare, 2) == Outcomes{{1, IBV_WC_REM_ACCESS_ERR}, {2, IBV_WC_WR_FLUSH_ERR}});
@@ -118,13 +113,12 @@ TEST_CASE_METHOD(PaceFixture, "a paced QP that fails reports each request once")
 }
 
 TEST_CASE_METHOD(PaceFixture, "a QP with gaps that are held up delays no other, however it ends") {
-  const Pacer pacer = GENERATE(Pacer::metronome, Pacer::filler);
-  use(pacer);
+  prepare();
   std::optional<BareQueue> stuck(std::in_place, *this, nic);
   hold_up(*stuck, 1);
   defer(*stuck, 2);
   REQUIRE(grant(*stuck).had_gaps);
-  REQUIRE(stuck->status().needs_tending == (pacer == Pacer::metronome));
+  REQUIRE(stuck->status().needs_tending);
   expect_transfer(bare, 3);
 
   SECTION("it goes on") {
@@ -147,11 +141,11 @@ TEST_CASE_METHOD(PaceFixture, "a QP with gaps that are held up delays no other, 
   if (stuck) CHECK(stays_empty(stuck->own_cq.get()));
   harvest();
   expect_transfer(bare, 5);
-  CHECK((harvest().waits > 0) == (pacer == Pacer::metronome));
+  CHECK(harvest().waits > 0);
 }
 
 TEST_CASE_METHOD(PaceFixture, "beats stop before they can lap a WAIT that is held up") {
-  use(Pacer::metronome);
+  prepare();
   BareQueue stuck(*this, nic);
   hold_up(stuck, 1);
   defer(stuck, 2);
@@ -161,8 +155,8 @@ TEST_CASE_METHOD(PaceFixture, "beats stop before they can lap a WAIT that is hel
   Sender& sender = bare.queue.sender();
   const auto beats_go_on = [&] {
     const Grant large{.room_bytes = 64_MiB, .piece_bytes = piece_bytes, .now_ns = 1_s};
-    const bool has_beats = sender.begin_pace(large, 0) == 1;
-    sender.end_pace();
+    const bool has_beats = sender.begin_pace(large);
+    if (has_beats) sender.end_pace();
     return has_beats;
   };
   std::uint64_t beats = 0;
@@ -180,7 +174,7 @@ TEST_CASE_METHOD(PaceFixture, "beats stop before they can lap a WAIT that is hel
 }
 
 TEST_CASE_METHOD(PaceFixture, "a QP that cannot take raw WQEs says that it left no gaps") {
-  use(GENERATE(Pacer::metronome, Pacer::filler));
+  prepare();
   bare.queue.sender().builder_fields().borrower = BuilderFields::no_thread;
   defer(bare, 1);
   CHECK_FALSE(grant(bare).had_gaps);

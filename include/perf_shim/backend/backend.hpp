@@ -43,7 +43,6 @@ struct BuilderFields {
 
 // The WQEs that a back end adds take a slot each, and complete only if they fail.
 struct ControlRoom {
-  std::uint32_t wqes;      // that the QP can spare
   std::uint64_t wr_id;     // that they must have
   std::uint32_t position;  // in the ledger, of the WR whose end is also theirs
 };
@@ -55,8 +54,7 @@ class Sender : Pinned {
 
   // What holds a piece back in its own send queue.
   struct Gap {
-    std::uint32_t wqes = 0;
-    std::uint32_t waits = 0;  // among them
+    bool has_wait = false;  // or else it shares that of the piece before
     std::uint32_t held_ns = 0;
   };
 
@@ -74,12 +72,11 @@ class Sender : Pinned {
   void post_accepted(ibv_send_wr* wrs);
   void post_accepted(Batch& batch);  // and empties it
 
-  // How to keep a grant's pace. First, how many WQEs it would like for each gap, or zero if it
-  // cannot at present. The QP has `wqes` left.
-  virtual std::uint32_t begin_pace(const Grant& /*grant*/, std::uint32_t /*wqes*/) { return 0; }
-  // Then, before each piece: posts the batch so far and a gap, which is cut short to fit the room.
+  // How to keep a grant's pace. First, whether it can at present.
+  virtual bool begin_pace(const Grant& /*grant*/) { return false; }
+  // Then, before each piece: posts the batch so far and, if there is room, a gap.
   virtual Gap post_gap(Batch& /*batch*/, const Grant& /*grant*/, std::uint64_t /*bytes*/,
-                       const ControlRoom& /*room*/) {
+                       const std::optional<ControlRoom>& /*room*/) {
     return {};
   }
   virtual void end_pace() {}

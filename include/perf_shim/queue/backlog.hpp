@@ -84,15 +84,15 @@ class Backlog {
   void plan(Issue& issue, const Means& means);
   bool issue_plain_pieces(Issue& issue);
   bool issue_piece(Issue& issue);
-  void leave_gap(Issue& issue, Ledger::Entry& entry, std::uint32_t taken);
+  void leave_gap(Issue& issue, Ledger::Entry& entry, bool has_room);
   void cut(std::uint64_t limit_bytes, ibv_send_wr& wr, ibv_sge* sges, Ledger::Entry& entry);
   void signal_unseen(ibv_send_wr& wr);
   std::uint32_t free_slots();
   std::uint32_t take_extras(std::uint32_t most, std::uint32_t slots_to_leave);
   void return_extras(std::uint32_t slots, std::uint32_t cq_entries);
   [[nodiscard]] std::uint32_t issued_position() const { return slots_.posted() - requests_.size(); }
-  [[nodiscard]] ControlRoom control_room(std::uint32_t wqes, std::uint64_t wr_id) const {
-    return {wqes, wr_id, ledger_.next_position()};
+  [[nodiscard]] ControlRoom control_room(std::uint64_t wr_id) const {
+    return {wr_id, ledger_.next_position()};
   }
 
   Sender& sender_;

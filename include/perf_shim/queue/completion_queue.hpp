@@ -120,6 +120,7 @@ class CompletionQueue : Pinned {
 
  private:
   static constexpr std::uint32_t polls_of_a_busy_loop = 8;
+  static constexpr std::int64_t busy_loop_interval_ns = 500_us;
 
   struct Stashed {
     ibv_wc wc;
@@ -162,7 +163,8 @@ class CompletionQueue : Pinned {
   Ring<Stashed> stash_;
   int stashed_error_ = 0;
   std::uint64_t polls_ = 0;
-  std::uint64_t polls_at_sweep_ = 0;
+  std::uint64_t counted_from_polls_ = 0;  // by the progress thread
+  std::int64_t counted_from_ns_ = 0;
   std::uint64_t polls_at_news_ = 0;  // when a port last heard from us
 
   // The application's view of notification.

@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 
-#include "perf_shim/backend/mlx5/filler.hpp"
 #include "perf_shim/backend/mlx5/gate.hpp"
 #include "perf_shim/backend/mlx5/laps.hpp"
 #include "perf_shim/backend/mlx5/metronome.hpp"
@@ -15,7 +14,6 @@ namespace {
 // Both are well below the 2^23 at which a WAIT takes a past CQE for a future one.
 constexpr std::uint32_t hand_overs_per_lap = 2048;
 constexpr std::uint32_t beats_per_lap = 1U << 21U;
-constexpr std::uint32_t most_nops_in_a_gap = 255;
 // Of a piece's time. Shorter requests share a gap, which costs the CPU as much as one of them.
 constexpr double least_gap_part = 0.6;
 
@@ -61,50 +59,33 @@ class Mlx5Sender final : public Sender {
              const Birth& birth)
       : Sender(qp, post_send, traits), raw_(qp), commons_(commons), birth_(birth) {}
 
-  std::uint32_t begin_pace(const Grant& grant, std::uint32_t wqes) override {
-    const Capabilities* able = capabilities();
-    if (able == nullptr || able->times.plain_ns == 0 || !borrow_fields()) return 0;
-    if (can_wait() && commons_.beats.allow(grant_pieces(grant)) &&
-        begin_beats(grant, able->needs_own_page ? birth_.page : std::nullopt)) {
-      return 1;
-    }
-    if (!grant.needs_pace) return 0;
-    filler_.advance(grant.now_ns, wqes, able->times.plain_ns);
-    return most_nops_in_a_gap;
+  bool begin_pace(const Grant& grant) override {
+    return can_wait() && borrow_fields() && commons_.beats.allow(grant_pieces(grant)) &&
+           begin_beats(grant, capabilities()->needs_own_page ? birth_.page : std::nullopt);
   }
 
   Gap post_gap(Batch& batch, const Grant& grant, std::uint64_t bytes,
-               const ControlRoom& room) override {
-    const double duration_ns = static_cast<double>(bytes) / grant.pace_bytes_per_ns;
-    const double least_gap_ns =
-        least_gap_part * static_cast<double>(grant.piece_bytes) / grant.pace_bytes_per_ns;
+               const std::optional<ControlRoom>& room) override {
+    const double least_gap_bytes = least_gap_part * static_cast<double>(grant.piece_bytes);
+    Metronome& metronome = *lane_->latest;
+    const auto beat = metronome.admit(static_cast<double>(bytes) / grant.pace_bytes_per_ns,
+                                      least_gap_bytes / grant.pace_bytes_per_ns);
+    const auto held_ns = static_cast<std::uint32_t>(std::min<double>(metronome.held_ns(), 1_s));
     const auto borrowed = borrow_fields();
+    if (!beat || !borrowed || !room || std::exchange(awaited_beat_, beat) == beat)
+      return {.held_ns = held_ns};
     // Only the first of a batch can follow a memory window operation.
     const std::uint8_t fence = batch.size == 0 ? small_fence : 0;
-    const auto post_run = [&](const ControlWqe& wqe, std::uint32_t count) {
-      post_accepted(batch);
-      post_raw(std::array{wqe}, room.wr_id, count);
-    };
-    if (lane_ == nullptr) {
-      const std::uint32_t nops = filler_.admit(duration_ns, least_gap_ns, borrowed ? room.wqes : 0);
-      if (nops > 0) post_run(nop_wqe(qp()->qp_num, fence), nops);
-      return {.wqes = nops, .held_ns = bounded_ns(filler_.held_ns())};
-    }
-    const auto beat = lane_->latest->admit(duration_ns, least_gap_ns);
-    const std::uint32_t held_ns = bounded_ns(lane_->latest->held_ns());
-    if (!beat || !borrowed || room.wqes == 0 || std::exchange(awaited_beat_, beat) == beat)
-      return {.held_ns = held_ns};
-    post_run(wait_wqe(qp()->qp_num, beat->cq_number, beat->cqe_index, fence), 1);
-    commons_.beats.note_wait(beat_waits_, room.position);
+    post_accepted(batch);
+    post_raw(wait_wqe(qp()->qp_num, beat->cq_number, beat->cqe_index, fence), room->wr_id);
+    commons_.beats.note_wait(beat_waits_, room->position);
     set_needs_tending(true);
-    return {.wqes = 1, .waits = 1, .held_ns = held_ns};
+    return {.has_wait = true, .held_ns = held_ns};
   }
 
   void end_pace() override {
-    Lane* lane = std::exchange(lane_, nullptr);
-    if (lane == nullptr) return;
-    lane->latest->end();
-    lane->lock.unlock();
+    lane_->latest->end();
+    std::exchange(lane_, nullptr)->lock.unlock();
   }
 
   std::optional<Ticket> post_resume(const ControlRoom& room, std::int64_t deadline_ns) override {
@@ -117,7 +98,7 @@ class Mlx5Sender final : public Sender {
     gate_ = commons_.gates.take();
     if (!gate_) return std::nullopt;
     const GateTicket ticket = gate_->close();
-    if (post_raw(std::array{gate_->enable_from(qp()->qp_num)}, room.wr_id) != 0) {
+    if (post_raw(gate_->enable_from(qp()->qp_num), room.wr_id) != 0) {
       commons_.gates.give_back(std::move(gate_));
       return std::nullopt;
     }
@@ -130,7 +111,7 @@ class Mlx5Sender final : public Sender {
   bool post_park(const Ticket& ticket, const ControlRoom& room) override {
     const auto borrowed = borrow_fields();
     const ControlWqe wait = wait_wqe(qp()->qp_num, ticket[0], ticket[1], small_fence);
-    if (!can_wait() || !borrowed || post_raw(std::array{wait}, room.wr_id) != 0) return false;
+    if (!can_wait() || !borrowed || post_raw(wait, room.wr_id) != 0) return false;
     commons_.hand_overs.note_wait(park_waits_, room.position);
     set_needs_tending(true);
     return true;
@@ -148,10 +129,6 @@ class Mlx5Sender final : public Sender {
   }
 
  private:
-  static std::uint32_t bounded_ns(double duration_ns) {
-    return static_cast<std::uint32_t>(std::min<double>(duration_ns, 1_s));
-  }
-
   bool begin_beats(const Grant& grant, DoorbellPage page) {
     Lane& lane = commons_.lanes[grant.lane];
     std::unique_lock guard(lane.lock);
@@ -196,13 +173,12 @@ class Mlx5Sender final : public Sender {
     return borrowed;
   }
 
-  int post_raw(std::span<const ControlWqe> wqes, std::uint64_t wr_id, std::uint32_t times = 1) {
-    return raw_.post(wqes, wr_id, times, builder_fields().provider_calls);
+  int post_raw(const ControlWqe& wqe, std::uint64_t wr_id) {
+    return raw_.post({&wqe, 1}, wr_id, 1, builder_fields().provider_calls);
   }
 
   RawPoster raw_;
   Commons& commons_;
-  Filler filler_;
   Lane* lane_ = nullptr;  // while its metronome keeps the pace of a grant
   std::optional<GateTicket> awaited_beat_;
   Laps::Waits beat_waits_;
