@@ -18,7 +18,7 @@ source_includes = include_directories('.')  # for the headers of tool/ and emula
 core_arguments = ['-ffunction-sections', '-fno-semantic-interposition', '-ftls-model=initial-exec']
 
 # A unit of its own: its libraries would use up the compiler's allowance for inlining.
-log_sources = files('log/decision_log.cpp', 'log/warning.cpp')
+log_sources = files('log/decision_log.cpp', 'log/path.cpp', 'log/warning.cpp')
 log_objects = static_library(
   'perf_shim_log',
   log_sources,
@@ -35,7 +35,7 @@ foreach folder, names : {
   'backend/mlx5': ['backend.cpp', 'create_flags.cpp', 'gate.cpp', 'raw_queue.cpp', 'self_test.cpp'],
   'base': ['backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp'],
   'config': ['configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'profiles.cpp', 'values.cpp'],
-  'host': ['board.cpp', 'neighbourhood.cpp', 'orders.cpp', 'record.cpp'],
+  'host': ['board.cpp', 'listing.cpp', 'location.cpp', 'neighbourhood.cpp', 'orders.cpp', 'record.cpp', 'totals.cpp'],
   'interpose': ['client.cpp'],
   'interpose/device': ['completions.cpp', 'device.cpp', 'qp_creation.cpp', 'qp_states.cpp'],
   'interpose/hooks': ['builders.cpp', 'poll.cpp', 'post.cpp'],
@@ -44,7 +44,7 @@ foreach folder, names : {
     'admission.cpp', 'backlog.cpp', 'builder.cpp', 'channel.cpp', 'completion_queue.cpp', 'event_route.cpp',
     'ledger.cpp', 'meter.cpp', 'port.cpp', 'request.cpp', 'send_queue.cpp', 'split_rule.cpp',
   ],
-  'runtime': ['coordinator.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
+  'runtime': ['account.cpp', 'coordinator.cpp', 'delay_watch.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
     'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
     'window.cpp',

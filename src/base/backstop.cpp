@@ -9,7 +9,8 @@ Backstop::Backstop() : bell_(checked(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "ev
 
 void Backstop::ring() {
   const CancellationDeferred cancellation_deferred;
-  eventfd_write(bell_.get(), 1);
+  // The application has closed the bell, and the thread may sleep for a while before it notices.
+  if (eventfd_write(bell_.get(), 1) != 0 && errno == EBADF) has_ended = true;
 }
 
 void Backstop::acknowledge() {

@@ -93,6 +93,7 @@ class Resolver {
 
     result_.settings.weight_is_locked = result_.locks.contains(find_option("weight"));
     result_.settings.mode_is_locked = result_.locks.contains(find_option("mode"));
+    result_.settings.rate_cap_is_locked = result_.locks.contains(find_option("rate_cap"));
     return std::move(result_);
   }
 

@@ -76,7 +76,7 @@ std::string show_chunk(std::uint64_t bytes) {
 bool parse_rate(std::string_view text, double& bytes_per_ns) {
   bytes_per_ns = parse_bytes_per_ns(without_quotes(text)).value_or(0);
   const double gbps = 8 * bytes_per_ns;
-  return means_none(text) || (gbps >= 0.001 && gbps <= 10000);
+  return means_none(text) || (bytes_per_ns >= min_rate_cap_bytes_per_ns && gbps <= 10000);
 }
 std::string show_rate(double bytes_per_ns) {
   const double gbps = 8 * bytes_per_ns;
@@ -220,7 +220,8 @@ constexpr std::array option_table{
     option_for<&Settings::board_directory, parse_path, show_text>(
         "PERF_SHIM_DIR", "a path", "The host board's directory. Jobs in containers must share it"),
     option_for<&Settings::log, parse_log, show_text>(
-        "PERF_SHIM_LOG", "none, stderr, or a path in which %p is the PID",
+        "PERF_SHIM_LOG",
+        "none, stderr, or a path in which %p is the PID, %h the host and %t the tenant",
         "Where the decision log goes"),
     option_for<&Settings::config_file, parse_path, show_text>("PERF_SHIM_CONFIG", "a path",
                                                               "A file with more settings"),
@@ -229,6 +230,8 @@ constexpr std::array option_table{
 }  // namespace
 
 std::string_view name_of(Mode mode) { return mode_names[static_cast<std::size_t>(mode)]; }
+
+std::string rate_cap_text(double bytes_per_ns) { return show_rate(bytes_per_ns); }
 
 std::string Option::key() const { return lower_case(variable.substr(variable_prefix.size())); }
 

@@ -32,8 +32,24 @@ std::string physical_function_of(const std::filesystem::path& sysfs_directory) {
   return is_pci_address(parent) ? parent : function.filename().string();
 }
 
-// Listing an entry and weighing its record cost about this part of reading it.
+// Listing an entry costs about this part of reading it.
 constexpr int entries_per_read = 4;
+// A flood of files that we read once must not use up the budget for the reviews that follow.
+constexpr int most_cost = 256;
+
+// Listings are as far apart as they are long, so that their cost does not depend on the entries.
+constexpr std::int64_t watched_ns_per_entry = 50_ms;
+constexpr std::int64_t unwatched_ns_per_entry = 1_ms;
+constexpr std::int64_t longest_unwatched_ns = 2_s;
+
+// Not IN_MODIFY: heartbeats must not wake the whole host.
+constexpr std::uint32_t removals = IN_DELETE | IN_MOVED_FROM;
+constexpr std::uint32_t watched_changes =
+    removals | IN_ATTRIB | IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE | IN_EXCL_UNLINK;
+
+std::string_view port_in(std::string_view file_name) {
+  return file_name.substr(0, file_name.rfind('.'));
+}
 
 bool is_linked(const GuardedDescriptor& file) {
   struct stat status {};
@@ -72,7 +88,8 @@ Board::Board(std::string directory)
   if (const auto path = std::filesystem::absolute(directory_, ignored); !path.empty()) {
     directory_ = path;
   }
-  prepare_directory();
+  if (!create(directory_)) report("create");
+  watch();
   if (faccessat(AT_FDCWD, directory_.c_str(), R_OK | W_OK | X_OK, AT_EACCESS) != 0) report("use");
 }
 
@@ -80,10 +97,16 @@ Board::~Board() {
   for (const auto& [port, file] : own_files_) unlink(path_of(file).c_str());
 }
 
-void Board::prepare_directory() {
-  if (!create(directory_)) report("create");
-  // Not IN_MODIFY: heartbeats must not wake the whole host.
-  inotify_add_watch(changes_.get(), directory_.c_str(), IN_ATTRIB | IN_DELETE | IN_MOVED_TO);
+void Board::watch() {
+  const int watch = inotify_add_watch(changes_.get(), directory_.c_str(), watched_changes);
+  if (watch != watch_) stop_watching();
+  watch_ = watch;
+}
+
+void Board::stop_watching() {
+  if (watch_ >= 0) inotify_rm_watch(changes_.get(), std::exchange(watch_, -1));
+  listed_directory_.reset();
+  for (auto& [port, place] : places_) place.neighbourhood.doubt_all();
 }
 
 void Board::report(std::string_view action) {
@@ -94,7 +117,7 @@ void Board::report(std::string_view action) {
 }
 
 Board::OwnFile Board::create_file(const std::string& port) {
-  prepare_directory();
+  if (!create(directory_)) report("create");
   constexpr mode_t readable_by_all = 0644;
   // A new name each time, because anybody may have taken the old one.
   OwnFile file{port + '.' + id_text(random_id())};
@@ -114,8 +137,11 @@ void Board::publish(const std::string& port, const Record& record, bool urgent) 
     if (!file.descriptor) return report("write to");
     urgent = true;
   }
-  const Block bytes = encode(record);
-  if (pwrite(file.descriptor.get(), bytes.data(), bytes.size(), 0) != record_bytes) {
+  // After a stop, the neighbours have taken us for dead, and seldom look.
+  urgent |=
+      record.written_ns - std::exchange(file.written_ns, record.written_ns) >= record_lifetime_ns;
+  const AnnexedBlock bytes = encode_with_annex(record);
+  if (pwrite(file.descriptor.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) {
     return report("write to");
   }
   if (urgent) futimens(file.descriptor.get(), nullptr);
@@ -124,43 +150,103 @@ void Board::publish(const std::string& port, const Record& record, bool urgent) 
 void Board::withdraw(const std::string& port) {
   const auto own = own_files_.extract(port);
   if (own) unlink(path_of(own.mapped()).c_str());
+  // Each watch costs the neighbours time whenever they change.
+  if (own_files_.empty()) stop_watching();
+}
+
+bool Board::is_own(std::string_view port, std::string_view name) const {
+  const auto own = own_files_.find(port);
+  return own != own_files_.end() && own->second.name == name;
+}
+
+bool Board::needs_listing(const Listing& listing, std::int64_t wall_now_ns) const {
+  const std::int64_t interval_ns =
+      watch_ >= 0 ? listed_entries_ * watched_ns_per_entry
+                  : std::min(listed_entries_ * unwatched_ns_per_entry, longest_unwatched_ns);
+  return listed_directory_ != listing.identity() ||
+         std::abs(wall_now_ns - listed_ns_) >= interval_ns;
+}
+
+void Board::list(Listing& listing, std::int64_t wall_now_ns) {
+  watch();
+  decltype(order_files_) order_files;
+  for (std::string_view name = listing.next(); !name.empty(); name = listing.next()) {
+    const auto place = places_.find(port_in(name));
+    if (place != places_.end() && !is_own(place->first, name)) {
+      place->second.neighbourhood.note_file(name);
+    } else if (name.starts_with(order_file_prefix)) {
+      order_files.emplace(name, OrderFile{});
+    }
+  }
+  if (listing.is_cut_short()) order_files.merge(order_files_);
+  order_files_ = std::move(order_files);
+  for (auto& [port, place] : places_) place.neighbourhood.end_listing(!listing.is_cut_short());
+  // The directory may have been moved away or mounted over, and our files with it.
+  std::erase_if(own_files_, [&](const auto& own) { return !listing.status(own.second.name); });
+  listed_directory_ = listing.identity();
+  listed_ns_ = wall_now_ns;
+  listed_entries_ = listing.entries_seen();
+}
+
+std::vector<SignedOrder> Board::orders_for(std::uint64_t tenant_id, Listing& listing) {
+  std::vector<SignedOrder> orders;
+  for (const std::string& prefix : {order_prefix_for(tenant_id), order_prefix_for(std::nullopt)}) {
+    for (auto each = order_files_.lower_bound(prefix);
+         each != order_files_.end() && each->first.starts_with(prefix); ++each) {
+      OrderFile& file = each->second;
+      if (file.is_due) file = {listing.order(each->first), listing.error() != 0};
+      if (file.order) orders.push_back(*file.order);
+    }
+  }
+  return orders;
 }
 
 Board::View Board::read(const std::string& port, std::uint64_t tenant_id,
                         std::int64_t wall_now_ns) {
-  const std::string prefix = port + '.';
-  const std::string tenant_prefix = order_prefix_for(tenant_id);
-  const std::string host_prefix = order_prefix_for(std::nullopt);
-  const auto own = own_files_.find(port);
-  bool saw_own_file = false;
-  std::vector<SignedOrder> orders;
-  Neighbourhood& neighbourhood = neighbourhoods_[port];
+  const auto [place, is_new] = places_.try_emplace(port);
+  if (is_new) listed_directory_.reset();
+  acknowledge_changes();
+  place->second.has_news = false;
   Listing listing(directory_);
-  for (std::string_view name = listing.next(); !name.empty(); name = listing.next()) {
-    if (own != own_files_.end() && name == own->second.name) {
-      saw_own_file = true;
-    } else if (name.starts_with(prefix)) {
-      neighbourhood.note_file(name);
-    } else if (name.starts_with(tenant_prefix) || name.starts_with(host_prefix)) {
-      if (auto order = listing.order(std::string(name))) orders.push_back(std::move(*order));
-    }
-  }
+  const auto can_tell = [&] { return listing.error() == 0 || listing.error() == ENOENT; };
+  if (can_tell() && needs_listing(listing, wall_now_ns)) list(listing, wall_now_ns);
 
-  View view;
-  view.cost =
-      neighbourhood.refresh(listing, wall_now_ns) + listing.entries_seen() / entries_per_read;
-  view.records = neighbourhood.live_records();
-  if (listing.is_cut_short() || (listing.error() != 0 && listing.error() != ENOENT)) return view;
-  view.orders = std::move(orders);
-  // The directory has been moved away or mounted over, and our file with it.
-  if (!saw_own_file && own != own_files_.end() && access(path_of(own->second).c_str(), F_OK) != 0) {
-    own_files_.erase(own);
-  }
+  Neighbourhood& neighbourhood = place->second.neighbourhood;
+  const auto [reads, has_changed] = neighbourhood.refresh(listing, wall_now_ns);
+  View view{.records = neighbourhood.live_records(),
+            .orders = orders_for(tenant_id, listing),
+            .cost = std::min(reads + listing.entries_seen() / entries_per_read, most_cost),
+            .has_changed = has_changed};
+  if (!can_tell()) view.orders.reset();
   return view;
+}
+
+// Returns whether it concerns us.
+bool Board::note_change(std::string_view name, std::uint32_t kinds) {
+  const bool is_removal = (kinds & removals) != 0;
+  if (name.starts_with(order_file_prefix)) {
+    order_files_.erase(std::string(name));
+    if (!is_removal && order_files_.size() < Listing::most_entries)
+      order_files_.emplace(name, OrderFile{});
+    for (auto& [port, place] : places_) place.has_news = true;
+    return true;
+  }
+  const auto place = places_.find(port_in(name));
+  if (place == places_.end()) return false;
+  Neighbourhood& neighbourhood = place->second.neighbourhood;
+  if (is_removal) {
+    neighbourhood.forget(name);
+  } else if (!is_own(place->first, name)) {
+    // A file is closed when its process is killed, and we then watch the record run out.
+    const bool is_closed = (kinds & IN_CLOSE_WRITE) != 0;
+    neighbourhood.note_change(name, is_closed ? record_lifetime_ns : 0);
+  }
+  return place->second.has_news = true;
 }
 
 bool Board::acknowledge_changes() {
   std::array<char, 16_KiB> events;
+  bool concerns_us = false;
   // Bounded, because the neighbours may be faster than we are.
   for (int reads = 0; reads < 64; ++reads) {
     const auto size = ::read(changes_.get(), events.data(), events.size());
@@ -168,13 +254,22 @@ bool Board::acknowledge_changes() {
       inotify_event event;
       std::memcpy(&event, next, sizeof event);
       next += sizeof event;
-      const std::string_view name(next, strnlen(next, event.len));
-      for (auto& [port, neighbourhood] : neighbourhoods_) neighbourhood.note_urgent(name);
+      if ((event.mask & IN_Q_OVERFLOW) != 0 || (event.mask == IN_IGNORED && event.wd == watch_)) {
+        stop_watching();
+        for (auto& [port, place] : places_) concerns_us = place.has_news = true;
+      } else if (event.wd == watch_) {
+        concerns_us |= note_change({next, strnlen(next, event.len)}, event.mask);
+      }
       next += event.len;
     }
-    if (size < std::ssize(events) / 2) return size > 0 || reads > 0;
+    if (size < std::ssize(events) / 2) break;
   }
-  return true;
+  return concerns_us;
+}
+
+bool Board::take_news(const std::string& port) {
+  const auto place = places_.find(port);
+  return place != places_.end() && std::exchange(place->second.has_news, false);
 }
 
 }  // namespace perf_shim

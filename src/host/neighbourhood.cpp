@@ -1,138 +1,153 @@
 #include "perf_shim/host/neighbourhood.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <cmath>
+#include <tuple>
 #include <utility>
 
-#include "perf_shim/base/posix.hpp"
 #include "perf_shim/host/board.hpp"
 
 namespace perf_shim {
 namespace {
 
-constexpr std::size_t records_in_rotation = 32;
+constexpr std::size_t crowd_per_turn = 16;
+constexpr std::size_t silent_per_turn = 4;
 // A neighbour with more than this part of the neighbours' traffic is read every time.
 constexpr double much_traffic = 1.0 / 16;
-constexpr std::int64_t abandoned_after_ns = 60_s;
+constexpr std::int64_t abandoned_after_ns = 5_s;
 
-double rate_of(const std::optional<Record>& record) {
-  if (!record) return 0;
-  const auto& [outbound, inbound] = record->presence.load.values;
+double rate_of(const Record& record) {
+  const auto& [outbound, inbound] = record.presence.load.values;
   return outbound.bytes_per_ns + inbound.bytes_per_ns;
+}
+
+// What decides the others' regimes and shares.
+auto standing_of(const Record& record) {
+  const Presence& own = record.presence;
+  return std::tuple(record.mode, own.tenant_id, own.weight, own.tenant_class, own.qp_class,
+                    own.latency_target_ns, own.never_reads, own.load.values[0].bulk,
+                    own.load.values[1].bulk);
 }
 
 }  // namespace
 
-Listing::Listing(const std::string& directory)
-    : directory_(opendir(directory.c_str()), closedir), error_(directory_ ? 0 : errno) {}
-
-int Listing::descriptor() const { return directory_ ? dirfd(directory_.get()) : -1; }
-
-std::string_view Listing::next() {
-  if (!directory_ || is_cut_short()) return {};
-  const dirent* entry = readdir(directory_.get());
-  if (entry == nullptr) return {};
-  ++entries_seen_;
-  return entry->d_name;
+bool Neighbourhood::Rotation::pass_on(std::size_t count, std::map<std::string_view, Entry*>& due) {
+  if (members.size() <= count) {
+    due.insert(members.begin(), members.end());
+    return true;
+  }
+  auto next = members.upper_bound(last);
+  for (; next != members.end() && count > 0; --count) due.insert(*next++);
+  last = next == members.end() ? "" : std::prev(next)->first;
+  return last.empty();
 }
 
-bool Listing::read(const std::string& name, Block& bytes, struct stat* status) {
-  // O_NONBLOCK: it may be a FIFO. pread, not mmap: its owner may truncate it.
-  const Descriptor file(openat(descriptor(), name.c_str(),
-                               O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  if (!file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) error_ = errno;
-  return file && pread(file.get(), bytes.data(), bytes.size(), 0) == record_bytes &&
-         (status == nullptr || fstat(file.get(), status) == 0);
+Neighbourhood::Entries::iterator Neighbourhood::entry_for(std::string_view name) {
+  auto entry = entries_.find(name);
+  if (entry != entries_.end() || entries_.size() == Listing::most_entries) return entry;
+  entry = entries_.emplace(name, Entry{}).first;
+  due_.emplace(entry->first, &entry->second);
+  return entry;
 }
 
-std::optional<Record> Listing::record(const std::string& name) {
-  Block bytes;
-  return read(name, bytes, nullptr) ? decode(bytes) : std::nullopt;
+Neighbourhood::Entries::iterator Neighbourhood::erase(Entries::iterator entry) {
+  has_changed_ |= entry->second.record.has_value();
+  for (auto* index : {&live_.members, &silent_.members, &due_, &heavy_}) index->erase(entry->first);
+  return entries_.erase(entry);
 }
-
-std::optional<SignedOrder> Listing::order(const std::string& name) {
-  Block bytes;
-  struct stat status {};
-  // If others may write to the file, its owner need not be its author.
-  if (!read(name, bytes, &status) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-    return std::nullopt;
-  auto order = decode_order(bytes);
-  if (!order) return std::nullopt;
-  return SignedOrder{std::move(*order), status.st_uid};
-}
-
-std::optional<struct stat> Listing::status(const std::string& name) const {
-  struct stat status {};
-  if (fstatat(descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
-  return status;
-}
-
-void Listing::remove(const std::string& name) const { unlinkat(descriptor(), name.c_str(), 0); }
 
 void Neighbourhood::note_file(std::string_view name) {
-  if (const auto known = entries_.find(name); known != entries_.end()) {
-    known->second.is_listed = true;
-  } else {
-    entries_.emplace(name, Entry{.turn = files_seen_++});
+  if (const auto entry = entry_for(name); entry != entries_.end()) entry->second.is_listed = true;
+}
+
+void Neighbourhood::end_listing(bool is_whole) {
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    const bool stays = std::exchange(entry->second.is_listed, false) || !is_whole;
+    entry = stays ? std::next(entry) : erase(entry);
   }
 }
 
-void Neighbourhood::note_urgent(std::string_view name) {
-  if (const auto known = entries_.find(name); known != entries_.end()) known->second.is_due = true;
+void Neighbourhood::note_change(std::string_view name, std::int64_t for_ns) {
+  const auto entry = entry_for(name);
+  if (entry == entries_.end()) return;
+  entry->second.due_for_ns = for_ns;
+  due_.emplace(entry->first, &entry->second);
 }
 
-int Neighbourhood::refresh(Listing& listing, std::int64_t wall_now_ns) {
-  double total_rate = 0;
-  std::erase_if(entries_, [&](const auto& each) {
-    total_rate += rate_of(each.second.record);
-    return !each.second.is_listed;
-  });
-  const std::size_t period = entries_.size() / (records_in_rotation + 1) + 1;
+void Neighbourhood::forget(std::string_view name) {
+  if (const auto entry = entries_.find(name); entry != entries_.end()) erase(entry);
+}
+
+void Neighbourhood::doubt_all() {
+  due_.insert(live_.members.begin(), live_.members.end());
+  has_changed_ = true;
+}
+
+Neighbourhood::Outcome Neighbourhood::refresh(Listing& listing, std::int64_t wall_now_ns) {
+  const bool is_crowded = live_.members.size() > most_read_in_full;
+  has_changed_ |= live_.pass_on(is_crowded ? crowd_per_turn : most_read_in_full, due_);
+  due_.insert(heavy_.begin(), heavy_.end());
+  if (silent_.members.size() <= silent_per_turn ||
+      std::abs(wall_now_ns - silent_turn_ns_) >= Board::heartbeat_ns / 2) {
+    silent_.pass_on(silent_per_turn, due_);
+    silent_turn_ns_ = wall_now_ns;
+  }
+
   int reads = 0;
   int survivors = 0;
   int deaths = 0;
-  for (auto& [name, entry] : entries_) {
-    entry.is_listed = false;
-    entry.is_due |= ++entry.turn % period == 0 || rate_of(entry.record) > much_traffic * total_rate;
-    if (!entry.is_due) continue;
-    const bool was_live = entry.record.has_value();
-    read(listing, name, entry, wall_now_ns);
+  for (const auto& [name, entry] : std::exchange(due_, {})) {
+    const bool was_live = entry->record.has_value();
+    read(listing, name, *entry, wall_now_ns);
     ++reads;
-    if (was_live) ++(entry.record ? survivors : deaths);
+    if (was_live) ++(entry->record ? survivors : deaths);
   }
   // If most of our sample has died, so has most of the crowd.
-  for (auto& [name, entry] : entries_) {
-    if (std::exchange(entry.is_due, false) || deaths <= survivors) continue;
-    read(listing, name, entry, wall_now_ns);
-    ++reads;
+  if (is_crowded && deaths > survivors) {
+    for (const auto& [name, entry] : decltype(due_)(live_.members)) {
+      read(listing, name, *entry, wall_now_ns);
+      ++reads;
+    }
   }
-  return reads;
+  if (has_changed_) count();
+  return {reads, std::exchange(has_changed_, false)};
 }
 
-void Neighbourhood::read(Listing& listing, const std::string& name, Entry& entry,
+void Neighbourhood::read(Listing& listing, std::string_view name, Entry& entry,
                          std::int64_t wall_now_ns) {
+  const std::string file(name);
+  const auto before = entry.record ? std::optional(standing_of(*entry.record)) : std::nullopt;
   // A read that overlapped a write must not make the neighbour vanish for a heartbeat.
-  if (auto record = listing.record(name)) entry.record = std::move(record);
-  if (entry.record && Board::is_live(*entry.record, wall_now_ns)) return;
-
-  const std::int64_t long_ago_ns = wall_now_ns - abandoned_after_ns;
-  if (const auto dead = std::exchange(entry.record, std::nullopt)) {
-    if (dead->written_ns < long_ago_ns) listing.remove(name);
-  } else if (const auto status = listing.status(name)) {
-    // Its process was killed before the first write.
-    if (status->st_size == 0 && status->st_mtim.tv_sec < long_ago_ns / 1_s) listing.remove(name);
+  if (auto record = listing.record(file)) entry.record = std::move(record);
+  if (!entry.record || !Board::is_live(*entry.record, wall_now_ns)) {
+    has_changed_ |= before.has_value();
+    live_.members.erase(name);
+    silent_.members.emplace(name, &entry);
+    return listing.clear_away(file, std::exchange(entry.record, std::nullopt),
+                              wall_now_ns - abandoned_after_ns);
   }
+
+  if (!before) {
+    silent_.members.erase(name);
+    live_.members.emplace(name, &entry);
+  }
+  if (entry.due_for_ns > 0) entry.due_until_ns = wall_now_ns + std::exchange(entry.due_for_ns, 0);
+  if (wall_now_ns < entry.due_until_ns) due_.emplace(name, &entry);
+  const double moved = std::abs(rate_of(*entry.record) - entry.counted_bytes_per_ns);
+  has_changed_ |= before != standing_of(*entry.record) || moved > heavy_bytes_per_ns_ / 4;
 }
 
-std::vector<const Record*> Neighbourhood::live_records() const {
-  std::vector<const Record*> records;
-  records.reserve(entries_.size());
-  for (const auto& [name, entry] : entries_) {
-    if (entry.record) records.push_back(&*entry.record);
+void Neighbourhood::count() {
+  records_.clear();
+  double total_bytes_per_ns = 0;
+  for (const auto& [name, entry] : live_.members) {
+    records_.push_back(&*entry->record);
+    total_bytes_per_ns += entry->counted_bytes_per_ns = rate_of(*entry->record);
   }
-  return records;
+  heavy_bytes_per_ns_ = much_traffic * total_bytes_per_ns;
+  heavy_.clear();
+  for (const auto& member : live_.members) {
+    if (member.second->counted_bytes_per_ns > heavy_bytes_per_ns_) heavy_.insert(member);
+  }
 }
 
 }  // namespace perf_shim

@@ -28,15 +28,22 @@ Rulings obey(std::span<const SignedOrder> orders, const Settings& settings, std:
     return std::tuple(!each.order.tenant_id, each.author == root_uid, each.order.written_ns);
   });
 
-  Rulings rulings{.weight = {settings.weight}, .mode = {settings.mode}};
+  // Like a lock on the cap, root's cap also closes the modes that would get around it.
+  const bool is_capped_by_root = std::ranges::any_of(binding, [](const SignedOrder& each) {
+    return each.author == root_uid && each.order.rate_cap_bytes_per_ns > 0;
+  });
+  Rulings rulings{{settings.weight}, {settings.mode}, {settings.rate_cap_bytes_per_ns}};
   for (const auto& [order, author] : binding) {
     const bool by_root = author == root_uid;
     std::string_view reason = by_root ? "set by root" : "set by the tenant's owner";
     if (!order.tenant_id) reason = "set by root for the whole host";
-    if (order.weight && (by_root || !settings.weight_is_locked)) {
-      rulings.weight = {*order.weight, reason};
-    }
-    if (order.mode && (by_root || !settings.mode_is_locked)) rulings.mode = {*order.mode, reason};
+    const auto rule = [&](auto& ruling, const auto& value, bool is_locked) {
+      if (value && (by_root || !is_locked)) ruling = {*value, reason};
+    };
+    const bool lifts_cap = is_capped_by_root && order.mode && is_passive(*order.mode);
+    rule(rulings.weight, order.weight, settings.weight_is_locked);
+    rule(rulings.mode, order.mode, settings.mode_is_locked || lifts_cap);
+    rule(rulings.rate_cap_bytes_per_ns, order.rate_cap_bytes_per_ns, settings.rate_cap_is_locked);
   }
   return rulings;
 }

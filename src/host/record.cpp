@@ -65,14 +65,24 @@ struct StoredOrder {
   std::int64_t written_ns;
   std::uint64_t tenant_id;
   std::uint32_t weight_thousandths;
-  std::array<std::uint8_t, 116> reserved;
+  std::uint32_t has_cap;
+  std::uint64_t cap_bytes_per_second;
+  std::array<std::uint8_t, 104> reserved;
   std::array<char, 104> tenant;
+  std::uint64_t checksum;
+};
+
+struct StoredAnnex {
+  std::array<char, 24> release;
+  std::array<std::int64_t, 3> delays_ns;
+  std::uint8_t rate_cap_is_locked;
+  std::array<std::uint8_t, 7> reserved;
   std::uint64_t checksum;
 };
 
 template <class Stored>
 std::uint64_t checksum_of(const Stored& stored) {
-  static_assert(sizeof(Stored) == record_bytes && std::has_unique_object_representations_v<Stored>);
+  static_assert(std::has_unique_object_representations_v<Stored>);
   return stable_hash(std::as_bytes(std::span(&stored, 1)).first(offsetof(Stored, checksum)));
 }
 
@@ -131,6 +141,16 @@ std::string load_name(std::span<const char> padded) {
   return {padded.begin(), std::ranges::find(padded, '\0')};
 }
 
+void load_annex(std::span<const std::byte> bytes, Record& record) {
+  StoredAnnex annex{};
+  if (bytes.size() >= sizeof annex) std::memcpy(&annex, bytes.data(), sizeof annex);
+  if (annex.checksum != checksum_of(annex)) return;
+  record.release = load_name(annex.release);
+  for (std::int64_t& delay_ns : annex.delays_ns) delay_ns = std::clamp(delay_ns, 0_s, 3600_s);
+  record.delay = {annex.delays_ns[0], annex.delays_ns[1], annex.delays_ns[2]};
+  record.rate_cap_is_locked = annex.rate_cap_is_locked != 0;
+}
+
 }  // namespace
 
 Block encode(const Record& record) {
@@ -170,6 +190,19 @@ Block encode(const Record& record) {
   return seal(stored, record.tenant);
 }
 
+AnnexedBlock encode_with_annex(const Record& record) {
+  StoredAnnex annex{
+      .delays_ns = {record.delay.mean_ns, record.delay.most_ns, record.delay.least_ns},
+      .rate_cap_is_locked = static_cast<std::uint8_t>(record.rate_cap_is_locked)};
+  record.release.copy(annex.release.data(), annex.release.size());
+  annex.checksum = checksum_of(annex);
+  struct Both {
+    Block block;
+    StoredAnnex annex;
+  };
+  return std::bit_cast<AnnexedBlock>(Both{encode(record), annex});
+}
+
 std::optional<Record> decode(std::span<const std::byte> bytes) {
   const auto stored = unseal<StoredRecord>(bytes);
   if (!stored) return std::nullopt;
@@ -204,16 +237,20 @@ std::optional<Record> decode(std::span<const std::byte> bytes) {
         .unmanaged_bytes_per_ns = load_rate(load.unmanaged_bytes_per_second),
         .added_delay_ns = bounded_ns(load.added_delay_ns)};
   }
+  load_annex(bytes.subspan(record_bytes), record);
   return record;
 }
 
 Block encode(const Order& order) {
-  return seal(StoredOrder{.is_for_host = static_cast<std::uint8_t>(!order.tenant_id),
-                          .mode = order.mode ? store_mode(*order.mode) : no_mode,
-                          .written_ns = order.written_ns,
-                          .tenant_id = order.tenant_id.value_or(0),
-                          .weight_thousandths = store_weight(order.weight.value_or(0))},
-              order.tenant);
+  return seal(
+      StoredOrder{.is_for_host = static_cast<std::uint8_t>(!order.tenant_id),
+                  .mode = order.mode ? store_mode(*order.mode) : no_mode,
+                  .written_ns = order.written_ns,
+                  .tenant_id = order.tenant_id.value_or(0),
+                  .weight_thousandths = store_weight(order.weight.value_or(0)),
+                  .has_cap = order.rate_cap_bytes_per_ns ? 1U : 0U,
+                  .cap_bytes_per_second = store_rate(order.rate_cap_bytes_per_ns.value_or(0))},
+      order.tenant);
 }
 
 std::optional<Order> decode_order(std::span<const std::byte> bytes) {
@@ -224,6 +261,10 @@ std::optional<Order> decode_order(std::span<const std::byte> bytes) {
               .tenant = load_name(stored->tenant)};
   if (stored->is_for_host == 0) order.tenant_id = stored->tenant_id;
   if (stored->weight_thousandths > 0) order.weight = load_weight(stored->weight_thousandths);
+  if (stored->has_cap != 0) {
+    const double cap = load_rate(stored->cap_bytes_per_second);
+    order.rate_cap_bytes_per_ns = cap > 0 ? std::max(cap, min_rate_cap_bytes_per_ns) : 0;
+  }
   return order;
 }
 

@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "perf_shim/base/clock.hpp"
-#include "perf_shim/config/values.hpp"
+#include "perf_shim/log/path.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
@@ -101,7 +101,8 @@ struct DecisionLog::Writer {
 };
 
 DecisionLog::DecisionLog(std::string_view destination, std::string tenant)
-    : destination_(replaced(destination, "%p", std::to_string(getpid()))),
+    : destination_(expanded(absolute_pattern(destination), own_placeholders(tenant))),
+      host_(host_name()),
       tenant_(std::move(tenant)),
       event_allowance_(burst_events) {}
 
@@ -138,6 +139,7 @@ bool DecisionLog::has_room() {
 void DecisionLog::submit(std::string_view event, Fields fields, Fields subject) try {
   nlohmann::ordered_json object{{"version", format_version},
                                 {"time", rfc3339(wall_clock_ns())},
+                                {"host", host_},
                                 {"pid", getpid()},
                                 {"tenant", tenant_},
                                 {"event", event}};

@@ -18,6 +18,11 @@ constexpr int settling_reviews = 8;
 // A process that has not paused for this long is taken to go on.
 constexpr std::int64_t least_steady_ns = 2_ms;
 
+// One tenant more or less in a crowd is no reason to settle anew.
+bool share_has_moved(double before, double after) {
+  return std::abs(after - before) > before / Neighbourhood::most_read_in_full;
+}
+
 constexpr PerDirection<Directive> bypass{
     {{{.regime = Regime::bypass}, {.regime = Regime::bypass}}}};
 
@@ -42,19 +47,29 @@ Coordinator::Coordinator(const PortName& name, const Settings& settings, const T
               .device = name.device,
               .rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns,
               .weight_is_locked = settings.weight_is_locked,
-              .mode_is_locked = settings.mode_is_locked} {
+              .mode_is_locked = settings.mode_is_locked,
+              .release = PERF_SHIM_RELEASE,
+              .rate_cap_is_locked = settings.rate_cap_is_locked} {
   decisions_ = decide_all();
   steer(true);
 }
 
-Counters Coordinator::review(Board& board, std::int64_t now_ns) {
+void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   const bool was_dormant = port_.limits().is_dormant;
   const Port::Report report = port_.report();
-  if (retired_) return report.counters;
+  if (retired_) return tally.add(report.counters, {}, is_in_contention());
+  Totals totals = count(report, now_ns);
   Presence& self = record_.presence;
   const Presence before = self;
   const Mode mode_before = record_.mode;
+  const double cap_before = record_.rate_cap_bytes_per_ns;
   classify(report, now_ns);
+  watch_delays(report.own_delays, totals, now_ns);
+  // A newcomer's first look at a littered board takes long, and its protection must not wait.
+  if (before.tenant_class == TenantClass::idle && is_sensitive(self.tenant_class)) {
+    record_.written_ns = wall_clock_ns();
+    board.publish(board_key_, record_, true);
+  }
   const bool is_idle = self.tenant_class == TenantClass::idle;
   if (is_idle) neighbours_.clear();
   const bool reads = !budget_.is_spent() || now_ns - last_read_ns_ >= Board::heartbeat_ns / 2;
@@ -62,13 +77,15 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
 
   bool changed = self.tenant_class != before.tenant_class || self.qp_class != before.qp_class ||
                  self.never_reads != before.never_reads || self.weight != before.weight ||
-                 record_.mode != mode_before;
+                 record_.mode != mode_before || record_.rate_cap_bytes_per_ns != cap_before;
   bool rate_moved = false;
   for (const Direction direction : directions) {
     rate_moved |= measure(direction, report, now_ns);
     changed |= self.load[direction].bulk != before.load[direction].bulk;
   }
-  const PerDirection<Decision> previous = std::exchange(decisions_, decide_all());
+  const PerDirection<Decision> previous = decisions_;
+  if (std::exchange(has_new_grounds_, false) || changed || !may_keep_decisions())
+    decisions_ = decide_all();
   const bool holds_claim = std::ranges::any_of(directions, [&](Direction direction) {
     return self.load[direction].hungry && decisions_[direction].directive.share < 1;
   });
@@ -79,7 +96,7 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   if (is_idle) {
     board.withdraw(board_key_);
   } else {
-    describe(report);
+    describe(report, now_ns);
     // A capped tenant's processes divide the cap by their rates.
     const bool rate_matters =
         interval_ns_ < Board::heartbeat_ns || record_.rate_cap_bytes_per_ns > 0;
@@ -91,16 +108,47 @@ Counters Coordinator::review(Board& board, std::int64_t now_ns) {
   for (const Direction direction : directions) {
     const Directive& directive = decisions_[direction].directive;
     changed |= directive.regime != previous[direction].directive.regime ||
-               decisions_[direction].even_share != previous[direction].even_share;
-    journal_.note_window(direction, decisions_[direction], report.schedulers[direction],
-                         port_.sizes(direction), self.load[direction], now_ns);
+               share_has_moved(previous[direction].even_share, decisions_[direction].even_share);
+    totals.yields +=
+        journal_.note_window(direction, decisions_[direction], report.schedulers[direction],
+                             port_.sizes(direction), self.load[direction], now_ns);
   }
+  tally.add(report.counters, totals, is_in_contention());
+  account_.deposit(totals, board.directory(), is_idle, now_ns);
 
   adjust_interval(changed, rate_moved);
   next_review_ns_ = now_ns + (rests ? Board::heartbeat_ns : interval_ns_);
   // The request that woke us may not have been counted yet, so only a second look can tell.
   if (rests && was_dormant) next_review_ns_ = never;
-  return report.counters;
+}
+
+// Before the review changes the regimes.
+Totals Coordinator::count(const Port::Report& report, std::int64_t now_ns) {
+  if (record_.presence.tenant_class == TenantClass::idle) account_.skip_to(now_ns);
+  const auto& [outbound, inbound] = decisions_.values;
+  return account_.count(report, {{outbound.directive, inbound.directive}}, is_passive(record_.mode),
+                        now_ns);
+}
+
+bool Coordinator::waits_for_small_requests() const {
+  return is_sensitive(record_.presence.tenant_class) || is_sensitive(record_.presence.qp_class);
+}
+
+void Coordinator::watch_delays(const Delays& samples, Totals& totals, std::int64_t now_ns) {
+  if (!waits_for_small_requests()) return delays_.finish(now_ns);
+  delays_.add(samples, now_ns);
+  totals.delay_samples = samples.count;
+  totals.delay_ns = static_cast<std::uint64_t>(samples.sum_ns);
+}
+
+// A decision weighs every neighbour. In a crowd that has not changed, one that does not press
+// against its limits can do with the last.
+bool Coordinator::may_keep_decisions() const {
+  return neighbours_.size() > Neighbourhood::most_read_in_full && !holds_claim_ &&
+         record_.rate_cap_bytes_per_ns == 0 &&
+         std::ranges::none_of(directions, [&](Direction direction) {
+           return record_.presence.load[direction].hungry || samples_[direction].is_aside;
+         });
 }
 
 void Coordinator::adjust_interval(bool changed, bool rate_moved) {
@@ -189,12 +237,18 @@ int Coordinator::read_board(Board& board, std::int64_t now_ns) {
   last_read_ns_ = now_ns;
   const std::uint64_t tenant_id = record_.presence.tenant_id;
   const Board::View view = board.read(board_key_, tenant_id, wall_clock_ns());
+  const Mode mode_before = record_.mode;
   if (view.orders) {
     const Rulings rulings = obey(*view.orders, settings_, tenant_id, geteuid());
     record_.presence.weight = rulings.weight.value;
     record_.mode = rulings.mode.value;
+    record_.rate_cap_bytes_per_ns = rulings.rate_cap_bytes_per_ns.value;
     journal_.note_rulings(rulings);
   }
+  if (!view.has_changed && !neighbours_.empty() && record_.mode == mode_before) return view.cost;
+  has_new_grounds_ = true;
+  if (journal_.is_on() && waits_for_small_requests())
+    delays_.note_neighbours(view.records, tenant_id, now_ns);
   neighbours_.clear();
   for (const Record* record : view.records) {
     if (is_passive(record_.mode) || !is_passive(record->mode))
@@ -204,8 +258,9 @@ int Coordinator::read_board(Board& board, std::int64_t now_ns) {
 }
 
 // Fills in what the record holds for `perf-shim top`.
-void Coordinator::describe(const Port::Report& report) {
+void Coordinator::describe(const Port::Report& report, std::int64_t now_ns) {
   record_.written_ns = wall_clock_ns();
+  record_.delay = waits_for_small_requests() ? delays_.recent(now_ns) : Record::Delay{};
   std::size_t paused_qps = 0;
   for (const Direction direction : directions) {
     const Scheduler::Report& scheduled = report.schedulers[direction];
@@ -213,6 +268,9 @@ void Coordinator::describe(const Port::Report& report) {
     const bool is_timed = !is_passive(record_.mode) && scheduled.delay_ns > 0 &&
                           report.traffic[direction].large_bytes > 0;
     shown.added_delay_ns = is_timed ? scheduled.delay_ns - scheduled.base_delay_ns : 0;
+    const Load& load = record_.presence.load[direction];
+    if (record_.delay.mean_ns > 0 && !load.bulk && load.bytes_per_ns > 0)
+      shown.added_delay_ns = record_.delay.mean_ns - record_.delay.least_ns;
     if (is_paced(shown.regime)) paused_qps += scheduled.paused_flows;
   }
   // Between two turns all of them are in line, but the first is not waiting for another.
@@ -235,7 +293,7 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .scheduling_is_slow = sample.is_aside,
                 .fixed_piece_bytes = settings_.chunk_bytes,
                 .mean_request_bytes = sample.mean_request_bytes,
-                .cap_bytes_per_ns = settings_.rate_cap_bytes_per_ns,
+                .cap_bytes_per_ns = record_.rate_cap_bytes_per_ns,
                 .small_bytes_per_ns = sample.small_bytes_per_ns,
                 .unmanaged_bytes_per_ns = record_.status[direction].unmanaged_bytes_per_ns,
                 .was_charging_small = decisions_[direction].directive.charge_small});
@@ -253,19 +311,24 @@ void Coordinator::steer(bool is_idle) {
   port_.steer(directives, is_idle);
 }
 
-void Coordinator::note_board_change() {
-  if (is_listening()) next_review_ns_ = 0;
+void Coordinator::take_news(Board& board) {
+  if (board.take_news(board_key_) && is_listening()) next_review_ns_ = 0;
 }
 
-Counters Coordinator::retire(Board& board) {
+void Coordinator::retire(Board& board, Tally& tally) {
   retired_ = true;
   holds_claim_ = false;
   next_review_ns_ = never;
   port_.steer(bypass, false);
   board.withdraw(board_key_);
-  const Counters counters = port_.report().counters;
-  journal_.note_turns(counters, monotonic_ns(), true);
-  return counters;
+  const Port::Report report = port_.report();
+  const std::int64_t now_ns = monotonic_ns();
+  Totals totals = count(report, now_ns);
+  watch_delays(report.own_delays, totals, now_ns);
+  delays_.finish(now_ns);
+  journal_.note_turns(report.counters, now_ns, true);
+  tally.add(report.counters, totals, is_in_contention());
+  account_.deposit(totals, board.directory(), true, now_ns);
 }
 
 }  // namespace perf_shim

@@ -10,12 +10,14 @@ namespace perf_shim {
 namespace {
 
 constexpr std::int64_t routine_interval_ns = 1_s;
+constexpr std::int64_t first_rate_ns = 200_ms;
 
 double rounded(double value, double scale) { return std::round(value * scale) / scale; }
 double to_us(std::int64_t duration_ns) { return static_cast<double>(duration_ns) / 1_us; }
 double to_gbps(double bytes_per_ns) { return rounded(bytes_per_ns * 8, 1e6); }
 
-bool differ_by_half(std::uint64_t first, std::uint64_t second) {
+template <class Number>
+bool differ_by_half(Number first, Number second) {
   return 2 * std::max(first, second) > 3 * std::min(first, second);
 }
 
@@ -34,7 +36,12 @@ void Journal::note_rulings(const Rulings& rulings) {
     write("set",
           {{"setting", setting}, {"value", value}, {"previous", previous}, {"reason", reason}});
   };
-  const auto& [weight, mode] = rulings;
+  const auto& [weight, mode, cap] = rulings;
+  if (const double previous = std::exchange(rate_cap_bytes_per_ns_, cap.value);
+      previous != cap.value) {
+    note_setting("rate_cap", rate_cap_text(cap.value), rate_cap_text(previous), cap.reason);
+    for (Logged& logged : logged_.values) logged.window_bytes = 0;  // it names the cap
+  }
   if (const double previous = std::exchange(weight_, weight.value); previous != weight_) {
     note_setting("weight", decimal(weight_), decimal(previous), weight.reason);
   }
@@ -59,15 +66,15 @@ void Journal::note_class(const Classifier& classifier, const PerDirection<Traffi
                   {"peak_requests", total.peak_requests}});
 }
 
-void Journal::note_window(Direction direction, const Decision& decision,
+bool Journal::note_window(Direction direction, const Decision& decision,
                           const Scheduler::Report& report, const Scheduler::Sizes& sizes,
                           const Load& load, std::int64_t now_ns) {
-  if (mode_ == Mode::off) return;
+  if (mode_ == Mode::off) return false;
   const bool applied = mode_ != Mode::observe;
   Logged& logged = logged_[direction];
   const Regime regime = decision.directive.regime;
   // A regime that was declared in advance is of no interest until there is traffic for it.
-  if (!load.bulk && logged.regime == Regime::light) return;
+  if (!load.bulk && logged.regime == Regime::light) return false;
   if ((regime == Regime::protect) != (logged.regime == Regime::protect)) {
     write("protection", {{"direction", name_of(direction)},
                          {"state", regime == Regime::protect ? "on" : "off"},
@@ -78,8 +85,15 @@ void Journal::note_window(Direction direction, const Decision& decision,
 
   const bool moved = differ_by_half(sizes.window_bytes, logged.window_bytes) ||
                      differ_by_half(sizes.piece_bytes, logged.piece_bytes);
+  // A regime begins before there is a rate to tell of, and one that is only observed has no window
+  // that would move.
+  const bool rate_is_news = (!applied || logged.bytes_per_ns == 0) && load.bytes_per_ns > 0 &&
+                            differ_by_half(load.bytes_per_ns, logged.bytes_per_ns);
+  const std::int64_t interval_ns =
+      rate_is_news && !applied && logged.bytes_per_ns == 0 ? first_rate_ns : routine_interval_ns;
   if (regime != logged.regime ||
-      (load.bulk && moved && now_ns - logged.time_ns >= routine_interval_ns)) {
+      (load.bulk && (moved || rate_is_news) && now_ns - logged.time_ns >= interval_ns)) {
+    logged.bytes_per_ns = load.bytes_per_ns;
     std::tie(logged.regime, logged.window_bytes, logged.piece_bytes, logged.time_ns) =
         std::tie(regime, sizes.window_bytes, sizes.piece_bytes, now_ns);
     write("window", {{"direction", name_of(direction)},
@@ -100,8 +114,10 @@ void Journal::note_window(Direction direction, const Decision& decision,
   }
 
   const bool may_repeat = logged.yield_ns == 0 || now_ns - logged.yield_ns >= routine_interval_ns;
-  if (may_repeat && std::exchange(logged.yield, report.yield) != report.yield &&
-      report.yield != Yield::none) {
+  const bool has_yielded = may_repeat &&
+                           std::exchange(logged.yield, report.yield) != report.yield &&
+                           report.yield != Yield::none;
+  if (has_yielded) {
     logged.yield_ns = now_ns;
     write("yielded", {{"direction", name_of(direction)},
                       {"reason", reason_for(report.yield)},
@@ -116,6 +132,24 @@ void Journal::note_window(Direction direction, const Decision& decision,
            {"reason", "backing off does not lower the delay, so this is the new baseline"},
            {"base_delay_us", to_us(report.base_delay_ns)}});
   }
+  return has_yielded;
+}
+
+void Journal::note_delay(const Record::Delay& delay, std::uint64_t samples,
+                         std::int64_t interval_ns, std::span<const Sender> senders) {
+  std::vector<std::vector<Field>> objects;
+  objects.reserve(senders.size());
+  for (const Sender& sender : senders) {
+    objects.push_back({{"tenant", sender.tenant},
+                       {"gbps", to_gbps(sender.bytes_per_ns)},
+                       {"applied", sender.is_held_back}});
+  }
+  write("delay", {{"mean_us", to_us(delay.mean_ns)},
+                  {"worst_us", to_us(delay.most_ns)},
+                  {"least_us", to_us(delay.least_ns)},
+                  {"samples", samples},
+                  {"interval_us", to_us(interval_ns)},
+                  {"senders", objects}});
 }
 
 void Journal::note_turns(const Counters& counters, std::int64_t now_ns, bool is_last) {

@@ -5,6 +5,7 @@
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/config/configuration.hpp"
+#include "perf_shim/host/location.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
@@ -23,7 +24,10 @@ Tenant tenant_for(const Settings& settings) {
 
 }  // namespace
 
-Runtime::Runtime(Settings given) : settings(std::move(given)), tenant(tenant_for(settings)) {}
+Runtime::Runtime(Settings given, bool has_private_board)
+    : settings(std::move(given)),
+      tenant(tenant_for(settings)),
+      has_private_board_(has_private_board) {}
 
 Runtime& Runtime::instance() {
   const pid_t self = getpid();
@@ -33,7 +37,11 @@ Runtime& Runtime::instance() {
   Configuration configuration = read_configuration();
   if (!configuration.problems.empty())
     warn({configuration.problems.in_one_line(), "; ignoring it"});
-  std::unique_ptr<Runtime> made(new Runtime(std::move(configuration.settings)));
+  Settings& given = configuration.settings;
+  BoardLocation board{given.board_directory};
+  if (given.mode != Mode::off) board = locate_board(board.directory);
+  given.board_directory = board.directory;
+  std::unique_ptr<Runtime> made(new Runtime(std::move(given), board.is_private));
   if (owner != -self && owner_of_current.compare_exchange_strong(owner, -self)) {
     if (made->settings.mode != Mode::off) BiasedLock::prepare_process();
     current = made.release();
@@ -57,7 +65,15 @@ Supervisor& Runtime::acquire_supervisor() {
     log.write("start", {{"release", PERF_SHIM_RELEASE},
                         {"mode", name_of(settings.mode)},
                         {"weight", settings.weight},
-                        {"board", settings.board_directory}});
+                        {"board", settings.board_directory},
+                        {"private_board", has_private_board_}});
+    if (has_private_board_) {
+      mark_as_private(settings.board_directory);
+      warn(
+          {"this job has a private /dev/shm, so it is not isolated from other jobs; to fix it: "
+           "mount the host's ",
+           settings.board_directory, " there or on ", second_board_directory});
+    }
   }
   return *supervisor_;
 }

@@ -20,14 +20,17 @@ constexpr std::int64_t backstop_interval_ns = 1_ms;
 constexpr std::int64_t sweep_linger_ns = 20_ms;
 constexpr int looks_per_spin = 1024;  // some hundreds of microseconds
 constexpr std::int64_t exit_timeout_ns = 250_ms;
-constexpr std::int64_t longest_sleep_ns = 1_s;
+// An idle thread only looks whether the application has closed our descriptors or ended its
+// threads.
+constexpr std::int64_t first_rest_ns = 1_s;
+constexpr std::int64_t longest_rest_ns = 60_s;
+// After a change on the board that is nothing to us. Well within the 2 ms that a newcomer may wait.
+constexpr std::int64_t deafness_ns = 500_us;
 
-// A process ends with its last thread, so ours must not outlive the application's.
-bool only_our_threads_remain(int our_threads) try {
-  const std::string status = read_small_file("/proc/self/status", Pipes::refused);
-  const auto has = [&](const std::string& line) { return status.find(line) != std::string::npos; };
-  // The main thread stays listed.
-  return has("\nState:\tZ") && has("\nThreads:\t" + std::to_string(1 + our_threads) + '\n');
+// Such as "State:\tZ". The main thread stays listed when it has ended.
+bool process_status_has(const std::string& line) try {
+  return read_small_file("/proc/self/status", Pipes::refused).find('\n' + line) !=
+         std::string::npos;
 } catch (const std::runtime_error&) {
   return false;
 }
@@ -106,14 +109,30 @@ void Supervisor::run() {
         prepare_backends();
         continue;
       }
-      const bool is_idle = !wait(wake_ns) && wake_ns == Coordinator::never;
-      if (is_idle && only_our_threads_remain(log_.has_thread() ? 2 : 1)) return log_.close();
+      if (wake_ns != Coordinator::never) {
+        rest_ns_ = 0;
+        wait(wake_ns);
+      } else if (!rest()) {
+        return log_.close();
+      }
     } catch (const std::exception& error) {
       warn({"the progress thread will try again: ", error.what()});
       sleep_for(backstop_interval_ns);
     }
   }
   if (backstop_.has_ended) retire_ports_now();
+}
+
+// Returns false if only our threads remain: a process ends with its last, so ours must not stay.
+bool Supervisor::rest() {
+  rest_ns_ = std::clamp(4 * rest_ns_, first_rest_ns, longest_rest_ns);
+  if (wait(Coordinator::never, rest_ns_)) {
+    rest_ns_ = 0;
+  } else if (process_status_has("State:\tZ")) {
+    rest_ns_ = 0;
+    return !process_status_has(log_.has_thread() ? "Threads:\t3\n" : "Threads:\t2\n");
+  }
+  return true;
 }
 
 // Returns when to come back, as do the three that it calls.
@@ -136,16 +155,20 @@ std::int64_t Supervisor::work() {
 
 // Returns whether something woke it. The application may close our descriptors and reuse their
 // numbers, so each is looked up anew whenever it has been ready, and the bell always.
-bool Supervisor::wait(std::int64_t until_ns) {
+bool Supervisor::wait(std::int64_t until_ns, std::int64_t longest_ns) {
   bell_.fd = backstop_.bell().get();
   backstop_.has_ended = bell_.fd < 0;
   if (backstop_.has_ended || phase_ == Phase::stopping) return true;
-  const bool listens = board_ && std::ranges::any_of(coordinators_, &Coordinator::is_listening);
+  const std::int64_t now_ns = monotonic_ns();
+  const bool is_deaf = now_ns < deaf_until_ns_;
+  if (is_deaf) until_ns = std::min(until_ns, deaf_until_ns_);
+  const bool listens =
+      board_ && !is_deaf && std::ranges::any_of(coordinators_, &Coordinator::is_listening);
   if (!listens || board_changes_.fd < 0)
     board_changes_.fd = listens ? board_->change_descriptor() : -1;
 
   std::array sources{bell_, channels_, board_changes_};
-  wait_for(sources, std::min(until_ns - monotonic_ns(), longest_sleep_ns));
+  wait_for(sources, std::min(until_ns - now_ns, longest_ns));
   std::tie(bell_, channels_, board_changes_) = std::tuple_cat(sources);
   if (bell_.revents != 0) backstop_.acknowledge();
   if (board_changes_.revents != 0) board_changes_.fd = -1;
@@ -172,12 +195,17 @@ std::int64_t Supervisor::move_data(bool has_events) {
 std::int64_t Supervisor::sweep(bool is_woken_by_events) {
   const std::int64_t now_ns = monotonic_ns();
   // Cleared before we look, so that work deferred from now on either is seen or wakes us.
-  if (now_ns - last_pending_ns_ > sweep_linger_ns) backstop_.sweeps_wanted = false;
+  const std::int64_t quiet_ns = now_ns - last_pending_ns_;
+  if (quiet_ns > (lingers_ ? sweep_linger_ns : backstop_interval_ns))
+    backstop_.sweeps_wanted = false;
   std::int64_t interval_ns = backstop_interval_ns;
   for (Coordinator* coordinator : coordinators_) {
     Port& port = coordinator->port();
     if (!port.has_pending_work()) continue;
     backstop_.sweeps_wanted = true;
+    // For a job that pauses longer, one system call is cheaper than the sweeps.
+    if (quiet_ns > 2 * backstop_interval_ns && last_pending_ns_ != 0)
+      lingers_ = quiet_ns <= sweep_linger_ns;
     last_pending_ns_ = now_ns;
 
     const bool is_neglected = reap(port) != Reaped::nothing;
@@ -209,21 +237,21 @@ void Supervisor::spin() {
 
 std::int64_t Supervisor::review(bool is_wanted, bool board_changed) {
   const std::int64_t now_ns = monotonic_ns();
-  const auto is_due = [&](const Coordinator* each) {
-    return is_wanted || now_ns >= each->next_review_ns();
-  };
-  // Even if we were not listening: the changes say which records to read.
-  if (board_changed || std::ranges::any_of(coordinators_, is_due))
-    board_changed = board().acknowledge_changes();
+  if (board_changed && !board().acknowledge_changes()) deaf_until_ns_ = now_ns + deafness_ns;
+  bool has_reviewed = false;
+  for (Coordinator* coordinator : coordinators_) {
+    if (board_) coordinator->take_news(*board_);
+    if (!is_wanted && now_ns < coordinator->next_review_ns()) continue;
+    coordinator->review(board(), tally_, monotonic_ns());
+    has_reviewed = true;
+  }
   std::int64_t wake_ns = Coordinator::never;
   for (Coordinator* coordinator : coordinators_) {
-    if (board_changed) coordinator->note_board_change();
-    if (is_due(coordinator)) {
-      const Counters counters = coordinator->review(board(), monotonic_ns());
-      tally_.add(counters, coordinator->is_in_contention());
-    }
+    // One port's review may have collected another's news.
+    if (board_) coordinator->take_news(*board_);
     wake_ns = std::min(wake_ns, coordinator->next_review_ns());
   }
+  if (has_reviewed) tally_.write_progress(wake_ns == Coordinator::never, now_ns);
   return wake_ns;
 }
 
@@ -241,7 +269,7 @@ void Supervisor::retire_ports_now() try {
   std::unique_lock guard(mutex_);
   for (auto& [key, coordinator] : coordinators_by_key_) {
     guard.unlock();
-    tally_.add(coordinator.retire(board()), coordinator.is_in_contention());
+    coordinator.retire(board(), tally_);
     guard.lock();
   }
 } catch (const std::bad_alloc&) {

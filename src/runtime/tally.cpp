@@ -35,7 +35,7 @@ constexpr double least_part_for_warning = 0.4;
 
 }  // namespace
 
-void Tally::add(const Counters& counters, bool in_contention) {
+void Tally::add(const Counters& counters, const Totals& totals, bool in_contention) {
   const std::lock_guard guard(mutex_);
   for (std::size_t index = 0; index < obstacles_to_splitting.size(); ++index) {
     const std::uint64_t bytes = counters.unsplit_bytes[index];
@@ -44,7 +44,9 @@ void Tally::add(const Counters& counters, bool in_contention) {
     log_.write("unsplit", {{"reason", obstacle.reason}, {"fix", obstacle.fix}, {"bytes", bytes}});
   }
   counters_ += counters;
-  has_news_ |= counters.requests + counters.sub_requests + counters.unmanaged_requests > 0;
+  totals_ += totals;
+  if (counters.requests + counters.sub_requests + counters.unmanaged_requests > 0)
+    has_news_ = has_progress_ = true;
   if (counters.misreported_requests > 0) {
     warn(
         {"split_imm is yes, but this job's receiver reads the byte_len of a WRITE_WITH_IMM, and "
@@ -94,11 +96,13 @@ void Tally::count_unmanaged_qp(std::string_view device, const Obstacle& obstacle
 }
 
 void Tally::note_bypass(const Obstacle& obstacle) try {
-  const std::lock_guard guard(mutex_);
+  std::unique_lock guard(mutex_);
   if (!unmanaged_.try_emplace(std::string(obstacle.reason), Unmanaged{obstacle.fix}).second) return;
   has_news_ = true;
   log_.write("bypass", {{"reason", obstacle.reason}, {"fix", obstacle.fix}});
   warn_once("this job", obstacle);
+  guard.unlock();
+  add_to_board(board_directory_, no_port, {.bypasses = 1});
 } catch (const std::bad_alloc&) {
   return;
 }
@@ -110,9 +114,19 @@ void Tally::warn_once(std::string_view subject, const Obstacle& obstacle) {
         has_fix ? obstacle.fix : ""});
 }
 
-void Tally::write_summary() try {
+void Tally::write_summary() {
   const std::lock_guard guard(mutex_);
-  if (!std::exchange(has_news_, false)) return;
+  if (std::exchange(has_news_, false)) write_figures("summary", true);
+}
+
+void Tally::write_progress(bool is_last, std::int64_t now_ns) {
+  if (!log_.is_on()) return;
+  const std::lock_guard guard(mutex_);
+  if (has_progress_ && (cadence_.is_due(now_ns) || is_last)) write_figures("progress", false);
+}
+
+void Tally::write_figures(std::string_view event, bool is_summary) try {
+  has_progress_ = false;
   std::vector<std::vector<Field>> unmanaged;
   std::uint64_t unmanaged_qps = 0;
   for (const auto& [reason, kind] : unmanaged_) {
@@ -128,24 +142,30 @@ void Tally::write_summary() try {
     unsplit.push_back({{"reason", obstacle.reason}, {"fix", obstacle.fix}, {"bytes", bytes}});
     unsplit_bytes += bytes;
   }
-  log_.write_last("summary", {{"backend", backend_},
-                              {"requests", counters_.requests},
-                              {"split_requests", counters_.split_requests},
-                              {"sub_requests", counters_.sub_requests},
-                              {"unscheduled_requests", counters_.unscheduled_requests},
-                              {"waits", counters_.waits},
-                              {"enables", counters_.enables},
-                              {"pauses", counters_.pauses},
-                              {"resumes", counters_.resumes},
-                              {"stalls", counters_.stalls},
-                              {"managed_qps", managed_qps_},
-                              {"unmanaged_qps", unmanaged_qps},
-                              {"unmanaged_requests", counters_.unmanaged_requests},
-                              {"unmanaged_bytes", counters_.unmanaged_bytes},
-                              {"unmanaged", unmanaged},
-                              {"unsplit_bytes", unsplit_bytes},
-                              {"unsplit", unsplit},
-                              {"dropped_events", log_.dropped_events()}});
+  const std::uint64_t dropped_events = log_.dropped_events();
+  const Fields fields{{"backend", backend_},
+                      {"requests", counters_.requests},
+                      {"split_requests", counters_.split_requests},
+                      {"sub_requests", counters_.sub_requests},
+                      {"unscheduled_requests", counters_.unscheduled_requests},
+                      {"waits", counters_.waits},
+                      {"enables", counters_.enables},
+                      {"pauses", counters_.pauses},
+                      {"resumes", counters_.resumes},
+                      {"stalls", counters_.stalls},
+                      {"managed_qps", managed_qps_},
+                      {"unmanaged_qps", unmanaged_qps},
+                      {"unmanaged_requests", counters_.unmanaged_requests},
+                      {"unmanaged_bytes", counters_.unmanaged_bytes},
+                      {"unmanaged", unmanaged},
+                      {"unsplit_bytes", unsplit_bytes},
+                      {"unsplit", unsplit},
+                      {"held_back_us", totals_.held_back_ns / 1_us},
+                      {"paced_bytes", totals_.paced_bytes},
+                      {"would_hold_back_us", totals_.would_hold_back_ns / 1_us},
+                      {"would_pace_bytes", totals_.would_pace_bytes},
+                      {"dropped_events", dropped_events}};
+  is_summary ? log_.write_last(event, fields) : log_.write(event, fields);
 } catch (const std::bad_alloc&) {
   return;
 }

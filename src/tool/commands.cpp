@@ -13,6 +13,7 @@
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/configuration.hpp"
 #include "perf_shim/config/values.hpp"
+#include "perf_shim/log/path.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "settings/report.hpp"
 #include "tool/runner/launch.hpp"
@@ -90,6 +91,21 @@ class SettingFlags : Pinned {
   std::vector<const Option*> given_;
 };
 
+// The job may change its directory before it opens a device.
+void fix_relative_paths(const Configuration& configuration) {
+  const auto fix = [&](const char* key, const std::string& path, const std::string& absolute) {
+    const Option* option = find_option(key);
+    if (absolute != path && !configuration.locks.contains(option))
+      export_variable(option->variable, absolute);
+  };
+  const Settings& settings = configuration.settings;
+  if (!settings.config_file.empty())
+    fix("config", settings.config_file, std::filesystem::absolute(settings.config_file));
+  if (!settings.board_directory.empty())
+    fix("dir", settings.board_directory, std::filesystem::absolute(settings.board_directory));
+  fix("log", settings.log, absolute_pattern(settings.log));
+}
+
 uid_t user_named(const std::string& name) {
   if (const passwd* entry = getpwnam(name.c_str())) return entry->pw_uid;
   const auto number = parse_whole(name);
@@ -109,10 +125,7 @@ void add_run(CLI::App& app, const std::vector<std::string>& command) {
     const Configuration configuration = flags->apply();
     if (!configuration.problems.empty())
       throw std::runtime_error(configuration.problems.in_one_line());
-    // The job may change its directory before it opens a device.
-    if (const std::string& file = configuration.settings.config_file; !file.empty()) {
-      export_variable(find_option("config")->variable, std::filesystem::absolute(file));
-    }
+    fix_relative_paths(configuration);
     preload(Library::shim);
     execute(command);
   });
@@ -154,13 +167,14 @@ void add_log(CLI::App& app) {
   CLI::App* log = app.add_subcommand("log", "Read decision logs, merged by time");
   log->footer("Why a job was slowed: perf-shim log --summary job.%p.jsonl");
   log->add_option("FILE", request->paths,
-                  "A log, with %p for any PID; a directory of *.jsonl; or - for stdin. By default, "
-                  "the log setting")
+                  "A log, with %p, %h and %t for any PID, host and tenant; a directory of *.jsonl; "
+                  "or - for stdin. By default, the log setting")
       ->type_name("");
   const auto add_filter = [log](const char* name, auto& field, const char* type, const char* help) {
     return log->add_option(name, field, help)->type_name(type)->allow_extra_args(false);
   };
   add_filter("--tenant", request->tenants, "NAME", "Only this tenant");
+  add_filter("--host", request->hosts, "NAME", "Only this host");
   add_filter("--pid", request->pids, "PID", "Only this process");
   auto* device = add_filter("--device", request->devices, "NAME", "Only events on this device");
   auto* event =

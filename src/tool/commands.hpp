@@ -21,6 +21,8 @@ void add_log(CLI::App& app);
 void add_doctor(CLI::App& app, int& exit_status);
 
 void add_live_commands(CLI::App& app);  // top, metrics and set
+// Rewrites the arguments of set, so that a name may begin with "-".
+void mark_tenant_of_set(std::vector<std::string>& words);
 
 // The defaults, but for the one setting that a flag gives.
 inline Settings settings_from_flag(std::string_view key, const std::string& text) {

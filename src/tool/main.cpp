@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <iostream>
-#include <span>
 
 #include "commands.hpp"
 #include "perf_shim/config/values.hpp"
@@ -37,7 +36,8 @@ int main(int argc, char** argv) try {
   namespace cli = perf_shim::cli;
 
   // The user's command is kept from the parser, which would take words such as "[a,b]" apart.
-  const std::span words(argv, static_cast<std::size_t>(argc));
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  cli::mark_tenant_of_set(words);
   const auto divider = std::ranges::find(words, std::string_view("--"));
   const std::vector<std::string> command(divider + (divider != words.end() ? 1 : 0), words.end());
 
@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
   cli::add_log(app);
   cli::add_live_commands(app);
   try {
-    app.parse(static_cast<int>(divider - words.begin()), argv);
+    app.parse(std::vector(std::make_reverse_iterator(divider), words.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

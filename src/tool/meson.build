@@ -24,6 +24,7 @@ operator_front = static_library(
   ),
   # spdlog brings the headers of fmt.
   dependencies: [ab_front, spdlog],
+  link_with: live_library,
 )
 
 cli_parts = declare_dependency(

@@ -1,16 +1,23 @@
 // The board's faults, the orders on it and the names of ports.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <fstream>
+#include <list>
 #include <random>
+#include <thread>
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/host/board.hpp"
+#include "perf_shim/host/location.hpp"
+#include "perf_shim/host/totals.hpp"
 #include "perf_shim/schedule/window.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
@@ -32,11 +39,12 @@ Block resealed(Block bytes) {
 
 struct Host {
   // As a heartbeat does, which wakes nobody.
-  void write(const std::string& name, const Block& bytes, const std::string& tail = "") const {
-    std::ofstream(directory / name).write(reinterpret_cast<const char*>(bytes.data()), record_bytes)
-        << tail;
+  void write(const std::string& name, const Block& bytes, const std::string& tail = "") {
+    std::ofstream& file = files.try_emplace(name, directory / name).first->second;
+    file.seekp(0).write(reinterpret_cast<const char*>(bytes.data()), record_bytes)
+        << tail << std::flush;
   }
-  void put(const std::string& name, const Block& bytes) const {
+  void put(const std::string& name, const Block& bytes) {
     write(name, bytes);
     fs::permissions(directory / name, static_cast<fs::perms>(0644));
   }
@@ -49,6 +57,7 @@ struct Host {
   ScratchDirectory scratch;
   fs::path directory = scratch.path / "board";
   Board reader{directory};
+  std::map<std::string, std::ofstream> files;  // as their processes keep them open
 };
 
 }  // namespace
@@ -165,7 +174,8 @@ TEST_CASE_METHOD(Host, "of a crowd, few records are read, but what matters is se
   beat(0);
   reader.acknowledge_changes();
   CHECK(read().records.size() == 256);
-  CHECK(read().cost < 128);
+  CHECK(read().cost < 20);
+  CHECK_FALSE(read().has_changed);
 
   beat(800_ms);
   CHECK(read(800_ms).records.size() == 255);  // the busy one has died
@@ -173,7 +183,127 @@ TEST_CASE_METHOD(Host, "of a crowd, few records are read, but what matters is se
   put("1-1.100", encode(record));
   CHECK(reader.acknowledge_changes());
   CHECK(count(read(800_ms), TenantClass::latency) == 1);
-  CHECK(read(1600_ms).records.empty());
+
+  files.erase("1-1.100");  // it is killed
+  CHECK(count(read(800_ms), TenantClass::latency) == 1);
+  record.presence.tenant_class = TenantClass::bulk;
+  record.written_ns = now_ns + 1600_ms;
+  for (auto& [name, file] : files) write(name, encode(record));
+  CHECK(count(read(1600_ms), TenantClass::latency) == 0);
+  CHECK(read(2400_ms).records.empty());
+}
+
+TEST_CASE_METHOD(Host, "stray files and dead records cost nothing after the first look") {
+  Record dead = record;
+  dead.written_ns -= 1_s;
+  for (int index = 0; index < 1000; ++index) {
+    std::ofstream(directory / ("stray." + std::to_string(index)));
+    put("1-1." + std::to_string(index), encode(dead));
+    files.clear();
+  }
+  CHECK(read().cost <= 256);
+  CHECK(read().cost == 0);
+  std::ofstream(directory / "another");
+  CHECK_FALSE(reader.acknowledge_changes());
+
+  Board newcomer(directory);
+  newcomer.publish("1-1", record, true);
+  CHECK(reader.acknowledge_changes());
+  CHECK(reader.take_news("1-1"));
+  const Board::View view = read();
+  CHECK(view.records.size() == 1);
+  CHECK(view.cost == 1);
+
+  // One that was only stopped is seen as soon as it goes on.
+  CHECK(read(1_s).records.empty());
+  record.written_ns += 1_s;
+  newcomer.publish("1-1", record, false);
+  CHECK(read(1_s).records.size() == 1);
+}
+
+TEST_CASE_METHOD(Host, "an idle process does not hear of its neighbours, and then catches up") {
+  read();
+  reader.withdraw("1-1");
+  put("1-1.new", encode(record));
+  CHECK_FALSE(reader.acknowledge_changes());
+  CHECK(read().records.size() == 1);
+}
+
+TEST_CASE_METHOD(Host, "without a watch, a process still finds neighbours and orders") {
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit none{0, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  Board unwatched(directory);
+  setrlimit(RLIMIT_NOFILE, &usual);
+  REQUIRE(unwatched.change_descriptor() < 0);
+  CHECK(unwatched.read("1-1", own_tenant, now_ns).records.empty());
+  put("1-1.new", encode(record));
+  put(order_prefix_for(own_tenant) + '1', encode(Order{.tenant_id = own_tenant, .weight = 2}));
+  const Board::View view = unwatched.read("1-1", own_tenant, now_ns + Board::heartbeat_ns);
+  CHECK(view.records.size() == 1);
+  CHECK(view.orders.value().size() == 1);
+}
+
+TEST_CASE_METHOD(Host, "totals add up, whoever holds a lock or has spoilt a file") {
+  const fs::path folder = directory / totals_folder;
+  const std::string stem = folder / ("1-1." + std::to_string(geteuid()));
+  REQUIRE(add_to_board(directory, "1-1", {.paced_bytes = 5}));
+  const Descriptor stopped(open((stem + ".0").c_str(), O_RDONLY));
+  REQUIRE(flock(stopped.get(), LOCK_EX) == 0);
+  std::ofstream(stem + ".1") << "text";
+  REQUIRE(mkfifo((stem + ".2").c_str(), 0666) == 0);
+  fs::create_symlink(scratch.path / "elsewhere", stem + ".3");
+  {
+    std::list<std::jthread> processes;
+    while (processes.size() < 4) {
+      processes.emplace_back([&] {
+        for (int count = 0; count < 500; ++count) add_to_board(directory, "1-1", {.yields = 1});
+      });
+    }
+  }
+  Totals sum;
+  Listing listing(folder);
+  for (std::string name(listing.next()); !name.empty(); name = listing.next()) {
+    Block bytes;
+    sum += decode_totals(listing.read(name, bytes)).value_or(Totals{});
+  }
+  CHECK(sum.paced_bytes == 5);
+  CHECK(sum.yields == 2000);
+  CHECK_FALSE(exists(scratch.path / "elsewhere"));
+}
+
+TEST_CASE("a private /dev/shm is noticed, and the host's board is looked for elsewhere") {
+  const ScratchDirectory root;
+  const std::string usual = Settings{}.board_directory;
+  const auto is_private = [&] { return locate_board(usual, root.path).is_private; };
+  for (const char* folder : {"dev/shm", "proc/1", "proc/self/ns", "run"})
+    fs::create_directories(root.path / folder);
+  struct stat own {};
+  stat(root.path.c_str(), &own);
+  const auto mount_for_init = [&](unsigned offset) {
+    std::ofstream(root.path / "proc/1/mountinfo", std::ios::app)
+        << "30 28 " << major(own.st_dev) << ':' << minor(own.st_dev) + offset
+        << " / /dev/shm rw - tmpfs tmpfs rw\n";
+  };
+  CHECK_FALSE(is_private());  // /proc hides the first process
+  mount_for_init(0);
+  CHECK_FALSE(is_private());
+
+  SECTION("under Slurm") { mount_for_init(1); }
+  SECTION("in a container") {
+    fs::create_symlink("pid:[4026532000]", root.path / "proc/self/ns/pid");
+    REQUIRE(Board::create(root.path.string() + usual));
+    CHECK_FALSE(is_private());  // it shares the host's /dev/shm
+    fs::remove(root.path.string() + usual);
+  }
+  CHECK(is_private());
+  mark_as_private(root.path.string() + usual);
+  CHECK(is_private());
+  CHECK_FALSE(locate_board("/dev/shm/chosen", root.path).is_private);
+  fs::create_directory(root.path / "run/perf-shim");
+  CHECK_FALSE(is_private());
+  CHECK(locate_board(usual, root.path).directory == root.path / "run/perf-shim");
 }
 
 TEST_CASE_METHOD(Host, "a board that is a file has no neighbours") {
@@ -235,6 +365,25 @@ TEST_CASE("a process obeys root and its own user, and locks bind all but root") 
   CHECK(ruled({roots, {host_off, root_uid}}) == std::pair(3.0, Mode::off));
 }
 
+TEST_CASE("a cap can be set and lifted, but root's and a locked one only by root") {
+  Settings settings{.rate_cap_bytes_per_ns = 5};
+  const auto cap = [](double bytes_per_ns, uid_t author) {
+    const Order order{.tenant_id = own_tenant, .rate_cap_bytes_per_ns = bytes_per_ns};
+    return SignedOrder{decode_order(encode(order)).value(), author};
+  };
+  const auto ruled = [&](const std::vector<SignedOrder>& orders) {
+    return obey(orders, settings, own_tenant, own_user);
+  };
+  CHECK(ruled({}).rate_cap_bytes_per_ns.value == 5);
+  CHECK(ruled({cap(0, own_user)}).rate_cap_bytes_per_ns.value == 0);
+  CHECK(ruled({cap(1, root_uid), cap(0, own_user)}).rate_cap_bytes_per_ns.value == 1);
+  CHECK(ruled({cap(1e-9, root_uid)}).rate_cap_bytes_per_ns.value == min_rate_cap_bytes_per_ns);
+  const SignedOrder escape{{.tenant_id = own_tenant, .mode = Mode::off}, own_user};
+  CHECK(ruled({cap(1, root_uid), escape}).mode.value == Mode::automatic);
+  settings.rate_cap_is_locked = true;
+  CHECK(ruled({cap(0, own_user)}).rate_cap_bytes_per_ns.value == 5);
+}
+
 TEST_CASE("a port is named by its physical function, whatever its device is called") {
   const ScratchDirectory sysfs;
   const fs::path bus = sysfs.path / "devices/pci0000:3a/0000:3a:00.0";
@@ -257,10 +406,19 @@ TEST_CASE("a port is named by its physical function, whatever its device is call
   CHECK(physical_port_key(sysfs.path / "missing", 0xabc, 1) == "0000000000000abc-1");
 }
 
-TEST_CASE("a flooded directory does not withdraw the orders") {
-  const ScratchDirectory scratch;
-  Board board(scratch.path);
-  CHECK(board.read("1-1", 1, 0).orders.has_value());
-  for (int count = 0; count < 8200; ++count) std::ofstream(scratch.path / std::to_string(count));
-  CHECK_FALSE(board.read("1-1", 1, 0).orders.has_value());
+TEST_CASE_METHOD(Host, "a flooded directory hides neither old orders nor new neighbours") {
+  put(order_prefix_for(own_tenant) + '1', encode(Order{.tenant_id = own_tenant, .weight = 2}));
+  CHECK(read().orders.value().size() == 1);
+  for (int count = 0; count < Listing::most_entries + 100; ++count) {
+    // Links are quicker to make than files.
+    const fs::path first = directory / std::to_string(count / 1000 * 1000);
+    if (count % 1000 == 0) {
+      std::ofstream{first};
+    } else {
+      fs::create_hard_link(first, directory / std::to_string(count));
+    }
+  }
+  CHECK(read().orders.value().size() == 1);
+  put("1-1.new", encode(record));
+  CHECK(read().records.size() == 1);
 }

@@ -2,7 +2,7 @@ sender = executable('sender', 'sender.cpp', dependencies: rig)
 host_tests = executable('host-tests', 'host_test.cpp', include_directories: '..', dependencies: [core, catch2])
 
 test('host', host_tests, suite: 'unit')
-foreach name, arguments : {'commands': [build], 'differential': [build, '20'], 'own-receiver': [build]}
+foreach name, arguments : {'commands': [build], 'differential': [build, '20'], 'harm': [build], 'own-receiver': [build]}
   test(
     'live-' + name,
     cli,

@@ -71,6 +71,20 @@ TEST_CASE("a record's flags keep their bits") {
   CHECK(read.never_reads == record.presence.never_reads);
 }
 
+TEST_CASE("an annex follows the record, and may be missing or damaged") {
+  Record record = sample();
+  record.release = "1.2.3";
+  record.delay = {83_ms, 2_s, 3_us};
+  record.rate_cap_is_locked = true;
+  AnnexedBlock bytes = encode_with_annex(record);
+  CHECK(std::ranges::equal(std::span(bytes).first(record_bytes), encode(sample())));
+  CHECK(decode(bytes).value().delay.most_ns == 2_s);
+  CHECK(encode_with_annex(decode(bytes).value()) == bytes);
+  CHECK(decode(encode(record)).value().release.empty());
+  bytes.at(record_bytes + 30) ^= std::byte{1};
+  CHECK(encode_with_annex(decode(bytes).value()) == encode_with_annex(sample()));
+}
+
 TEST_CASE("a damaged record is refused, and a wild one is tamed") {
   const auto intact = encode(sample());
   for (std::size_t index = 0; index < intact.size(); ++index) {
@@ -128,8 +142,8 @@ TEST_CASE_METHOD(TwoBoards, "a deleted board comes back, open to all users") {
 
 TEST_CASE_METHOD(TwoBoards, "the record of a process that died is cleared away in time") {
   writer.publish("1-1", sample(), true);
-  records_on(reader, "1-1", wall_now_ns + 10_s);
+  records_on(reader, "1-1", wall_now_ns + 2_s);
   CHECK_FALSE(fs::is_empty(directory));
-  records_on(reader, "1-1", wall_now_ns + 100_s);
+  records_on(reader, "1-1", wall_now_ns + 10_s);
   CHECK(fs::is_empty(directory));
 }

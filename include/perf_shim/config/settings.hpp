@@ -16,9 +16,11 @@ enum class BackendChoice : std::uint8_t { automatic, software, mlx5 };
 enum class SplitImmediate : std::uint8_t { automatic, yes, no };
 
 std::string_view name_of(Mode mode);
+std::string rate_cap_text(double bytes_per_ns);  // as a user would type it
 
 inline constexpr double min_weight = 0.001;
 inline constexpr double max_weight = 1000;
+inline constexpr double min_rate_cap_bytes_per_ns = 0.001 / 8;
 
 struct Profiles {
   bool nccl = false;  // changes nothing, since split_imm = auto needs no help
@@ -55,6 +57,7 @@ struct Settings {
   // The administrator has fixed these, so `perf-shim set` changes them only for root.
   bool weight_is_locked = false;
   bool mode_is_locked = false;
+  bool rate_cap_is_locked = false;
 };
 
 inline bool is_declared_sensitive(const Settings& settings) {

@@ -30,6 +30,7 @@ class Board : Pinned {
     std::vector<const Record*> records;              // the others' live ones, until the next read
     std::optional<std::vector<SignedOrder>> orders;  // none if we could not tell
     int cost = 0;                                    // in records read
+    bool has_changed = true;  // false only in a crowd, if the records say much as they did
   };
 
   // Creates the directory, open to all users, unless it exists. Returns false with errno.
@@ -42,6 +43,8 @@ class Board : Pinned {
   explicit Board(std::string directory);
   ~Board();
 
+  [[nodiscard]] const std::string& directory() const { return directory_; }
+
   // Neighbours read an `urgent` record at once, and any other on their next heartbeat.
   void publish(const std::string& port, const Record& record, bool urgent);
   void withdraw(const std::string& port);
@@ -50,25 +53,49 @@ class Board : Pinned {
 
   // Readable after an urgent change. Negative if the kernel has no watch to spare.
   [[nodiscard]] int change_descriptor() const { return changes_.get(); }
-  bool acknowledge_changes();  // returns whether there were any
+  bool acknowledge_changes();  // returns whether any concerned a port that we read
+  // Whether the port has had such a change since the last call.
+  bool take_news(const std::string& port);
 
  private:
   struct OwnFile {
     std::string name;
     GuardedDescriptor descriptor;
+    std::int64_t written_ns = 0;
+  };
+  struct Place {
+    Neighbourhood neighbourhood;
+    bool has_news = false;
   };
 
   [[nodiscard]] std::string path_of(const OwnFile& file) const {
     return directory_ + '/' + file.name;
   }
-  void prepare_directory();
+  void watch();
+  void stop_watching();
+  bool note_change(std::string_view name, std::uint32_t kinds);
+  [[nodiscard]] bool is_own(std::string_view port, std::string_view name) const;
+  [[nodiscard]] bool needs_listing(const Listing& listing, std::int64_t wall_now_ns) const;
+  void list(Listing& listing, std::int64_t wall_now_ns);
+  std::vector<SignedOrder> orders_for(std::uint64_t tenant_id, Listing& listing);
   OwnFile create_file(const std::string& port);
   void report(std::string_view action);
 
   std::string directory_;
   GuardedDescriptor changes_;
-  std::map<std::string, OwnFile> own_files_;             // by port
-  std::map<std::string, Neighbourhood> neighbourhoods_;  // likewise
+  int watch_ = -1;
+  std::map<std::string, OwnFile, std::less<>> own_files_;  // by port
+  std::map<std::string, Place, std::less<>> places_;       // likewise
+  struct OrderFile {
+    std::optional<SignedOrder> order;
+    bool is_due = true;
+  };
+  std::map<std::string, OrderFile, std::less<>> order_files_;  // by name
+
+  // The watch keeps what we know up to date between two listings.
+  std::optional<Listing::Identity> listed_directory_;
+  std::int64_t listed_ns_ = 0;
+  int listed_entries_ = 0;
   bool reported_ = false;
 };
 

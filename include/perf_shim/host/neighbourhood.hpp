@@ -1,78 +1,76 @@
-// Reading the board.
 #pragma once
-
-#include <dirent.h>
-#include <sys/stat.h>
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "perf_shim/host/record.hpp"
+#include "perf_shim/host/listing.hpp"
 
 namespace perf_shim {
 
-// One pass over the board's directory, in which any user may have put anything. Never blocks.
-class Listing {
- public:
-  explicit Listing(const std::string& directory);
-
-  // Zero, or why the directory cannot be read or an entry was missed for lack of resources.
-  [[nodiscard]] int error() const { return error_; }
-  [[nodiscard]] int entries_seen() const { return entries_seen_; }
-
-  // The next entry's name, until the next call. Empty at the end.
-  std::string_view next();
-
-  std::optional<Record> record(const std::string& name);
-  std::optional<SignedOrder> order(const std::string& name);
-  [[nodiscard]] std::optional<struct stat> status(const std::string& name) const;
-  void remove(const std::string& name) const;
-
-  // The limit bounds the time that a flooded directory can cost us.
-  [[nodiscard]] bool is_cut_short() const { return entries_seen_ == 8192; }
-
- private:
-  [[nodiscard]] int descriptor() const;
-  bool read(const std::string& name, Block& bytes, struct stat* status);
-
-  std::unique_ptr<DIR, int (*)(DIR*)> directory_;
-  int error_;
-  int entries_seen_ = 0;
-};
-
 // The other processes' records on one port, as last read. If every process read them all on every
 // heartbeat, the host's cost would grow with the square of their number. So in a crowd we read
-// those that are new, urgent or carry much of the traffic, and the rest in rotation.
+// those that are new, urgent or carry much of the traffic, and a fixed number of the rest.
 class Neighbourhood {
  public:
-  // For each of the port's files in a listing, and then refresh().
+  // More neighbours than this are a crowd.
+  static constexpr std::size_t most_read_in_full = 32;
+
+  // For each of the port's files in a listing, and then end_listing().
   void note_file(std::string_view name);
-  void note_urgent(std::string_view name);
+  void end_listing(bool is_whole);
 
-  // Returns how many records it read.
-  int refresh(Listing& listing, std::int64_t wall_now_ns);
+  // Has the file read at each refresh until then, and at least once.
+  void note_change(std::string_view name, std::int64_t for_ns = 0);
+  void forget(std::string_view name);
+  // After a time in which we heard of no changes.
+  void doubt_all();
 
-  // Valid until the next refresh.
-  [[nodiscard]] std::vector<const Record*> live_records() const;
+  struct Outcome {
+    int reads = 0;
+    bool has_changed = false;  // enough to decide anew
+  };
+  Outcome refresh(Listing& listing, std::int64_t wall_now_ns);
+
+  // Valid from a refresh until any other call.
+  [[nodiscard]] const std::vector<const Record*>& live_records() const { return records_; }
 
  private:
   struct Entry {
-    std::optional<Record> record;  // if it was live
-    std::uint64_t turn = 0;
-    bool is_listed = true;
-    bool is_due = true;
+    std::optional<Record> record;     // if it was live
+    double counted_bytes_per_ns = 0;  // at the last count
+    std::int64_t due_for_ns = 0;
+    std::int64_t due_until_ns = 0;
+    bool is_listed = false;
+  };
+  using Entries = std::map<std::string, Entry, std::less<>>;  // by file name
+
+  // Some of the entries, in no order but that of their turns.
+  struct Rotation {
+    std::map<std::string_view, Entry*> members;
+    std::string last;
+
+    // Returns whether it has come round.
+    bool pass_on(std::size_t count, std::map<std::string_view, Entry*>& due);
   };
 
-  static void read(Listing& listing, const std::string& name, Entry& entry,
-                   std::int64_t wall_now_ns);
+  Entries::iterator entry_for(std::string_view name);
+  Entries::iterator erase(Entries::iterator entry);
+  void read(Listing& listing, std::string_view name, Entry& entry, std::int64_t wall_now_ns);
+  void count();
 
-  std::map<std::string, Entry, std::less<>> entries_;  // by file name
-  std::uint64_t files_seen_ = 0;
+  Entries entries_;
+  Rotation live_;
+  Rotation silent_;  // dead, stopped, or no record at all
+  std::map<std::string_view, Entry*> due_;
+  std::map<std::string_view, Entry*> heavy_;
+  std::vector<const Record*> records_;
+  double heavy_bytes_per_ns_ = 0;
+  std::int64_t silent_turn_ns_ = 0;
+  bool has_changed_ = true;
 };
 
 }  // namespace perf_shim

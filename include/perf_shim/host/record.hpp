@@ -24,6 +24,13 @@ struct Record {
     std::int64_t added_delay_ns = 0;
   };
 
+  // From the post of a short request until the application had its completion. Zero: no sample.
+  struct Delay {
+    std::int64_t mean_ns = 0;
+    std::int64_t most_ns = 0;
+    std::int64_t least_ns = 0;  // in the process's life
+  };
+
   Presence presence;
   Mode mode = Mode::automatic;
   std::int64_t written_ns = 0;  // wall clock
@@ -38,6 +45,11 @@ struct Record {
   std::uint32_t running_qps = 0;
   std::uint32_t paused_qps = 0;
   PerDirection<Status> status;
+
+  // In the annex.
+  std::string release;  // empty: one that writes no annex, adds to no totals and takes no cap
+  Delay delay;
+  bool rate_cap_is_locked = false;
 };
 
 // In these modes a process holds nothing back, and only others like it take notice of it.
@@ -50,13 +62,16 @@ struct Order {
   std::optional<Mode> mode;
   std::int64_t written_ns = 0;
   std::string tenant;
+  std::optional<double> rate_cap_bytes_per_ns;  // zero: no cap
 };
 
 inline constexpr std::uint16_t record_version = 1;
 inline constexpr std::size_t record_bytes = 256;
 using Block = std::array<std::byte, record_bytes>;
+using AnnexedBlock = std::array<std::byte, record_bytes + 64>;
 
 Block encode(const Record& record);
+AnnexedBlock encode_with_annex(const Record& record);
 Block encode(const Order& order);
 
 // Both take any bytes. What they return is within the ranges that the policy expects.
@@ -87,6 +102,7 @@ struct Ruling {
 struct Rulings {
   Ruling<double> weight;
   Ruling<Mode> mode;
+  Ruling<double> rate_cap_bytes_per_ns;
 };
 
 // Root's order for the host comes first, then root's for the tenant, then that of the process's

@@ -29,7 +29,7 @@ class DecisionLog : Pinned {
  public:
   static constexpr int format_version = 1;
 
-  // `destination` is "none", "stderr" or a path in which %p stands for the PID.
+  // `destination` is "none", "stderr" or a path with placeholders.
   DecisionLog(std::string_view destination, std::string tenant);
   ~DecisionLog();
 
@@ -42,6 +42,7 @@ class DecisionLog : Pinned {
   // Waits briefly for queued lines, then ends the thread. A later event starts it again.
   void close();
 
+  [[nodiscard]] bool is_on() const { return destination_ != "none"; }
   [[nodiscard]] bool has_thread();
   [[nodiscard]] std::uint64_t dropped_events();
 
@@ -52,6 +53,7 @@ class DecisionLog : Pinned {
   void submit(std::string_view event, Fields fields, Fields subject);
 
   std::string destination_;
+  std::string host_;
   std::string tenant_;
 
   std::mutex mutex_;

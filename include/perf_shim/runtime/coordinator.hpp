@@ -8,7 +8,10 @@
 #include "perf_shim/config/settings.hpp"
 #include "perf_shim/host/board.hpp"
 #include "perf_shim/queue/port.hpp"
+#include "perf_shim/runtime/account.hpp"
+#include "perf_shim/runtime/delay_watch.hpp"
 #include "perf_shim/runtime/journal.hpp"
+#include "perf_shim/runtime/tally.hpp"
 #include "perf_shim/schedule/respite.hpp"
 #include "perf_shim/schedule/review_budget.hpp"
 
@@ -37,9 +40,8 @@ class Coordinator : Pinned {
 
   Port& port() { return port_; }
 
-  // Both return the counters since the last review.
-  Counters review(Board& board, std::int64_t now_ns);
-  Counters retire(Board& board);  // holds nothing back from now on, and leaves the board
+  void review(Board& board, Tally& tally, std::int64_t now_ns);
+  void retire(Board& board, Tally& tally);  // holds nothing back from now on, and leaves the board
 
   [[nodiscard]] bool protects() const {
     return std::ranges::any_of(record_.status.values, [](const Record::Status& each) {
@@ -57,7 +59,7 @@ class Coordinator : Pinned {
   [[nodiscard]] bool is_listening() const {
     return next_review_ns_ != never && !budget_.is_spent();
   }
-  void note_board_change();
+  void take_news(Board& board);
   // Rivals leave a hungry process its share, so they must soon hear when it stops.
   [[nodiscard]] std::int64_t next_review_ns() const {
     return holds_claim_ && !port_.has_pending_work() ? 0 : next_review_ns_;
@@ -86,7 +88,11 @@ class Coordinator : Pinned {
   void adjust_interval(bool changed, bool rate_moved);
   void classify(const Port::Report& report, std::int64_t now_ns);
   int read_board(Board& board, std::int64_t now_ns);
-  void describe(const Port::Report& report);
+  [[nodiscard]] bool waits_for_small_requests() const;
+  Totals count(const Port::Report& report, std::int64_t now_ns);
+  void watch_delays(const Delays& samples, Totals& totals, std::int64_t now_ns);
+  [[nodiscard]] bool may_keep_decisions() const;
+  void describe(const Port::Report& report, std::int64_t now_ns);
   void steer(bool is_idle);
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
@@ -95,6 +101,8 @@ class Coordinator : Pinned {
   const Settings& settings_;
   Port port_;
   Journal journal_;
+  DelayWatch delays_{journal_};
+  Account account_{board_key_, link_};
   Classifier classifier_;
   Classifier qp_classifier_{std::nullopt};
   ReviewBudget budget_;
@@ -106,6 +114,7 @@ class Coordinator : Pinned {
   std::int64_t next_review_ns_ = never;
   std::int64_t last_read_ns_ = 0;
   int patience_ = 0;
+  bool has_new_grounds_ = true;  // for deciding
   bool holds_claim_ = false;
   bool retired_ = false;
 };

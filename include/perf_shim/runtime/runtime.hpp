@@ -29,12 +29,13 @@ class Runtime : Pinned {
   const Tenant tenant;
   const bool provider_locks_are_off = variable_disabling_locks() != nullptr;
   DecisionLog log{settings.log, tenant.name};
-  Tally tally{log};
+  Tally tally{log, settings.board_directory};
   BackendSelector backends{settings, log};
 
  private:
-  explicit Runtime(Settings given);
+  Runtime(Settings given, bool has_private_board);
 
+  const bool has_private_board_;
   std::mutex lifecycle_mutex_;
   std::unique_ptr<Supervisor> supervisor_;
   int open_devices_ = 0;

@@ -47,7 +47,8 @@ class Supervisor : Pinned {
 
   void run();
   std::int64_t work();
-  bool wait(std::int64_t until_ns);
+  bool wait(std::int64_t until_ns, std::int64_t longest_ns = 1_s);
+  bool rest();
   std::int64_t move_data(bool has_events);
   std::int64_t sweep(bool is_woken_by_events);
   Reaped reap(Port& port);
@@ -78,6 +79,9 @@ class Supervisor : Pinned {
   std::optional<Board> board_;
   std::vector<CompletionQueue*> cqs_to_reap_;
   std::int64_t last_pending_ns_ = 0;
+  bool lingers_ = true;
+  std::int64_t rest_ns_ = 0;
+  std::int64_t deaf_until_ns_ = 0;
   bool wants_to_spin_ = false;
   bool may_have_wishes_ = false;  // of the back ends
   pollfd bell_{-1, POLLIN, 0};

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "perf_shim/host/totals.hpp"
+#include "perf_shim/log/cadence.hpp"
 #include "perf_shim/log/decision_log.hpp"
 #include "perf_shim/queue/meter.hpp"
 
@@ -25,10 +27,11 @@ inline constexpr std::string_view only_rc_is_scheduled = "only RC QPs are schedu
 // What the process has done in all, and what has got past us, for the summary. Thread-safe.
 class Tally {
  public:
-  explicit Tally(DecisionLog& log) : log_(log) {}
+  Tally(DecisionLog& log, std::string board_directory)
+      : log_(log), board_directory_(std::move(board_directory)) {}
 
   // `in_contention`: others were being protected from this traffic, or sharing with it.
-  void add(const Counters& counters, bool in_contention);
+  void add(const Counters& counters, const Totals& totals, bool in_contention);
   // Logs each reason once.
   void note_client(std::string_view name, std::string_view reason, bool splits_immediate);
   void note_backend(std::string_view name);
@@ -42,6 +45,8 @@ class Tally {
 
   // Unless nothing has happened since the last one.
   void write_summary();
+  // The same figures now and then, in case the process is killed.
+  void write_progress(bool is_last, std::int64_t now_ns);
 
  private:
   struct Unmanaged {
@@ -50,17 +55,22 @@ class Tally {
   };
 
   void warn_once(std::string_view subject, const Obstacle& obstacle);
+  void write_figures(std::string_view event, bool is_summary);
 
   DecisionLog& log_;
+  std::string board_directory_;
   std::mutex mutex_;
   Counters counters_;
   Counters contended_;
+  Totals totals_;
+  Cadence cadence_;
   std::set<std::string_view> client_reasons_;
   std::string_view backend_ = "none";
   std::uint64_t managed_qps_ = 0;
   std::map<std::string, Unmanaged, std::less<>> unmanaged_;  // by reason
   bool has_warned_ = false;
   bool has_news_ = true;
+  bool has_progress_ = false;
 };
 
 }  // namespace perf_shim

@@ -13,6 +13,7 @@
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/log/path.hpp"
 #include "perf_shim/log/warning.hpp"
 #include "tool/runner/launch.hpp"
 
@@ -24,10 +25,8 @@ namespace fs = std::filesystem;
 // Empty, since an old log would pass for proof that the shim attached.
 fs::path make_directory(const std::string& wanted) {
   std::string path = wanted.empty() ? "perf-shim-ab-XXXXXX" : wanted;
-  if (fs::absolute(path).string().find("%p") != std::string::npos) {
-    throw std::runtime_error("--output: a log's path cannot hold \"%p\": " +
-                             fs::absolute(path).string());
-  }
+  if (const std::string full = fs::absolute(path); expanded(full, {}) != full)
+    throw std::runtime_error("--output: a log's path cannot hold \"%p\", %h, %t or %%: " + full);
   std::error_code error;
   if (!wanted.empty()) {
     fs::create_directories(path, error);

@@ -16,7 +16,10 @@
 #include "perf_shim/backend/provider.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/config/values.hpp"
+#include "perf_shim/host/location.hpp"
 #include "perf_shim/host/record.hpp"
+#include "perf_shim/log/path.hpp"
+#include "tool/live/survey.hpp"
 #include "tool/runner/launch.hpp"
 
 namespace perf_shim::cli {
@@ -118,9 +121,28 @@ Finding board_finding(const std::string& directory) {
   return {ok, "board", directory, "", state};
 }
 
-Finding log_finding(const std::string& log) {
-  if (log == "none" || log == "stderr" || access(log.c_str(), W_OK) == 0 ||
-      (errno == ENOENT && access(parent_of(log).c_str(), W_OK | X_OK) == 0)) {
+void examine_board(const std::string& setting, Findings& findings) {
+  const auto [directory, is_private] = locate_board(setting);
+  if (is_private) {
+    return findings.push_back(
+        {problem, "board", directory,
+         fmt::format("mount the host's board here or on {1}; for Slurm's job_container/tmpfs, as "
+                     "root on the host: mkdir -p {1} && mount --bind {0} {1}",
+                     directory, second_board_directory),
+         "this /dev/shm is private, so jobs would not see each other"});
+  }
+  findings.push_back(board_finding(directory));
+  if (findings.back().status != problem && survey(directory).is_switched_off()) {
+    findings.push_back({problem, "mode", "root has switched the host off",
+                        "as root, perf-shim set --host --reset", "nothing is held back"});
+  }
+}
+
+Finding log_finding(const Settings& settings) {
+  const std::string& log = settings.log;
+  const std::string path = expanded(log, own_placeholders(settings.tenant));
+  if (log == "none" || log == "stderr" || access(path.c_str(), W_OK) == 0 ||
+      (errno == ENOENT && access(parent_of(path).c_str(), W_OK | X_OK) == 0)) {
     return {ok, "log", log};
   }
   return {problem, "log", log,
@@ -162,8 +184,9 @@ Findings examine_host(const Configuration& configuration) {
   const Settings& settings = configuration.settings;
   Findings findings;
   examine_settings(configuration, findings);
-  findings.insert(findings.end(), {library_finding(), board_finding(settings.board_directory),
-                                   log_finding(settings.log), memlock_finding()});
+  findings.push_back(library_finding());
+  examine_board(settings.board_directory, findings);
+  findings.insert(findings.end(), {log_finding(settings), memlock_finding()});
   examine_nccl(configuration, findings);
   findings.push_back(host_costs());
   examine_devices(settings, findings);

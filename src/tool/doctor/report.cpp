@@ -32,7 +32,13 @@ void print_findings(std::ostream& out, const Findings& findings) {
           finding.reason.empty() ? finding.result : finding.result + ": " + finding.reason);
     if (!finding.fix.empty()) print("", "", "Fix: " + finding.fix);
   }
-  out << (has_problem(findings) ? "\nFix the problems above.\n" : "\nNo problems found.\n");
+  if (has_problem(findings)) {
+    out << "\nFix the problems above.\n";
+  } else if (std::ranges::count(findings, "mode", &Finding::check) > 0) {
+    out << "\nThe host is ready, but in this mode the shim protects nobody.\n";
+  } else {
+    out << "\nNo problems found.\n";
+  }
 }
 
 void print_findings_json(std::ostream& out, const Findings& findings) {

@@ -18,7 +18,8 @@ struct Change {
   std::optional<std::string> tenant;  // a name or an ID; none: the whole host
   std::optional<double> weight;
   std::optional<Mode> mode;
-  bool resets = false;  // withdraws the earlier orders
+  std::optional<double> rate_cap_bytes_per_ns;  // zero: no cap
+  bool resets = false;                          // withdraws the earlier orders
 };
 
 // Returns when the processes have obeyed.

@@ -1,8 +1,15 @@
-live_front = declare_dependency(
-  sources: files('commands.cpp'),
-  link_with: static_library(
-    'live_front',
-    files('metrics.cpp', 'replace_file.cpp', 'set.cpp', 'survey.cpp', 'top.cpp'),
-    dependencies: [ab_front, spdlog],
+live_library = static_library(
+  'live_front',
+  files(
+    'metrics.cpp',
+    'port_watch.cpp',
+    'ports.cpp',
+    'replace_file.cpp',
+    'set.cpp',
+    'strangers.cpp',
+    'survey.cpp',
+    'top.cpp',
   ),
+  dependencies: [ab_front, spdlog],
 )
+live_front = declare_dependency(sources: files('commands.cpp'), link_with: live_library)

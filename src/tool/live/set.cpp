@@ -58,17 +58,23 @@ void check_rights_of_user(const Survey& host, const Order& order, const Change& 
                           uid_t user) {
   if (!order.tenant_id) throw std::runtime_error("only root can switch the whole host");
   const std::string tenant = "tenant " + quoted_name(order.tenant);
-  const auto refuse_if = [&](bool weight_is_fixed, bool mode_is_fixed, const char* how) {
-    if (!(change.weight && weight_is_fixed) && !(change.mode && mode_is_fixed)) return;
-    throw std::runtime_error(fmt::format("the {} of {} {}; only root can change it",
-                                         change.weight && weight_is_fixed ? "weight" : "mode",
-                                         tenant, how));
+  const auto refuse_if = [&](bool is_fixed, const char* setting, const char* how) {
+    if (!is_fixed) return;
+    throw std::runtime_error(
+        fmt::format("the {} of {} {}; only root can change it", setting, tenant, how));
+  };
+  const auto refuse_fixed = [&](bool weight, bool mode, bool cap, const char* how) {
+    refuse_if(change.weight && weight, "weight", how);
+    refuse_if(change.mode && mode, "mode", how);
+    refuse_if(change.rate_cap_bytes_per_ns && cap, "rate cap", how);
   };
   bool is_own = false;
   for (const Survey::Process& process : host.processes) {
     if (!is_addressed(process, order, user)) continue;
     is_own = true;
-    refuse_if(process.record.weight_is_locked, process.record.mode_is_locked, "is locked");
+    const Record& record = process.record;
+    refuse_fixed(record.weight_is_locked, record.mode_is_locked, record.rate_cap_is_locked,
+                 "is locked");
   }
   for (const SignedOrder& each : host.orders) {
     is_own |= each.author == user && each.order.tenant_id == order.tenant_id;
@@ -79,7 +85,11 @@ void check_rights_of_user(const Survey& host, const Order& order, const Change& 
   }
   for (const SignedOrder& each : host.orders) {
     if (each.author != root_uid || each.order.tenant_id != order.tenant_id) continue;
-    refuse_if(each.order.weight.has_value(), each.order.mode.has_value(), "was set by root");
+    const std::optional<double>& cap = each.order.rate_cap_bytes_per_ns;
+    refuse_fixed(each.order.weight.has_value(), each.order.mode.has_value(), cap.has_value(),
+                 "was set by root");
+    refuse_if(cap > 0 && change.mode && is_passive(*change.mode), "rate cap",
+              "was set by root, and that mode would lift it");
   }
 }
 
@@ -94,11 +104,13 @@ void post(const std::string& directory, const Survey& host, Order order, const C
     if (each.author == user && !change.resets) {
       order.weight = each.order.weight;
       order.mode = each.order.mode;
+      order.rate_cap_bytes_per_ns = each.order.rate_cap_bytes_per_ns;
     }
   }
   if (change.weight) order.weight = change.weight;
   if (change.mode) order.mode = change.mode;
-  if (order.weight || order.mode) {
+  if (change.rate_cap_bytes_per_ns) order.rate_cap_bytes_per_ns = change.rate_cap_bytes_per_ns;
+  if (order.weight || order.mode || order.rate_cap_bytes_per_ns) {
     checked(Board::create(directory) ? 0 : -1, ("cannot create " + directory).c_str());
     const Block bytes = encode(order);
     replace_file(directory + '/' + order_prefix_for(order.tenant_id) + id_text(random_id()),
@@ -116,20 +128,40 @@ bool has_obeyed(const Survey::Process& process, const Survey& host, const Order&
   const Record& record = process.record;
   const Settings current{.mode = record.mode,
                          .weight = record.presence.weight,
+                         .rate_cap_bytes_per_ns = record.rate_cap_bytes_per_ns,
                          .weight_is_locked = record.weight_is_locked,
-                         .mode_is_locked = record.mode_is_locked};
+                         .mode_is_locked = record.mode_is_locked,
+                         .rate_cap_is_locked = record.rate_cap_is_locked};
   const std::vector<SignedOrder> orders(host.orders.begin(), host.orders.end());
   const Rulings due = obey(orders, current, record.presence.tenant_id, process.owner);
   return record.written_ns > order.written_ns + Board::heartbeat_ns &&
-         due.mode.value == current.mode && due.weight.value == current.weight;
+         due.mode.value == current.mode && due.weight.value == current.weight &&
+         (due.rate_cap_bytes_per_ns.value == current.rate_cap_bytes_per_ns ||
+          record.release.empty());
+}
+
+void check_that_cap_is_known(const Survey& host, const Order& order, uid_t user) {
+  const auto too_old = std::ranges::count_if(host.processes, [&](const Survey::Process& process) {
+    return is_addressed(process, order, user) && process.record.release.empty();
+  });
+  if (too_old == 0) return;
+  throw std::runtime_error(fmt::format(
+      "the order stands, but {} of the processes run a release that cannot change its rate cap; "
+      "try --weight",
+      too_old));
 }
 
 void report_outcome(std::ostream& out, const Survey& host, const Order& order) {
   std::set<std::string> lines;
   for (const TenantLoad& tenant : tenants_of(host)) {
     if (order.tenant_id && order.tenant_id != tenant.id) continue;
-    lines.insert(fmt::format("{}: weight {:g}, mode {}\n", printable(tenant.name), tenant.weight,
-                             name_of(tenant.mode)));
+    std::string cap;
+    if (tenant.rate_cap_bytes_per_ns > 0) {
+      cap = ", rate cap " + rate_cap_text(tenant.rate_cap_bytes_per_ns) +
+            (is_passive(tenant.mode) ? ", which that mode does not apply" : "");
+    }
+    lines.insert(fmt::format("{}: weight {:g}, mode {}{}\n", printable(tenant.name), tenant.weight,
+                             name_of(tenant.mode), cap));
   }
   for (const std::string& line : lines) out << line;
   if (host.is_switched_off()) {
@@ -143,6 +175,8 @@ void report_outcome(std::ostream& out, const Survey& host, const Order& order) {
 
 void make_change(std::ostream& out, const std::string& directory, const Change& change) {
   const uid_t user = geteuid();
+  // A scheduler's epilog runs this as root, who alone can remove what other users' jobs have left.
+  const ScopeExit clean_up([&] { clear_dead_records(directory); });
   Survey host = survey(directory);
   Order order = change.tenant ? address_to(*change.tenant, host) : Order{};
   if (user != root_uid) check_rights_of_user(host, order, change, user);
@@ -163,6 +197,7 @@ void make_change(std::ostream& out, const std::string& directory, const Change& 
         "not know its author",
         laggards));
   }
+  if (change.rate_cap_bytes_per_ns) check_that_cap_is_known(host, order, user);
   report_outcome(out, host, order);
 }
 

@@ -10,7 +10,7 @@
 
 #include "perf_shim/base/clock.hpp"
 #include "perf_shim/host/board.hpp"
-#include "perf_shim/host/neighbourhood.hpp"
+#include "perf_shim/host/listing.hpp"
 
 namespace perf_shim::cli {
 namespace {
@@ -47,6 +47,7 @@ TenantLoad sum_of(const Members& members) {
   for (const Survey::Process* member : members) {
     const Record& record = member->record;
     tenant.weight = std::max(tenant.weight, record.presence.weight);
+    if (record.delay.mean_ns > tenant.delay.mean_ns) tenant.delay = record.delay;
     tenant.pids.push_back(record.pid);
     tenant.running_qps += record.running_qps;
     tenant.paused_qps += record.paused_qps;
@@ -62,7 +63,7 @@ TenantLoad sum_of(const Members& members) {
   return tenant;
 }
 
-// Small requests are not timed, but they meet the queue that the port's other senders measure. The
+// Small requests that are not timed meet the queue that the port's other senders measure. The
 // least of those figures has the least of its sender's own backlog in it.
 void lend_delays(std::vector<TenantLoad>& tenants, Direction direction) {
   std::map<std::string, std::int64_t> least_ns;  // by port
@@ -73,8 +74,43 @@ void lend_delays(std::vector<TenantLoad>& tenants, Direction direction) {
   }
   for (TenantLoad& tenant : tenants) {
     TenantLoad::Status& status = tenant.status[direction];
-    if (status.added_delay_ns == 0 && status.bytes_per_ns > 0)
+    if (tenant.delay.mean_ns == 0 && status.added_delay_ns == 0 && status.bytes_per_ns > 0)
       status.added_delay_ns = least_ns[tenant.port];
+  }
+}
+
+// A process that starts beside a sender whom nobody holds back may never see the port idle, and
+// then takes the queue for its idle delay. No round trip within a data centre is as long as this.
+void doubt_idle_delays(std::vector<TenantLoad>& tenants, const std::vector<PortLoad>& ports) {
+  constexpr std::int64_t longest_idle_ns = 100_us;
+  std::map<std::string, double> free_bytes_per_ns;  // by port
+  for (const PortLoad& load : ports)
+    free_bytes_per_ns[load.port.key] = load.flows[Direction::outbound].unseen_bytes_per_ns;
+  for (const TenantLoad& tenant : tenants) {
+    if (is_passive(tenant.mode) && tenant.classes.starts_with("bulk"))
+      free_bytes_per_ns[tenant.port] += tenant.status[Direction::outbound].bytes_per_ns;
+  }
+  for (TenantLoad& tenant : tenants) {
+    auto& [outbound, inbound] = tenant.status.values;
+    if (free_bytes_per_ns[tenant.port] <= 10 * (outbound.bytes_per_ns + inbound.bytes_per_ns))
+      continue;
+    TenantLoad::Status& busier = inbound.bytes_per_ns > outbound.bytes_per_ns ? inbound : outbound;
+    busier.added_delay_ns = std::max(busier.added_delay_ns, tenant.delay.mean_ns - longest_idle_ns);
+  }
+}
+
+void read_totals(const std::string& directory, Survey& host) {
+  Listing listing(directory + '/' + std::string(totals_folder));
+  for (std::string name(listing.next()); !name.empty(); name = listing.next()) {
+    Block bytes;
+    struct stat status {};
+    std::optional<Totals> totals;
+    // A read may overlap a write, and a counter must not dip.
+    for (int tries = 0; tries < 8 && !totals; ++tries)
+      totals = decode_totals(listing.read(name, bytes, &status));
+    const std::string port_and_user = name.substr(0, name.rfind('.'));
+    if (totals)
+      host.totals[{port_and_user.substr(0, port_and_user.rfind('.')), status.st_uid}] += *totals;
   }
 }
 
@@ -109,9 +145,20 @@ Survey survey(const std::string& directory) {
     throw std::runtime_error("cannot read the board directory " + directory + ": " +
                              error_text(listing.error()));
   }
+  read_totals(directory, host);
   std::ranges::sort(host.processes, {}, [](const auto& process) { return process.record.pid; });
   std::ranges::sort(host.orders, {}, [](const auto& each) { return each.order.written_ns; });
   return host;
+}
+
+void clear_dead_records(const std::string& directory) {
+  Listing listing(directory);
+  for (std::string name(listing.next()); !name.empty(); name = listing.next()) {
+    // The directory may be the wrong one, so nothing goes that is not surely ours.
+    if (!is_record_name(name)) continue;
+    const std::int64_t since_ns = wall_clock_ns() - Board::record_lifetime_ns;
+    listing.clear_away(name, listing.record(name), since_ns);
+  }
 }
 
 std::vector<TenantLoad> tenants_of(const Survey& host) {
@@ -124,6 +171,7 @@ std::vector<TenantLoad> tenants_of(const Survey& host) {
   tenants.reserve(groups.size());
   for (const auto& [key, members] : groups) tenants.push_back(sum_of(members));
   for (const Direction direction : directions) lend_delays(tenants, direction);
+  doubt_idle_delays(tenants, host.ports);
   std::ranges::stable_sort(tenants, {},
                            [](const auto& each) { return std::tie(each.port, each.name); });
   return tenants;

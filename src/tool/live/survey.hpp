@@ -1,15 +1,31 @@
-// What the board says of the whole host. Reading it changes nothing.
+// What the board says of the whole host.
 #pragma once
 
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "perf_shim/host/record.hpp"
+#include "perf_shim/host/totals.hpp"
+#include "ports.hpp"
 
 namespace perf_shim::cli {
+
+struct PortLoad {
+  struct Flow {
+    double bytes_per_ns = 0;
+    double unseen_bytes_per_ns = 0;
+    double bytes = 0;
+    double unseen_bytes = 0;
+  };
+
+  PhysicalPort port;
+  PerDirection<Flow> flows;  // if it has counters
+  std::vector<Stranger> strangers;
+};
 
 struct Survey {
   struct Process {
@@ -26,10 +42,15 @@ struct Survey {
 
   std::vector<Process> processes;  // the live ones, once for each port
   std::vector<StandingOrder> orders;
+  std::map<std::pair<std::string, uid_t>, Totals> totals;  // by port and user
+  std::vector<PortLoad> ports;                             // only from a PortWatch
 };
 
 // A board that does not exist is empty. Throws if it cannot be read.
 Survey survey(const std::string& directory);
+
+// Removes the records of processes that were killed: anybody's for root, and else the user's own.
+void clear_dead_records(const std::string& directory);
 
 // One user's processes of one tenant on one port.
 struct TenantLoad {
@@ -54,6 +75,7 @@ struct TenantLoad {
   std::uint64_t running_qps = 0;
   std::uint64_t paused_qps = 0;
   PerDirection<Status> status;
+  Record::Delay delay;  // of the process that waits longest
 };
 
 // Sorted by port and name. Names are valid UTF-8, but may hold control characters.

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "actions.hpp"
@@ -35,7 +36,62 @@ Table::Row row_of(const TenantLoad& tenant) {
           figure_or_dash(in_gbps(out.unmanaged_bytes_per_ns + in.unmanaged_bytes_per_ns)),
           figure_or_dash(in_us(std::max(out.added_delay_ns, in.added_delay_ns))),
           std::to_string(tenant.running_qps),
-          std::to_string(tenant.paused_qps)};
+          std::to_string(tenant.paused_qps),
+          figure_or_dash(in_us(tenant.delay.mean_ns))};
+}
+
+// The port's own counters, and the part of them that no tenant accounts for.
+std::vector<Table::Row> rows_of(const PortLoad& load) {
+  const auto row = [&](const char* name, std::string processes, double PortLoad::Flow::*rate) {
+    Table::Row cells{
+        load.port.key, load.port.device, name, "", "", "", "", std::move(processes), "", ""};
+    for (const PortLoad::Flow& flow : load.flows.values)
+      cells.push_back(load.port.counted_bytes ? format_figure(in_gbps(flow.*rate)) : "-");
+    return cells;
+  };
+  std::vector<Table::Row> rows{
+      row("(unseen)", std::to_string(load.strangers.size()), &PortLoad::Flow::unseen_bytes_per_ns)};
+  if (load.port.counted_bytes)
+    rows.push_back(row("(whole port)", "", &PortLoad::Flow::bytes_per_ns));
+  return rows;
+}
+
+Table table_of(const std::vector<TenantLoad>& tenants, const std::vector<PortLoad>& ports) {
+  std::map<std::string, std::vector<Table::Row>> groups;  // by port
+  for (const TenantLoad& tenant : tenants) groups[tenant.port].push_back(row_of(tenant));
+  for (const PortLoad& load : ports) {
+    const auto& [out, in] = load.flows.values;
+    const bool is_in_use = out.bytes_per_ns + in.bytes_per_ns > 0 || groups.contains(load.port.key);
+    if (load.strangers.empty() && !(is_in_use && load.port.counted_bytes)) continue;
+    std::ranges::move(rows_of(load), std::back_inserter(groups[load.port.key]));
+  }
+  Table table{.headings = {"port", "device", "tenant", "class", "mode", "regime", "uid", "procs",
+                           "weight", "cap", "out Gb/s", "in Gb/s", "unmanaged", "added us",
+                           "running", "paused", "delay us"},
+              .label_columns = 6};
+  for (auto& [port, rows] : groups) table.groups.push_back(std::move(rows));
+  return table;
+}
+
+nlohmann::ordered_json json_of(const PortLoad& load) {
+  nlohmann::ordered_json entry{{"port", load.port.key},
+                               {"device", load.port.device},
+                               {"link_gbps", in_gbps(load.port.link_bytes_per_ns)}};
+  for (const Direction direction : directions) {
+    const PortLoad::Flow& flow = load.flows[direction];
+    nlohmann::ordered_json& rates = entry[std::string(name_of(direction))];
+    if (!load.port.counted_bytes) continue;
+    rates = {{"gbps", in_gbps(flow.bytes_per_ns)},
+             {"unseen_gbps", in_gbps(flow.unseen_bytes_per_ns)}};
+  }
+  auto& processes = entry["unseen_processes"] = nlohmann::ordered_json::array();
+  for (const Stranger& each : load.strangers) {
+    processes.push_back({{"pid", each.pid},
+                         {"uid", each.owner},
+                         {"command", valid_text(each.command)},
+                         {"reason", each.reason}});
+  }
+  return entry;
 }
 
 nlohmann::ordered_json json_of(const TenantLoad& tenant) {
@@ -51,7 +107,9 @@ nlohmann::ordered_json json_of(const TenantLoad& tenant) {
                                {"cap_gbps", in_gbps(tenant.rate_cap_bytes_per_ns)},
                                {"latency_target_us", in_us(tenant.latency_target_ns)},
                                {"running_qps", tenant.running_qps},
-                               {"paused_qps", tenant.paused_qps}};
+                               {"paused_qps", tenant.paused_qps},
+                               {"delay_us", in_us(tenant.delay.mean_ns)},
+                               {"worst_delay_us", in_us(tenant.delay.most_ns)}};
   for (const Direction direction : directions) {
     const TenantLoad::Status& status = tenant.status[direction];
     entry[std::string(name_of(direction))] = {
@@ -66,42 +124,48 @@ nlohmann::ordered_json json_of(const TenantLoad& tenant) {
 }  // namespace
 
 void print_top(std::ostream& out, const Survey& host) {
-  Table table{
-      .headings = {"port", "device", "tenant", "class", "mode", "regime", "uid", "procs", "weight",
-                   "cap", "out Gb/s", "in Gb/s", "unmanaged", "added us", "running", "paused"},
-      .label_columns = 6};
-  for (const TenantLoad& tenant : tenants_of(host)) {
-    if (table.groups.empty() || table.groups.back()[0][0] != tenant.port)
-      table.groups.emplace_back();
-    table.groups.back().push_back(row_of(tenant));
-  }
-  if (table.groups.empty()) {
-    out << "No tenant is sending.\n";
-  } else {
+  const std::vector<TenantLoad> tenants = tenants_of(host);
+  if (tenants.empty()) out << "No tenant is sending.\n";
+  if (const Table table = table_of(tenants, host.ports); !table.groups.empty())
     print_table(out, table);
-  }
   const char* separator = "\n";
+  for (const PortLoad& load : host.ports) {
+    for (const Stranger& each : load.strangers) {
+      out << std::exchange(separator, "")
+          << printable(fmt::format("Unseen on {}: {} (pid {}, uid {}), {}", load.port.device,
+                                   valid_text(each.command), each.pid, each.owner, each.reason))
+          << '\n';
+    }
+  }
   for (const SignedOrder& each : host.orders) {
     const Order& order = each.order;
     out << std::exchange(separator, "") << "Set by uid " << each.author << " for "
         << (order.tenant_id ? "tenant " + printable(valid_text(order.tenant)) : "the host") << ':';
     if (order.weight) out << " weight " << *order.weight;
     if (order.mode) out << " mode " << name_of(*order.mode);
+    if (order.rate_cap_bytes_per_ns)
+      out << " rate cap " << rate_cap_text(*order.rate_cap_bytes_per_ns);
     out << '\n';
   }
 }
 
 void print_top_json(std::ostream& out, const Survey& host) {
   using Json = nlohmann::ordered_json;
-  Json all{{"version", top_format_version}, {"tenants", Json::array()}, {"orders", Json::array()}};
+  Json all{{"version", top_format_version},
+           {"tenants", Json::array()},
+           {"orders", Json::array()},
+           {"ports", Json::array()}};
+  for (const PortLoad& port : host.ports) all["ports"].push_back(json_of(port));
   for (const TenantLoad& tenant : tenants_of(host)) all["tenants"].push_back(json_of(tenant));
   for (const SignedOrder& each : host.orders) {
     const Order& order = each.order;
+    const std::optional<double>& cap = order.rate_cap_bytes_per_ns;
     all["orders"].push_back({{"tenant", order.tenant_id ? Json(valid_text(order.tenant)) : Json()},
                              {"id", order.tenant_id ? Json(id_text(*order.tenant_id)) : Json()},
                              {"uid", each.author},
                              {"weight", order.weight ? Json(*order.weight) : Json()},
-                             {"mode", order.mode ? Json(name_of(*order.mode)) : Json()}});
+                             {"mode", order.mode ? Json(name_of(*order.mode)) : Json()},
+                             {"cap_gbps", cap ? Json(in_gbps(*cap)) : Json()}});
   }
   out << json_text(all) << '\n';
 }

@@ -38,7 +38,8 @@ LogEvent LogEvent::without_structures() const {
 
 std::string LogEvent::process() const {
   const bool is_own_tenant = tenant().ends_with(':' + std::to_string(pid));
-  return is_own_tenant ? std::string(tenant()) : fmt::format("{}[{}]", tenant(), pid);
+  return fmt::format("{}{}{}{}", host(), host().empty() ? "" : " ", tenant(),
+                     is_own_tenant ? "" : fmt::format("[{}]", pid));
 }
 
 std::string LogEvent::port() const {

@@ -23,11 +23,12 @@ struct LogEvent {
   [[nodiscard]] double number(const char* name) const { return number_in(fields, name); }
   [[nodiscard]] std::string_view kind() const { return text("event"); }
   [[nodiscard]] std::string_view tenant() const { return text("tenant"); }
+  [[nodiscard]] std::string_view host() const { return text("host"); }
   [[nodiscard]] bool is_only_observed() const;
   // A copy without the line, and without arrays and objects, which could be nested to any depth.
   [[nodiscard]] LogEvent without_structures() const;
 
-  [[nodiscard]] std::string process() const;  // "TENANT[PID]"
+  [[nodiscard]] std::string process() const;  // "HOST TENANT[PID]"
   [[nodiscard]] std::string port() const;     // "mlx5_0:1", or as much of it as there is
   [[nodiscard]] std::string place() const;    // with the direction
 };

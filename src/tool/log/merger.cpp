@@ -11,24 +11,26 @@
 
 #include "perf_shim/base/units.hpp"
 #include "perf_shim/config/values.hpp"
+#include "perf_shim/log/path.hpp"
 
 namespace perf_shim::cli {
 namespace {
 
-constexpr std::size_t block_bytes = 16_KiB;
+constexpr std::size_t block_bytes = 4_KiB;  // for each file at once
+constexpr int open_flags = O_RDONLY | O_NOCTTY | O_CLOEXEC;
 constexpr std::size_t max_line_bytes = 1_MiB;
 
 std::vector<std::string> paths_matching(const std::string& pattern) {
   std::error_code ignored;
   const bool is_directory = std::filesystem::is_directory(pattern, ignored);
-  if (!is_directory && pattern.find("%p") == std::string::npos) return {pattern};
-  std::string wildcards;
+  std::string escaped;
   for (const char letter : pattern) {
-    if (std::string_view("\\*?[").find(letter) != std::string_view::npos) wildcards += '\\';
-    wildcards += letter;
-    if (wildcards.ends_with("%p")) wildcards.replace(wildcards.size() - 2, 2, "[0-9]*");
+    if (std::string_view("\\*?[").find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += letter;
   }
-  if (is_directory) wildcards += "/*.jsonl";
+  const std::string wildcards =
+      is_directory ? escaped + "/*.jsonl" : expanded(escaped, {"[0-9]*", "*", "*"});
+  if (wildcards == escaped || std::filesystem::is_regular_file(pattern, ignored)) return {pattern};
   glob_t found{};
   glob(wildcards.c_str(), 0, nullptr, &found);
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
@@ -38,21 +40,39 @@ std::vector<std::string> paths_matching(const std::string& pattern) {
 
 }  // namespace
 
+// None if a followed file is gone.
+Descriptor LogFileReader::reopen() const {
+  Descriptor file(open(path_.c_str(), open_flags));
+  if (!file && errno != ENOENT) checked(-1, ("cannot read " + path_).c_str());
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0 || Identity(status.st_dev, status.st_ino) != identity_) {
+    if (follows_) return {};
+    throw std::runtime_error(path_ + " was removed or replaced while it was being read");
+  }
+  lseek(file.get(), offset_, SEEK_SET);
+  return file;
+}
+
 bool LogFileReader::read_more() {
   buffer_.erase(0, std::exchange(consumed_bytes_, 0));
   if (buffer_.size() > max_line_bytes) {
     buffer_.clear();
     is_in_overlong_line_ = true;
   }
+  const Descriptor reopened = file_ ? Descriptor() : reopen();
+  if (!file_ && !reopened) return false;
+  const int file = file_ ? file_.get() : reopened.get();
   std::array<char, block_bytes> block;
-  const ssize_t size = read(file_.get(), block.data(), block.size());
+  const ssize_t size = read(file, block.data(), block.size());
   if (size < 0) checked(-1, ("cannot read " + path_).c_str());
   buffer_.append(block.data(), static_cast<std::size_t>(size));
+  offset_ += size;
 
   struct stat status {};
-  if (size == 0 && follows_ && fstat(file_.get(), &status) == 0 &&
-      status.st_size < lseek(file_.get(), 0, SEEK_CUR)) {
-    lseek(file_.get(), 0, SEEK_SET);  // it was truncated
+  if (size == 0 && follows_ && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
+      status.st_size < offset_) {
+    offset_ = 0;  // it was truncated
+    lseek(file, 0, SEEK_SET);
     buffer_.clear();
   }
   return size > 0;
@@ -88,11 +108,9 @@ std::optional<LogEvent> LogFileReader::next() {
 
 LogMerger::LogMerger(std::vector<std::string> patterns, bool follows)
     : patterns_(std::move(patterns)), follows_(follows) {
-  // A job can have more processes than we may open files by default.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  // A job can have more processes than we may open files.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0)
+    most_open_files_ = std::min<std::size_t>(most_open_files_, files.rlim_cur / 4);
   look_again();
 }
 
@@ -111,11 +129,16 @@ void LogMerger::open_file(const std::string& path) {
   if (found != 0 && errno == ENOENT && follows_) return;
   const std::string cannot_read = "cannot read " + path;
   checked(found, cannot_read.c_str());
-  const std::pair id(status.st_dev, status.st_ino);
-  if (readers_.contains(id)) return;
-  const int file =
-      path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC);
-  readers_.try_emplace(id, Descriptor(checked(file, cannot_read.c_str())), path, follows_);
+  const LogFileReader::Identity id(status.st_dev, status.st_ino);
+  if (const auto known = readers_.find(id); known != readers_.end())
+    return known->second.note_path(path);
+  Descriptor file;
+  if (path == "-") {
+    file = Descriptor(checked(dup(STDIN_FILENO), cannot_read.c_str()));
+  } else if (readers_.size() < most_open_files_ || !S_ISREG(status.st_mode)) {
+    file = Descriptor(checked(open(path.c_str(), open_flags), cannot_read.c_str()));
+  }
+  readers_.try_emplace(id, std::move(file), path, id, follows_);
 }
 
 void LogMerger::advance(LogFileReader& reader) {

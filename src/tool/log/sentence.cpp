@@ -28,6 +28,9 @@ constexpr auto patterns = std::to_array<std::pair<std::string_view, std::string_
     {"yielded", "protection yielded, with {window_bytes} in flight"},
     {"foreign_queue", "the idle delay is now {base_delay_us} us"},
     {"set", "{setting} is {value}, was {previous}"},
+    {"delay",
+     "short requests took {mean_us} us, at worst {worst_us} us, against {least_us} us at best"},
+    {"progress", ""},
     {"summary", ""},
 });
 
@@ -54,12 +57,13 @@ std::string filled(std::string_view pattern, const LogEvent& event) {
 }
 
 std::string listed_fields(const LogEvent& event) {
-  constexpr std::array<std::string_view, 11> shown_elsewhere{
-      "version", "time",      "pid",    "tenant", "event",  "device",
-      "port",    "direction", "reason", "fix",    "applied"};
+  constexpr std::array<std::string_view, 12> shown_elsewhere{
+      "host",   "version", "time",      "pid",    "tenant", "event",
+      "device", "port",    "direction", "reason", "fix",    "applied"};
+  const bool is_count = event.kind() == "summary" || event.kind() == "progress";
   std::string text;
   for (const auto& [name, value] : event.fields.items()) {
-    const bool says_nothing = value.is_structured() || (event.kind() == "summary" && value == 0);
+    const bool says_nothing = value.is_structured() || (is_count && value == 0);
     if (says_nothing || std::ranges::count(shown_elsewhere, name) > 0) continue;
     text += (text.empty() ? "" : ", ") + name + ' ' + field_text(event, name);
   }
@@ -75,6 +79,18 @@ std::vector<std::string> event_names() {
   return names;
 }
 
+std::string senders_in(const LogEvent& event) {
+  const auto senders = event.fields.find("senders");
+  if (senders == event.fields.end()) return {};
+  std::string text;
+  for (const nlohmann::json& sender : *senders) {
+    const auto applied = sender.find("applied");
+    text += fmt::format("{}{}{}", text.empty() ? "" : ", ", text_in(sender, "tenant"),
+                        applied != sender.end() && *applied == false ? " (not held back)" : "");
+  }
+  return text;
+}
+
 std::string sentence_for(const LogEvent& event) {
   const auto* known =
       std::ranges::find_if(patterns, [&](auto& entry) { return entry.first == event.kind(); });
@@ -83,6 +99,8 @@ std::string sentence_for(const LogEvent& event) {
   if (const std::string place = event.place(); !place.empty()) text += " on " + place;
   text += ": " + (has_pattern ? filled(known->second, event) : listed_fields(event));
   if (event.number("cap_gbps") > 0) text += filled(", cap {cap_gbps} Gb/s", event);
+  if (const std::string senders = senders_in(event); !senders.empty())
+    text += ", beside " + senders;
   if (event.is_only_observed()) text += ", only observed";
   if (!event.text("reason").empty()) text += filled(" ({reason})", event);
   if (!event.text("fix").empty()) text += filled("; fix: {fix}", event);

@@ -47,9 +47,9 @@ class LogFilter {
     const auto admits = [](const auto& list, const auto& value) {
       return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
     };
-    return admits(request_.tenants, event.tenant()) && admits(request_.pids, event.pid) &&
-           admits(request_.devices, event.text("device")) && admits(events_, event.kind()) &&
-           event.time_us >= since_us_.value_or(event.time_us) &&
+    return admits(request_.tenants, event.tenant()) && admits(request_.hosts, event.host()) &&
+           admits(request_.pids, event.pid) && admits(request_.devices, event.text("device")) &&
+           admits(events_, event.kind()) && event.time_us >= since_us_.value_or(event.time_us) &&
            event.time_us <= until_us_.value_or(event.time_us);
   }
 

@@ -13,6 +13,7 @@ struct LogRequest {
 
   // An empty one lets everything through.
   std::vector<std::string> tenants;
+  std::vector<std::string> hosts;
   std::vector<std::int64_t> pids;
   std::vector<std::string> devices;
   std::vector<std::string> events;

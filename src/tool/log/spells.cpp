@@ -12,7 +12,7 @@ constexpr std::size_t max_open_spells = 8192;
 }  // namespace
 
 void SpellTracker::add(const LogEvent& event) {
-  const std::pair key(std::string(event.tenant()), event.pid);
+  const std::string key = event.process();
   const bool begins_spell = event.kind() == "class" || event.kind() == "window";
   if (begins_spell && open_spells_ >= max_open_spells) close_quiet_half();
   const auto found = begins_spell ? processes_.try_emplace(key).first : processes_.find(key);

@@ -29,7 +29,7 @@ class SpellTracker {
     std::int64_t last_us = 0;
     std::map<std::string, LogEvent> causes;  // by place; a class has no direction
   };
-  using Processes = std::map<std::pair<std::string, std::int64_t>, Process>;  // by tenant and PID
+  using Processes = std::map<std::string, Process>;  // by name
 
   void close_quiet_half();
   void end_spell(Process& process, const std::string& place);

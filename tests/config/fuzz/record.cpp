@@ -23,6 +23,7 @@ void check_record(std::span<const std::byte> bytes) {
     require(load.bytes_per_ns >= 0 && load.bytes_per_ns <= 10'000);
     require(load.base_delay_ns >= 0 && load.base_delay_ns <= 1_s);
   }
+  require(record->delay.mean_ns >= 0 && record->delay.least_ns >= 0);
   const std::optional<Record> again = decode(encode(*record));
   require(again && again->tenant == record->tenant && again->presence.weight == presence.weight);
 }
@@ -32,6 +33,8 @@ void check_order(std::span<const std::byte> bytes) {
   if (!order) return;
   require(order->weight.value_or(1) >= min_weight && order->weight.value_or(1) <= max_weight);
   require(order->mode.value_or(Mode::off) <= Mode::off);
+  const double cap = order->rate_cap_bytes_per_ns.value_or(0);
+  require(cap == 0 || (cap >= min_rate_cap_bytes_per_ns && cap <= 10'000));
   const std::optional<Order> again = decode_order(encode(*order));
   require(again && again->tenant_id == order->tenant_id && again->weight == order->weight);
 }
