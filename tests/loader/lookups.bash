@@ -4,7 +4,7 @@
 sources=$repository/tests/loader
 
 # Without optimisation, so that no lookup becomes a tail call.
-compile() { "${compiler[@]}" -std=c++20 -O0 -fPIC -Wl,--as-needed "$@"; }
+compile() { "${compiler[@]}" -std=c++20 -O0 -fPIC -Wl,--as-needed "$@" -pthread -ldl; }
 
 # library FILE FIXTURE [OPTION...]
 library() { compile -shared -o "$1" -Wl,-soname,"${1##*/}" "$sources/fixtures/$2.cpp" "${@:3}"; }

@@ -207,7 +207,7 @@ void as_verbs_library() {
   EXPECT(try_to_open(reinterpret_cast<decltype(&ibv_get_device_list)>(list),
                      reinterpret_cast<decltype(&ibv_open_device)>(open)) == reached_owner);
   EXPECT(dlclose(verbs) == 0);
-  EXPECT(is_in(dlvsym(RTLD_DEFAULT, "dlerror", "GLIBC_2.34"), "libc.so"));
+  EXPECT(is_in(dlvsym(RTLD_DEFAULT, "dlerror", dl_version), dl_file));
 }
 
 void deep_binding() {

@@ -8,3 +8,11 @@ if host_machine.endian() == 'little'
   test('released-board', released_tests, suite: 'unit')
   test('released-files', find_program(meson.current_source_dir() / 'files'), args: build, depends: programs, suite: 'emulated', timeout: 300)
 endif
+test(
+  'released-upgrade',
+  cli,
+  args: ['emulate', '--', meson.current_source_dir() / 'upgrade', build],
+  depends: [programs, sender],
+  suite: 'emulated',
+  timeout: 400,
+)
