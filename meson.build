@@ -46,6 +46,7 @@ subdir('src/tool')
 # The programs here land at the top of the build tree, from where they find the libraries.
 cli = executable('perf-shim', dependencies: cli_parts, install: true)
 
+subdir('integration')
 subdir('packaging')
 
 if get_option('tests')
