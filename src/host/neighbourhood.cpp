@@ -115,25 +115,27 @@ Neighbourhood::Outcome Neighbourhood::refresh(Listing& listing, std::int64_t wal
 void Neighbourhood::read(Listing& listing, std::string_view name, Entry& entry,
                          std::int64_t wall_now_ns) {
   const std::string file(name);
-  const auto before = entry.record ? std::optional(standing_of(*entry.record)) : std::nullopt;
+  const bool was_live = entry.record.has_value();
+  const auto before = was_live ? standing_of(*entry.record) : standing_of({});
   // A read that overlapped a write must not make the neighbour vanish for a heartbeat.
   if (auto record = listing.record(file)) entry.record = std::move(record);
   if (!entry.record || !Board::is_live(*entry.record, wall_now_ns)) {
-    has_changed_ |= before.has_value();
+    has_changed_ |= was_live;
     live_.members.erase(name);
     silent_.members.emplace(name, &entry);
     return listing.clear_away(file, std::exchange(entry.record, std::nullopt),
                               wall_now_ns - abandoned_after_ns);
   }
 
-  if (!before) {
+  if (!was_live) {
     silent_.members.erase(name);
     live_.members.emplace(name, &entry);
   }
   if (entry.due_for_ns > 0) entry.due_until_ns = wall_now_ns + std::exchange(entry.due_for_ns, 0);
   if (wall_now_ns < entry.due_until_ns) due_.emplace(name, &entry);
   const double moved = std::abs(rate_of(*entry.record) - entry.counted_bytes_per_ns);
-  has_changed_ |= before != standing_of(*entry.record) || moved > heavy_bytes_per_ns_ / 4;
+  has_changed_ |=
+      !was_live || before != standing_of(*entry.record) || moved > heavy_bytes_per_ns_ / 4;
 }
 
 void Neighbourhood::count() {
