@@ -73,8 +73,11 @@ void find_in(void* library, Function& function, const char* name, const char* ve
   // If the library is global, another preloaded one may wrap it. If there is none, that may be
   // a stand-in for it. Such functions have no version, and dlvsym passes over them.
   const bool is_global = found != nullptr && found == libc(RTLD_NEXT, name, version);
-  if (library == nullptr || (is_global && found == libc(library, name)))
-    found = libc(RTLD_NEXT, name);
+  if (library == nullptr || (is_global && found == libc(library, name))) {
+    // Before glibc 2.36 this finds the library's own oldest version, which has another ABI.
+    void* wrapper = libc(RTLD_NEXT, name);
+    if (!is_in_rdma_core(wrapper)) found = wrapper;
+  }
   dlerror();  // a failure of ours is not the application's to find
   function = reinterpret_cast<Function>(found);
 }
