@@ -168,7 +168,8 @@ void Port::dispatch(std::int64_t now_ns) {
       if (!scheduler->has_work()) continue;
       Scheduler::Turn turn = scheduler->next(now_ns);
       if (turn.flow == nullptr) continue;
-      if (std::exchange(is_clock_stale, true)) turn.grant.now_ns = now_ns = monotonic_ns();
+      if (std::exchange(is_clock_stale, true)) now_ns = monotonic_ns();
+      if (turn.grant.now_ns != 0) turn.grant.now_ns = now_ns;
       serve(*scheduler, turn, now_ns);
       has_served = true;
     }

@@ -19,6 +19,7 @@ constexpr std::int64_t peer_allowance_memory_ns = 1_s;
 
 void Scheduler::add(Flow& flow, std::uint64_t peer) {
   charged_flows_.reserve(flows_ + 1);
+  light_flows_.reserve(flows_ + 1);
   if (!ready_.reserve(static_cast<std::uint32_t>(flows_ + 1) - ready_.size()))
     throw std::bad_alloc();
   flow.peer = &peers_.try_emplace(peer, directive().first_window_bytes).first->second;
@@ -67,6 +68,7 @@ void Scheduler::place(Flow& flow) {
   charged_flows_.include(flow, charged_bytes > 0);
   PERF_SHIM_INVARIANT((charged_bytes_ > 0) == (charged_flows_.size() > 0));
   activation_.set_has_work(flow.place, takes_turns && has_work);
+  if (!takes_turns || !has_work) light_flows_.include(flow, false);
   if (takes_turns || !has_work || flow.is_ready) return;
   flow.is_ready = in_flight_bytes < own_window_bytes(flow);
   if (flow.is_ready) ready_.push_back() = &flow;
@@ -217,6 +219,7 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
     report_.was_hungry = true;
     return {};
   }
+  if (light_flows_.size() > 0 && may_go_ahead()) return turn_ahead(light_flows_.back());
   const auto [flow, used_bytes] = activation_.next(limits.running_limit);
   turn_bytes_ = limits.turn_bytes;
   if (used_bytes == 0) turn_deadline_ns_ = now_ns + timeout_ns(limits.running_limit * turn_bytes_);
@@ -259,30 +262,38 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
 }
 
 Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
-  const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
-  // Light QPs that kept the window full would shut the others out for ever.
-  if (!has_work || in_flight_bytes >= light_window_bytes ||
-      bytes_ahead_ >= 4 * light_window_bytes + oversized_bytes_ / 2) {
-    return {};
-  }
+  if (!flow.progress.has_work || flow.progress.in_flight_bytes >= light_window_bytes) return {};
   // The bulk QPs may themselves be a piece, or a whole request, beyond the window and the cap.
   const std::uint64_t window_bytes =
       is_contended() ? std::max(window_.limits(now_ns).window_bytes, window_.window_bytes()) : 0;
-  if (charged_bytes_ >=
-      window_bytes + std::max(window_.piece_bytes(), oversized_bytes_) + light_window_bytes)
-    return {};
-  if (cap_.is_set() &&
-      -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes)) {
-    return {};
-  }
-  // Not timed: it does not keep to drains, so it would spoil the baseline.
-  return {.flow = &flow,
-          .grant = {.direction = direction_,
-                    .room_bytes = light_window_bytes - in_flight_bytes,
-                    .window_bytes = light_window_bytes,
-                    .whole_bytes = light_window_bytes,
-                    .piece_bytes = light_window_bytes,
-                    .signal_bytes = 1}};
+  const std::uint64_t overdraft_bytes =
+      std::max(window_.piece_bytes(), oversized_bytes_) + light_window_bytes;
+  const bool is_over_cap =
+      cap_.is_set() &&
+      -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes);
+  if (may_go_ahead() && charged_bytes_ < window_bytes + overdraft_bytes && !is_over_cap)
+    return turn_ahead(flow);
+  light_flows_.include(flow, is_contended() && !flow.is_slow);
+  return {};
+}
+
+// Light QPs that kept the window full would shut the others out for ever.
+bool Scheduler::may_go_ahead() const {
+  return bytes_ahead_ < 4 * light_window_bytes + oversized_bytes_ / 2;
+}
+
+// Not timed: it does not keep to drains, so it would spoil the baseline.
+Scheduler::Turn Scheduler::turn_ahead(Flow& flow) {
+  light_flows_.include(flow, false);
+  const std::uint64_t in_flight_bytes = flow.progress.in_flight_bytes;
+  return {
+      .flow = &flow,
+      .grant = {.direction = direction_,
+                .room_bytes = light_window_bytes - std::min(in_flight_bytes, light_window_bytes),
+                .window_bytes = light_window_bytes,
+                .whole_bytes = light_window_bytes,
+                .piece_bytes = light_window_bytes,
+                .signal_bytes = 1}};
 }
 
 void Scheduler::served(const Turn& turn, const Issued& issued) {

@@ -39,26 +39,12 @@ constexpr double crowded_claim_factor = 1.25;
 constexpr std::int64_t settling_ns = 2_ms;
 // A process that needed more QPs for its rate tries fewer again after so many rounds.
 constexpr int good_rounds_for_fewer_qps = 128;
-constexpr std::uint32_t most_running_factor = 64;
 // Scheduling a request takes a slow host half of this, so longer ones cannot be held up by that.
 constexpr double long_request_ns = 6_us;
 // Below this, even the smallest pieces take a slow host less than a tenth of its time.
 constexpr double least_costly_bytes_per_ns = 0.1;
 
-constexpr double min_port_window_bytes = 4 * min_piece_bytes;
-constexpr double max_piece_bytes = 64_KiB;
-// Ahead of the NIC's pace. If the rate needs more, each grows, and then there are more of them.
-constexpr double paced_pieces = 64;
-constexpr double most_paced_pieces = 112;  // with their gaps, they fit a common send queue
-constexpr double most_piece_factor = 2;
 constexpr double most_paced_factor = 4;
-// So that a burst brings several completions.
-constexpr std::uint64_t signals_per_window = 8;
-// Measuring a round costs as much as twenty pieces that are only refilled.
-constexpr std::uint64_t pieces_between_calm_rounds = 128;
-// Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
-constexpr std::uint64_t windows_per_turn = 8;
-constexpr std::uint64_t windows_per_paced_turn = 64;
 
 }  // namespace
 
@@ -318,107 +304,6 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
     running_factor_ = std::max(running_factor_ / 2, 1U);
     good_rounds_ = 0;
   }
-}
-
-// Many tenants' pieces can meet in the queue, so each must be smaller.
-double Window::wanted_piece_bytes() const {
-  const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  const double part =
-      std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
-  return directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
-}
-
-void Window::resize(double bytes) {
-  const double link_bytes_per_ns = capacity_.bytes_per_ns();
-  const double piece_bytes = wanted_piece_bytes();
-  if (directive_.latency_target_ns == 0) {
-    bytes = std::max(
-        {bytes, guarantee_.least_window_bytes(), owed_bytes_per_ns() * near_round_trip_ns});
-  } else if (is_late_ && !has_gaps_) {
-    // All of the window reaches the shared queue at once.
-    bytes = std::min(bytes, directive_.share * link_bytes_per_ns *
-                                static_cast<double>(directive_.latency_target_ns));
-  }
-  // By the recent rate alone, a delay as long as the horizon would shrink the window for ever.
-  const double most_bytes = std::max(bytes_per_ns_, directive_.share * best_bytes_per_ns_) *
-                            static_cast<double>(commit_horizon_ns + base_delay_ns_);
-  bytes_ = std::clamp<double>(
-      std::min(bytes, most_bytes + port_queue_bytes() + static_cast<double>(piece_bytes_)),
-      std::max<double>(directive_.share * min_port_window_bytes, min_piece_bytes),
-      max_window_bytes);
-  guarantee_.note_window(bytes_);
-  piece_bytes_ = directive_.piece_bytes > 0 ? directive_.piece_bytes : fit_piece(piece_bytes);
-}
-
-// What the path does not hold is waiting for the host, which larger pieces relieve.
-std::uint64_t Window::fit_piece(double wanted_bytes) const {
-  const auto at_least = [&](double bytes) {
-    return std::clamp<double>(std::max(wanted_bytes, bytes), min_piece_bytes, max_piece_bytes);
-  };
-  if (is_nic_paced()) {
-    // Full packets, on which the pace counts.
-    const double packets =
-        at_least(std::max(std::min(paced_factor_, most_piece_factor) * wanted_bytes,
-                          (bytes_ - path_bytes()) / (directive_.share * most_paced_pieces))) /
-        full_packet_bytes;
-    return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
-  }
-  const double bytes =
-      at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
-  // A whole number of them make the window, so that every step has its effect.
-  const auto whole_bytes = static_cast<std::uint64_t>(bytes_ / std::ceil(bytes_ / bytes));
-  return std::max(whole_bytes / 128 * 128, min_piece_bytes);
-}
-
-// Whoever comes late to a drain has too few probes.
-std::uint64_t Window::bytes_before_next_round(std::int64_t now_ns) const {
-  const auto most_bytes = static_cast<double>(pieces_between_calm_rounds * piece_bytes_);
-  const double bytes_to_drain =
-      drains_.next_ns() == 0
-          ? most_bytes
-          : bytes_per_ns_ * static_cast<double>(drains_.next_ns() - now_ns) - 2 * bytes_;
-  return static_cast<std::uint64_t>(std::clamp(bytes_to_drain, 0.0, most_bytes));
-}
-
-void Window::work_out_limits(std::int64_t now_ns) {
-  if (directive_.base_delay_ns > 0) {
-    const double queue_ns =
-        std::max(port_queue_bytes(), min_port_window_bytes) / capacity_.bytes_per_ns();
-    // A late host would see its probes late, and lose much time over them.
-    drains_.advance(
-        now_ns,
-        directive_.base_delay_ns + static_cast<std::int64_t>(std::min<double>(queue_ns, 1_s)),
-        is_late_ || is_nic_paced() ? now_ns : busy_changed_ns_);
-  }
-  const bool draining = drains_.is_on();
-  const bool protects = directive_.regime == Regime::protect;
-  const bool wants_gaps = wants_pace() && !draining;
-  const std::uint64_t window = window_bytes();
-  const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-  const std::uint64_t turn_bytes =
-      window * (is_nic_paced() ? windows_per_paced_turn : windows_per_turn);
-  limits_ = {
-      .window_bytes = draining ? 1 : window - std::min(piece_bytes_, window) / 2,
-      .path_bytes = std::min(
-          window,
-          static_cast<std::uint64_t>(
-              is_nic_paced() ? std::max(path_bytes(), guarantee_.least_window_bytes()) : bytes_)),
-      .piece_bytes = draining ? Drains::probe_bytes : piece_bytes_,
-      // Room that comes back in small steps is refilled in small bursts.
-      .signal_bytes =
-          protects && !is_late_ && !is_nic_paced()
-              ? piece_bytes_ / 2
-              : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window),
-                         std::min(4 * piece_bytes_, window / 4)),
-      // From the reported speed: a pace that was too low could never show that.
-      .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
-      .needs_pace = is_late_,
-      .is_nic_paced = is_nic_paced(),
-      .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),
-      // Whole requests that wait in one send queue get no more of the NIC than one of them.
-      .running_limit =
-          directive_.running_limit * (overshot_bytes_ > 0 ? most_running_factor : running_factor_),
-      .draining = draining};
 }
 
 Yield Window::take_yield() {

@@ -145,3 +145,23 @@ TEST_CASE("a drain is short even if the port has been nearly idle") {
   }
   CHECK(now_ns - start_ns < 100_us);
 }
+
+TEST_CASE("a light flow that found no room gets the next, and waits for no turn") {
+  Presence self{.tenant_class = TenantClass::bulk};
+  self.load[Direction::outbound] = {.bulk = true};
+  RateCap cap;
+  Scheduler scheduler(Direction::outbound, 0, cap);
+  scheduler.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+  std::array<Flow, 4> flows;
+  for (Flow& flow : flows) {
+    scheduler.add(flow, 0);
+    scheduler.update(flow, {.in_flight_bytes = &flow == flows.data() ? 1_MiB : 0, .has_work = true},
+                     1_s);
+  }
+  REQUIRE(scheduler.next_ahead(flows.back(), 1_s).flow == nullptr);
+  REQUIRE(scheduler.next(1_s).flow == nullptr);
+
+  scheduler.update(flows.front(), {.completed_bytes = 1_MiB, .has_work = true}, 2_s);
+  CHECK(scheduler.next(2_s).flow == &flows.back());
+  CHECK(scheduler.next(2_s).flow == &flows.front());
+}

@@ -38,6 +38,7 @@ class IndexedSet {
     for (std::size_t left = elements_.size(); left > 0; --left) visit(*elements_[left - 1]);
   }
 
+  [[nodiscard]] T& back() const { return *elements_.back(); }
   [[nodiscard]] std::size_t size() const { return elements_.size(); }
 
  private:

@@ -52,6 +52,7 @@ struct Flow {
   Activation<Flow>::Handle place;
   std::uint64_t charged_bytes = 0;  // to the port's window
   SetIndex charged_index;
+  SetIndex light_index;
   bool is_ready = false;  // in line to use its own window
   bool is_slow = false;   // what holds it up is not the port
   bool is_paused = false;

@@ -64,7 +64,7 @@ class Scheduler : Pinned {
   // Each turn must end in served(), and then an update.
   Turn next(std::int64_t now_ns);
   // For a QP with little to send, out of turn and on an overdraft that the bulk QPs then make up
-  // for.
+  // for. If it is refused, it gets the next room in the window.
   Turn next_ahead(Flow& flow, std::int64_t now_ns);
   void served(const Turn& turn, const Issued& issued);
 
@@ -96,6 +96,8 @@ class Scheduler : Pinned {
   void count_busy_time(std::int64_t now_ns);
   Turn next_on_its_own(std::int64_t now_ns);
   Turn next_in_port_window(std::int64_t now_ns);
+  [[nodiscard]] bool may_go_ahead() const;
+  Turn turn_ahead(Flow& flow);
 
   const Direction direction_;
   const std::uint32_t lane_;
@@ -115,6 +117,7 @@ class Scheduler : Pinned {
   // The port's window.
   Activation<Flow> activation_;
   IndexedSet<Flow, &Flow::charged_index> charged_flows_;
+  IndexedSet<Flow, &Flow::light_index> light_flows_;  // that wait for room, but not for a turn
   std::uint64_t charged_bytes_ = 0;
   std::uint64_t turn_bytes_ = 0;
   std::int64_t turn_deadline_ns_ = 0;
