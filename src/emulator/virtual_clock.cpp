@@ -168,7 +168,11 @@ EXPORT int ppoll(pollfd* descriptors, nfds_t count, const timespec* timeout, con
     return NEXT(ppoll)(descriptors, count, timeout, mask);
   }
   const timespec at_once{};
-  if (const int ready = NEXT(ppoll)(descriptors, count, &at_once, mask)) return ready;
+  if (const int ready = NEXT(ppoll)(descriptors, count, &at_once, mask)) {
+    // The process's other threads wait while one catches up, which must not go on for ever.
+    if (work.goes_on) pause(Pause::Kind::work, 0);
+    return ready;
+  }
   const std::int64_t timeout_ns = timeout->tv_sec * 1_s + timeout->tv_nsec;
   // Without a timeout the thread stays on the CPU. One such call stands for a loop's idle turns.
   if (timeout_ns == 0) pause(Pause::Kind::spin, shared.now_ns + 1_us);

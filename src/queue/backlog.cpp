@@ -190,10 +190,12 @@ inline bool Backlog::issue_piece(Issue& issue) {
               (head.is_started() || head.length() > grant.whole_bytes);
   const bool is_oversized = !head.may_split && head.length() > 4 * grant.piece_bytes;
   const bool has_gap = issue.has_gaps && head.needs_grant;
-  const std::uint32_t wanted = (cuts ? 1 : 0) + (has_gap ? 1 : 0);
+  // A WAIT would cost a sleeper a second wake-up, and spare no victim of such a request.
+  const bool may_wait = has_gap && !(is_oversized && ledger_.size() == 0);
+  const std::uint32_t wanted = (cuts ? 1 : 0) + (may_wait ? 1 : 0);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
   const bool can_wait = batch.size > 0 || ledger_.expects_completion();
-  is_blocked_ = has_gap && can_wait && taken <= (cuts ? 1 : 0);
+  is_blocked_ = may_wait && can_wait && taken <= (cuts ? 1 : 0);
   if (is_blocked_) return return_extras(taken, taken), false;
   if (taken == 0 && (cuts || free_slots() == 0)) {
     is_blocked_ = can_wait || free_slots() == 0;

@@ -13,6 +13,8 @@ constexpr std::int64_t max_sweep_interval_ns = commit_horizon_ns / 4;
 // A sample takes requests off the shortest path, so it waits for one of these to pass.
 constexpr std::uint64_t requests_between_samples = 16384;
 constexpr std::int64_t longest_between_samples_ns = 300_ms;
+// For a review. The classifier can tell no rate from much shorter times.
+constexpr std::int64_t least_between_askings_ns = 1_ms;
 constexpr int chances_for_sample = 128;  // not every request is signalled
 
 constexpr auto look = [](Backlog& /*backlog*/) {};
@@ -116,7 +118,9 @@ void Port::attend(QueuePair& qp) {
   for (const Flow& flow : qp.flows().values) {
     const bool has_outgrown_light =
         flow.scheduler->directive().regime == Regime::light && flow.progress.is_busy();
-    wants_review |= has_outgrown_light && !std::exchange(has_asked_for_review_, true);
+    if (!has_outgrown_light || has_asked_for_review_ || now_ns < next_asking_ns_) continue;
+    wants_review = has_asked_for_review_ = true;
+    next_asking_ns_ = now_ns + least_between_askings_ns;
   }
   if (wants_review) backstop_.request(backstop_.review_wanted);
 }

@@ -23,8 +23,6 @@ constexpr double kept_part = 0.75;
 constexpr double owed_part = 0.95;
 // Its share is then only an estimate.
 constexpr double owed_part_among_rivals = 0.97;
-// The NIC's pace stays this far below, so that a queue that has formed goes away again.
-constexpr double pace_part = 0.992;
 // A window that gives this much seldom lets the NIC run dry.
 constexpr double paced_part = 0.987;
 // Without a pace, the queue must empty between a late host's bursts.
@@ -41,6 +39,8 @@ constexpr std::int64_t settling_ns = 2_ms;
 constexpr int good_rounds_for_fewer_qps = 128;
 // Scheduling a request takes a slow host half of this, so longer ones cannot be held up by that.
 constexpr double long_request_ns = 6_us;
+// And takes even a common host longer than this.
+constexpr double costly_request_ns = 400;
 // Below this, even the smallest pieces take a slow host less than a tenth of its time.
 constexpr double least_costly_bytes_per_ns = 0.1;
 
@@ -57,6 +57,10 @@ double Window::due_of(double link_bytes_per_ns, double claim_factor) const {
   const double free = free_of(link_bytes_per_ns);
   return std::max(directive_.share * free, free - claim_factor * directive_.rates.claimed);
 }
+
+// From the reported speed: a pace that was too low could never show that. One that is too high
+// crowds a rival out, and the queue then never empties.
+double Window::paced_due() const { return due_of(directive_.rates.reported, crowded_claim_factor); }
 
 double Window::owed_bytes_per_ns() const {
   const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
@@ -93,7 +97,7 @@ double Window::queued_bytes() const {
 // Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
   const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
-  return directive_.regime == Regime::protect &&
+  return directive_.regime == Regime::protect && !is_pace_slow_ &&
          (is_late_ || would_burst ||
           (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
 }
@@ -107,6 +111,7 @@ void Window::steer(const Directive& directive) {
   if (directive.regime != previous.regime || directive.share < 0.9 * previous.share)
     settled_ns_ = 0;
   if (directive.regime == previous.regime) return resize(bytes_);
+  is_pace_slow_ = false;
   round_ = {};
   recent_ = {};
   counted_from_ns_ = 0;
@@ -156,7 +161,9 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   add_to_round(sample);
   const bool is_amid_many = is_late_ && !is_late(sample);
   const bool is_long = overshot_bytes_ > 0 && delay_ns > long_round_ns;
-  if (counted_from_ns_ != 0 && !is_long &&
+  // A sleeper's burst may give no more samples than this one.
+  const bool ends_burst = is_relayed_ && !is_busy_;
+  if (counted_from_ns_ != 0 && !is_long && !ends_burst &&
       round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round))
     return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
@@ -242,15 +249,14 @@ double Window::step_for_due(const Throughput& sent) {
     return gain *
            sent.bytes_short_of(prompt_part * due_of(link_bytes_per_ns, crowded_claim_factor));
   }
-  const double due_bytes_per_ns = due_of(rates.reported);
   if (!is_nic_paced()) {
     const double part = !is_late_                              ? prompt_part
                         : directive_.regime == Regime::protect ? late_part
                                                                : 1;
-    return gain * sent.bytes_short_of(part * due_bytes_per_ns);
+    return gain * sent.bytes_short_of(part * due_of(rates.reported));
   }
   const double growth =
-      sent.bytes_short_of(paced_part * due_bytes_per_ns) / (paced_pieces * wanted_piece_bytes());
+      sent.bytes_short_of(paced_part * paced_due()) / (paced_pieces * wanted_piece_bytes());
   // A job that sleeps does so to spare the CPU.
   const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
   paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0),
@@ -258,9 +264,17 @@ double Window::step_for_due(const Throughput& sent) {
   return path_bytes() + paced_factor_ * paced_pieces * wanted_piece_bytes() - bytes_;
 }
 
+bool Window::has_requests_within(double link_ns) const {
+  return static_cast<double>(directive_.mean_request_bytes) < link_ns * capacity_.bytes_per_ns();
+}
+
 void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   using enum Guarantee::Finding;
   if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
+  // A burst of such requests is over before a search could end, and they need none.
+  is_scheduling_slow_ |= directive_.mean_request_bytes > 0 &&
+                         has_requests_within(costly_request_ns) && !was_held_back() && is_late_ &&
+                         2 * bytes_per_ns_ < owed_bytes_per_ns();
   const bool has_queue = queued_bytes() > bearable_bytes() / 2;
   if (now_ns < settled_ns_ && has_queue) return;
   const Guarantee::Finding finding = guarantee_.settle(
@@ -288,16 +302,16 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   if ((finding == meets_rivals || finding == link_is_full || starves) && may_lack_qps) {
     // The NIC may be giving the process too few turns.
     running_factor_ = most_running_factor;
-    guarantee_.end_rest();
+    guarantee_.start_over();
   } else if (finding == link_is_full && !rivals_explain_it) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0 &&
              found_bytes_per_ns > least_costly_bytes_per_ns) {
+    is_pace_slow_ |= is_nic_paced();
+    has_gaps_ &= !is_pace_slow_;
     // Else the job's own queues are too short for its path, with us or without.
     const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
-    is_scheduling_slow_ |= is_late_ || has_paused ||
-                           static_cast<double>(directive_.mean_request_bytes) <
-                               long_request_ns * capacity_.bytes_per_ns();
+    is_scheduling_slow_ |= is_late_ || has_paused || has_requests_within(long_request_ns);
   }
   good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
   if (good_rounds_ == good_rounds_for_fewer_qps) {

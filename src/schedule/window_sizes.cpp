@@ -7,6 +7,8 @@
 namespace perf_shim {
 namespace {
 
+// The NIC's pace stays this far below its due, so that a queue that has formed goes away again.
+constexpr double pace_part = 0.992;
 constexpr double max_piece_bytes = 64_KiB;
 constexpr double most_paced_pieces = 112;  // with their gaps, they fit a common send queue
 constexpr double most_piece_factor = 2;
@@ -110,8 +112,7 @@ void Window::work_out_limits(std::int64_t now_ns) {
               ? piece_bytes_ / 2
               : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window),
                          std::min(4 * piece_bytes_, window / 4)),
-      // From the reported speed: a pace that was too low could never show that.
-      .pace_bytes_per_ns = wants_gaps ? pace_part * due_of(directive_.rates.reported) : 0,
+      .pace_bytes_per_ns = wants_gaps ? pace_part * paced_due() : 0,
       .needs_pace = is_late_,
       .is_nic_paced = is_nic_paced(),
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),

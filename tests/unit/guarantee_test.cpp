@@ -79,6 +79,18 @@ TEST_CASE_METHOD(OwedProcess, "a search ends when a larger window does not help,
   CHECK(window_bytes() < 16 * short_window_bytes);
 }
 
+TEST_CASE_METHOD(OwedProcess, "a search that starts over does not go by the rates from before") {
+  link_bytes_per_ns = 2;
+  OwedProcess unchanged = *this;
+  int rounds = 1;
+  while (unchanged.run(1) == Guarantee::Finding::none) ++rounds;
+  REQUIRE(run(rounds - 1) == Guarantee::Finding::none);
+  guarantee.start_over();
+  CHECK(run(1) == Guarantee::Finding::none);
+  link_bytes_per_ns = 12;
+  CHECK(run(100) == Guarantee::Finding::none);
+}
+
 TEST_CASE("a job that scheduling slows is tried again, less often while that fails") {
   Respite respite;
   CHECK_FALSE(respite.holds(false, 1_s));

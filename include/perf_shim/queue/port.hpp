@@ -90,6 +90,7 @@ class Port : Pinned {
   std::int64_t last_report_ns_ = 0;
   std::int64_t unsampled_since_ns_ = 0;
   std::uint64_t unsampled_requests_ = 0;
+  std::int64_t next_asking_ns_ = 0;
   bool has_asked_for_review_ = false;
   bool had_sensitive_qps_ = false;
   Batch batch_;

@@ -46,8 +46,12 @@ class Guarantee {
   Finding settle(const Round& round, std::int64_t now_ns);
   // It may have been refused some of what it asked for.
   void note_window(double bytes) { least_window_bytes_ = std::min(least_window_bytes_, bytes); }
-  // What made the last search vain may have been mended.
-  void end_rest() { rests_until_ns_ = 0; }
+  // What held the rate down may have been mended, so the rates that it has seen prove nothing.
+  void start_over() {
+    rests_until_ns_ = 0;
+    stage_ = {};
+    found_bytes_per_ns_ = 0;
+  }
 
   [[nodiscard]] double least_window_bytes() const { return least_window_bytes_; }
   // That it is worth asking for at present.

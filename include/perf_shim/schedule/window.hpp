@@ -130,12 +130,14 @@ class Window {
 
   [[nodiscard]] double free_of(double link_bytes_per_ns) const;
   [[nodiscard]] double due_of(double link_bytes_per_ns, double claim_factor = 1) const;
+  [[nodiscard]] double paced_due() const;
   [[nodiscard]] double owed_bytes_per_ns() const;
   [[nodiscard]] double port_queue_bytes() const;
   [[nodiscard]] double bearable_bytes() const;
   [[nodiscard]] double path_bytes() const;
   [[nodiscard]] double queued_bytes() const;
   [[nodiscard]] bool was_held_back() const { return round_.was_full || round_.blocked_bytes > 0; }
+  [[nodiscard]] bool has_requests_within(double link_ns) const;
   [[nodiscard]] bool wants_pace() const;
   [[nodiscard]] bool is_nic_paced() const { return has_gaps_ && wants_pace(); }
 
@@ -149,6 +151,7 @@ class Window {
   std::uint64_t calm_bytes_ = 0;
   double overshot_bytes_ = 0;
   bool has_gaps_ = false;
+  bool is_pace_slow_ = false;  // the NIC has fallen behind it in this regime
   int rounds_since_step_ = rounds_to_forget_steps + 1;
   double paced_factor_ = 0;  // of the usual window ahead of the NIC's pace
   double best_bytes_per_ns_ = 0;
