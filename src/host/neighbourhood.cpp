@@ -84,13 +84,13 @@ void Neighbourhood::doubt_all() {
 
 Neighbourhood::Outcome Neighbourhood::refresh(Listing& listing, std::int64_t wall_now_ns) {
   const bool is_crowded = live_.members.size() > most_read_in_full;
-  has_changed_ |= live_.pass_on(is_crowded ? crowd_per_turn : most_read_in_full, due_);
+  // Rotations go by the clock, so that news costs little more than its own record.
+  const bool is_turn = std::abs(wall_now_ns - turn_ns_) >= Board::heartbeat_ns / 2;
+  if (is_turn) turn_ns_ = wall_now_ns;
+  if (is_turn || !is_crowded)
+    has_changed_ |= live_.pass_on(is_crowded ? crowd_per_turn : most_read_in_full, due_);
+  if (is_turn || silent_.members.size() <= silent_per_turn) silent_.pass_on(silent_per_turn, due_);
   due_.insert(heavy_.begin(), heavy_.end());
-  if (silent_.members.size() <= silent_per_turn ||
-      std::abs(wall_now_ns - silent_turn_ns_) >= Board::heartbeat_ns / 2) {
-    silent_.pass_on(silent_per_turn, due_);
-    silent_turn_ns_ = wall_now_ns;
-  }
 
   int reads = 0;
   int survivors = 0;
@@ -102,7 +102,7 @@ Neighbourhood::Outcome Neighbourhood::refresh(Listing& listing, std::int64_t wal
     if (was_live) ++(entry->record ? survivors : deaths);
   }
   // If most of our sample has died, so has most of the crowd.
-  if (is_crowded && deaths > survivors) {
+  if (is_crowded && is_turn && deaths > survivors) {
     for (const auto& [name, entry] : decltype(due_)(live_.members)) {
       read(listing, name, *entry, wall_now_ns);
       ++reads;

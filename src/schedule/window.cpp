@@ -273,7 +273,8 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
   if (settled_ns_ == 0) settled_ns_ = now_ns + settling_ns;
   // A burst of such requests is over before a search could end, and they need none.
   is_scheduling_slow_ |= directive_.mean_request_bytes > 0 &&
-                         has_requests_within(costly_request_ns) && !was_held_back() && is_late_ &&
+                         has_requests_within(costly_request_ns) &&
+                         sent.bytes > 4 * light_window_bytes && !was_held_back() && is_late_ &&
                          2 * bytes_per_ns_ < owed_bytes_per_ns();
   const bool has_queue = queued_bytes() > bearable_bytes() / 2;
   if (now_ns < settled_ns_ && has_queue) return;

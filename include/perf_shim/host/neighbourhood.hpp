@@ -69,7 +69,7 @@ class Neighbourhood {
   std::map<std::string_view, Entry*> heavy_;
   std::vector<const Record*> records_;
   double heavy_bytes_per_ns_ = 0;
-  std::int64_t silent_turn_ns_ = 0;
+  std::int64_t turn_ns_ = 0;
   bool has_changed_ = true;
 };
 
