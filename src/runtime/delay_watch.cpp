@@ -50,9 +50,9 @@ void DelayWatch::note_neighbours(std::span<const Record* const> records,
     return one.tenant == other.tenant && one.is_held_back == other.is_held_back;
   };
   if (std::ranges::equal(senders, senders_, is_same)) {
+    // Not the highest: a sender's first rate is that of filling its queues.
     for (std::size_t index = 0; index < senders.size(); ++index) {
-      double& peak = senders_[index].bytes_per_ns;
-      peak = std::max(peak, senders[index].bytes_per_ns);
+      if (senders[index].bytes_per_ns > 0) senders_[index] = std::move(senders[index]);
     }
     return;
   }
