@@ -25,23 +25,23 @@ time_ns() {
   "${@:2}" "$program" "${arguments[@]}" | awk '{ printf "%.0f", $2 }'
 }
 
-# count_piece NAME BACKEND [RIVAL]: sets `instructions` to all that a job's polls take, for each piece
+# count_piece NAME BACKEND [RIVAL]: sets `instructions` to all that a job's ibv_poll_cq calls take, for each piece
 # that it sends beside a latency tenant. On the virtual clock, since callgrind makes a host late.
 count_piece() {
-  local pieces
-  printf '%s\n' 'version = 1' 'duration = 6ms' '[tenant measured]' 'depth = 2' \
+  local pieces pid
+  printf '%s\n' 'version = 1' 'duration = 30ms' '[tenant measured]' 'depth = 2' \
     '[tenant probe]' 'kind = latency' 'gap = 100us' ${3:+"[tenant $3]"} >"$scratch/piece.ini"
-  pieces=$(timeout 900 valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
+  timeout 900 valgrind --quiet --log-file="$scratch/valgrind" --tool=callgrind --trace-children=yes \
     --toggle-collect='*PlainTransport::poll*' --compress-strings=no --callgrind-out-file="$scratch/$1.%p" \
-    "$build/perf-shim" ab "$scratch/piece.ini" --no-baselines --json --backend "$2" 2>/dev/null |
-    jq .runs.shimmed.measured.shim.sub_requests) || fail "$1 did not run. $(cat "$scratch/valgrind")"
-  grep --files-with-matches '^cmd:.*"measured"' "$scratch/$1".* |
-    xargs grep --files-with-matches 'libperf_shim[.]so' | xargs cat >"$profiles/$1"
+    "$build/perf-shim" ab "$scratch/piece.ini" --no-baselines --json --backend "$2" >"$scratch/piece.json" 2>/dev/null ||
+    fail "$1 did not run. $(cat "$scratch/valgrind")"
+  read -r pid pieces < <(jq --raw-output '.runs.shimmed.measured.shim | "\(.pid) \(.sub_requests)"' "$scratch/piece.json")
+  cp "$scratch/$1.$pid" "$profiles/$1"
   # The model's clock is a message to the simulator.
   instructions=$(awk -v pieces="$pieces" '
-    /^cfn=/ { is_clock = $0 == "cfn=clock_gettime" }
-    /^calls=/ { getline; if (is_clock) in_clock += $2 }
-    /^totals:/ { printf "%.0f", ($2 - in_clock) / pieces }' "$profiles/$1")
+    /^cfn=/ { sign = $0 == "cfn=clock_gettime" ? -1 : /^cfn=perf_shim::poll_cq_hook/ }
+    /^calls=/ { getline; sum += sign * $2 }
+    END { printf "%.0f", sum / pieces }' "$profiles/$1")
 }
 
 # count_heap_and_kernel NAME "ARGUMENTS" PREFIX...: sets `instructions` to all those in malloc and

@@ -41,7 +41,7 @@ namespace shim_instructions {
 inline constexpr double added_to_post = 19;
 inline constexpr double added_to_request = 25;  // that passes
 inline constexpr double added_to_empty_poll = 14;
-inline constexpr double added_to_cqe = 41;
+inline constexpr double added_to_cqe = 42;
 inline constexpr double added_to_wait = 25;
 // From one completion to the next post, with the provider's part.
 inline constexpr double paced_piece_in_all = 1100;
@@ -71,6 +71,6 @@ inline constexpr HostCosts scheduled_costs = [] {
 static_assert(scheduled_costs.scheduling > 0);
 
 // Each NOP that an ENABLE releases. The poll of their CQE is charged like any other.
-inline constexpr double tick_instructions = 15;
+inline constexpr double tick_instructions = 20;
 
 }  // namespace perf_shim::nic

@@ -15,7 +15,7 @@ constexpr double most_piece_factor = 2;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
-constexpr std::uint64_t pieces_between_calm_rounds = 128;
+constexpr std::uint64_t pieces_between_calm_rounds = 192;
 // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
 constexpr std::uint64_t windows_per_turn = 8;
 constexpr std::uint64_t windows_per_paced_turn = 64;
