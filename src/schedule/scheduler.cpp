@@ -263,15 +263,13 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
 
 Scheduler::Turn Scheduler::next_ahead(Flow& flow, std::int64_t now_ns) {
   if (!flow.progress.has_work || flow.progress.in_flight_bytes >= light_window_bytes) return {};
-  // The bulk QPs may themselves be a piece, or a whole request, beyond the window and the cap.
-  const std::uint64_t window_bytes =
-      is_contended() ? std::max(window_.limits(now_ns).window_bytes, window_.window_bytes()) : 0;
-  const std::uint64_t overdraft_bytes =
-      std::max(window_.piece_bytes(), oversized_bytes_) + light_window_bytes;
+  // The bulk QPs may themselves be beyond the cap, and far beyond a window that has just shrunk.
+  const std::uint64_t bulk_bytes =
+      std::max(window_.window_bytes() + window_.piece_bytes(), charged_after_turn_bytes_);
   const bool is_over_cap =
       cap_.is_set() &&
       -cap_.balance_bytes(now_ns) > static_cast<double>(cap_.piece_bytes() + light_window_bytes);
-  if (may_go_ahead() && charged_bytes_ < window_bytes + overdraft_bytes && !is_over_cap)
+  if (may_go_ahead() && charged_bytes_ < bulk_bytes + light_window_bytes && !is_over_cap)
     return turn_ahead(flow);
   light_flows_.include(flow, is_contended() && !flow.is_slow);
   return {};
@@ -311,7 +309,8 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
   // No window holds those back, but the rivals must know that it wants its share.
   report_.was_hungry |= issued.oversized_bytes > 0;
   if (bytes > 0) oversized_bytes_ = issued.oversized_bytes;
-  window_.note_overshoot(oversized_bytes_ > 0 ? charged_bytes_ + bytes : 0);
+  charged_after_turn_bytes_ = charged_bytes_ + bytes;
+  window_.note_overshoot(oversized_bytes_ > 0 ? charged_after_turn_bytes_ : 0);
   if (std::exchange(last_served_, &flow) != &flow) last_run_bytes_ = 0;
   last_run_bytes_ += bytes;
   report_.resumes += static_cast<std::uint64_t>(flow.is_paused);

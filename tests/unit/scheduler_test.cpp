@@ -17,6 +17,17 @@ Fabric each_fabric() {
                   Fabric{12.5, 2_us, 20_ms}, Fabric{50, 2_us, 20_ms});
 }
 
+struct Protecting {
+  Protecting() {
+    Presence self{.tenant_class = TenantClass::bulk};
+    self.load[Direction::outbound] = {.bulk = true};
+    scheduler.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+  }
+
+  RateCap cap;
+  Scheduler scheduler{Direction::outbound, 0, cap};
+};
+
 }  // namespace
 
 TEST_CASE("alone, a tenant fills the link and commits it for at most the horizon") {
@@ -146,12 +157,8 @@ TEST_CASE("a drain is short even if the port has been nearly idle") {
   CHECK(now_ns - start_ns < 100_us);
 }
 
-TEST_CASE("a light flow that found no room gets the next, and waits for no turn") {
-  Presence self{.tenant_class = TenantClass::bulk};
-  self.load[Direction::outbound] = {.bulk = true};
-  RateCap cap;
-  Scheduler scheduler(Direction::outbound, 0, cap);
-  scheduler.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+TEST_CASE_METHOD(Protecting,
+                 "a light flow that found no room gets the next, and waits for no turn") {
   std::array<Flow, 4> flows;
   for (Flow& flow : flows) {
     scheduler.add(flow, 0);
@@ -164,4 +171,16 @@ TEST_CASE("a light flow that found no room gets the next, and waits for no turn"
   scheduler.update(flows.front(), {.completed_bytes = 1_MiB, .has_work = true}, 2_s);
   CHECK(scheduler.next(2_s).flow == &flows.back());
   CHECK(scheduler.next(2_s).flow == &flows.front());
+}
+
+TEST_CASE_METHOD(Protecting,
+                 "a light flow does not wait for its bulk to come back within the window") {
+  Flow bulk;
+  Flow light;
+  for (Flow* flow : {&bulk, &light}) scheduler.add(*flow, 0);
+  scheduler.update(bulk, {.has_work = true}, 1_s);
+  scheduler.served(scheduler.next(1_s), {.bytes = 8_MiB});
+  scheduler.update(bulk, {.in_flight_bytes = 8_MiB, .has_work = true}, 1_s);
+  scheduler.update(light, {.has_work = true}, 1_s);
+  CHECK(scheduler.next_ahead(light, 1_s).flow == &light);
 }

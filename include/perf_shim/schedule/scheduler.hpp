@@ -125,6 +125,7 @@ class Scheduler : Pinned {
   std::uint64_t last_run_bytes_ = 0;   // that it has posted in a row
   std::uint64_t bytes_ahead_ = 0;      // posted out of turn since the last turn
   std::uint64_t oversized_bytes_ = 0;  // posted in that turn
+  std::uint64_t charged_after_turn_bytes_ = 0;
   const Flow* last_prompt_flow_ = nullptr;
   std::int64_t last_prompt_ns_ = 0;
 
