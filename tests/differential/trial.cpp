@@ -23,6 +23,8 @@ class Trial {
       : dice_(seed),
         transcript_(transcript),
         rounds_(pace == Pace::brisk ? 100 : 6),
+        // Three deep queues may all be full of signalled requests.
+        cq_entries_(pace == Pace::thorough ? 511 : 767),
         is_soft_roce_(near.is_soft_roce()),
         is_extended_(dice_.one_in(2)),
         channel_(dice_.one_in(2) ? rig::own(ibv_create_comp_channel(near.context.get())) : nullptr),
@@ -70,8 +72,8 @@ class Trial {
   }
 
   rig::Owned<ibv_cq> make_cq(const rig::Host& host, ibv_comp_channel* channel) const {
-    constexpr int entries = 511;
-    return is_extended_ ? host.make_extended_cq(entries, channel) : host.make_cq(entries, channel);
+    return is_extended_ ? host.make_extended_cq(cq_entries_, channel)
+                        : host.make_cq(cq_entries_, channel);
   }
 
   void finish_round(Stream* failing) {
@@ -153,6 +155,7 @@ class Trial {
   Dice dice_;
   std::ostream& transcript_;
   int rounds_;
+  int cq_entries_;
   bool is_soft_roce_;
   bool is_extended_;
   int (*poll_)(ibv_cq*, int, ibv_wc*) = ibv_poll_cq;
