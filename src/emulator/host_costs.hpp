@@ -71,6 +71,6 @@ inline constexpr HostCosts scheduled_costs = [] {
 static_assert(scheduled_costs.scheduling > 0);
 
 // Each NOP that an ENABLE releases. The poll of their CQE is charged like any other.
-inline constexpr double tick_instructions = 20;
+inline constexpr double tick_instructions = 17;
 
 }  // namespace perf_shim::nic

@@ -7,6 +7,8 @@
 
 namespace perf_shim {
 
+constexpr int most_reaped_by_empty_poll = 16;
+
 CompletionQueue::CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries,
                                  const ibv_context_ops& provider, const ProviderTraits& traits,
                                  EventRoute* route)
@@ -27,8 +29,9 @@ int CompletionQueue::poll(int capacity, ibv_wc* completions) {
   const std::lock_guard guard(lock_);
   ++polls_;
   has_told_port_ = false;
+  // Only a few, or a thread that can hardly keep up would not get out of this call.
   if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]]
-    reap_locked();
+    reap_locked(most_reaped_by_empty_poll);
   int count = stash_.empty() ? 0 : take_from_stash(capacity, completions);
   // Returning nothing must mean that there is nothing, so look behind our own completions.
   for (bool may_have_more = stashed_error_ == 0; may_have_more && count < capacity;) {
@@ -135,12 +138,13 @@ Reaped CompletionQueue::reap_if_neglected() {
   return stash_.size() > stashed ? Reaped::applications : Reaped::ours;
 }
 
-void CompletionQueue::reap_locked() {
+void CompletionQueue::reap_locked(int most) {
   constexpr int batch_size = 4;  // it may be on the application's stack
   if (is_exposed_) return;
   has_told_port_ = false;
   // More can always come, so stop after what the CQ can have held when we began.
-  for (int left = cq_->cqe; left >= 0 && stash_.reserve(batch_size); left -= batch_size) {
+  for (int left = std::min(most, cq_->cqe); left >= 0 && stash_.reserve(batch_size);
+       left -= batch_size) {
     std::array<ibv_wc, batch_size> completions;
     const int polled = provider_poll(cq_, batch_size, completions.data());
     if (polled < 0) stashed_error_ = polled;

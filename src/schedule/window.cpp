@@ -97,9 +97,9 @@ double Window::queued_bytes() const {
 // Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
   const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
-  return directive_.regime == Regime::protect && !is_pace_slow_ &&
-         (is_late_ || would_burst ||
-          (directive_.share >= 1 && rounds_since_step_ > rounds_to_forget_steps));
+  const bool has_steps = rounds_since_step_ <= rounds_to_forget_steps && !is_relayed_;
+  return directive_.regime == Regime::protect && !is_pace_slow_ && !has_steps &&
+         (is_late_ || would_burst || directive_.share >= 1);
 }
 
 void Window::steer(const Directive& directive) {

@@ -11,7 +11,7 @@ namespace {
 constexpr double pace_part = 0.992;
 constexpr double max_piece_bytes = 64_KiB;
 constexpr double most_paced_pieces = 112;  // with their gaps, they fit a common send queue
-constexpr double most_piece_factor = 2;
+constexpr double usual_piece_factor = 2;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
@@ -58,9 +58,11 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
     return std::clamp<double>(std::max(wanted_bytes, bytes), min_piece_bytes, max_piece_bytes);
   };
   if (is_nic_paced()) {
+    // They grow, then there are more of them, and they grow again as the slots run out.
+    const double factor = std::min(paced_factor_, std::max(usual_piece_factor, paced_factor_ - 1));
     // Full packets, on which the pace counts.
     const double packets =
-        at_least(std::max(std::min(paced_factor_, most_piece_factor) * wanted_bytes,
+        at_least(std::max(factor * wanted_bytes,
                           (bytes_ - path_bytes()) / (directive_.share * most_paced_pieces))) /
         full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;

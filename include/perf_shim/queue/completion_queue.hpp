@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -147,7 +148,7 @@ class CompletionQueue : Pinned {
   int filter(ibv_wc* completions, int count);
   bool translate(ibv_wc& wc, bool is_late);
   void tell_port(bool is_late);
-  void reap_locked();
+  void reap_locked(int most = std::numeric_limits<int>::max());
   void work_out_headroom();
 
   QpTable senders_;

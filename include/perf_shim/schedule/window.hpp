@@ -100,7 +100,7 @@ class Window {
   static constexpr int rounds_to_forget_steps = 256;
   static constexpr std::uint32_t most_running_factor = 64;
   static constexpr double min_port_window_bytes = 4 * min_piece_bytes;
-  // Ahead of the NIC's pace. If the rate needs more, each grows, and then there are more of them.
+  // Ahead of the NIC's pace, unless the rate needs more.
   static constexpr double paced_pieces = 64;
 
   // The samples of about one round trip.

@@ -44,13 +44,13 @@ mlx5_wqe_ctrl_seg& Gate::newest() const {
 // Written by hand, because libmlx5 always rings the doorbell. Its barrier before the ENABLE's
 // doorbell covers these stores too.
 GateTicket Gate::close(std::uint32_t ticks) {
-  const std::uint32_t qp_and_size = nop_wqe(helper_.number()).control.qpn_ds;
+  const mlx5_wqe_ctrl_seg nop{.qpn_ds = nop_wqe(helper_.number()).control.qpn_ds};
   auto* const ring = static_cast<Block*>(layout_.sq.buf);
   const std::uint32_t mask = layout_.sq.wqe_cnt - 1;
   const std::uint32_t first = queued_ticks_;
   for (std::uint32_t index = first; index != first + ticks; ++index) {
-    ring[index & mask].control = {.opmod_idx_opcode = htobe32((index & 0xffffU) << 8U),
-                                  .qpn_ds = qp_and_size};
+    mlx5_wqe_ctrl_seg& control = ring[index & mask].control = nop;
+    control.opmod_idx_opcode = htobe32((index & 0xffffU) << 8U);
   }
   queued_ticks_ = static_cast<std::uint16_t>(first + ticks);
   newest().fm_ce_se = signalled;
