@@ -192,7 +192,7 @@ inline bool Backlog::issue_piece(Issue& issue) {
   const bool has_gap = issue.has_gaps && head.needs_grant;
   // A WAIT would cost a sleeper a second wake-up, and spare no victim of such a request.
   const bool may_wait = has_gap && !(is_oversized && ledger_.size() == 0);
-  const std::uint32_t wanted = (cuts ? 1 : 0) + (may_wait ? 1 : 0);
+  const auto wanted = static_cast<std::uint32_t>(cuts) + static_cast<std::uint32_t>(may_wait);
   const std::uint32_t taken = wanted > 0 ? take_extras(wanted, cuts ? 0 : 1) : 0;
   const bool can_wait = batch.size > 0 || ledger_.expects_completion();
   is_blocked_ = may_wait && can_wait && taken <= (cuts ? 1 : 0);
