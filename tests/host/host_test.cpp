@@ -197,13 +197,13 @@ TEST_CASE_METHOD(Host, "stray files and dead records cost nothing after the firs
   Record dead = record;
   dead.written_ns -= 1_s;
   for (int index = 0; index < 1000; ++index) {
-    std::ofstream(directory / ("stray." + std::to_string(index)));
+    std::ofstream(directory / ("stray." + std::to_string(index))).close();
     put("1-1." + std::to_string(index), encode(dead));
     files.clear();
   }
   CHECK(read().cost <= 256);
   CHECK(read().cost == 0);
-  std::ofstream(directory / "another");
+  std::ofstream(directory / "another").close();
   CHECK_FALSE(reader.acknowledge_changes());
 
   Board newcomer(directory);
