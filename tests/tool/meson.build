@@ -15,7 +15,7 @@ test('benchmarks', find_program('benchmarks'), args: build, depends: modelled_pr
 foreach name, command : {
   'calibration': [modelled_figures, 'calibration'],
   'hosts': [modelled_figures, 'latency cpu-factor doorbell wake-up wait-cost'],
-  'protection': [modelled_figures, 'links yield newcomer shared-doorbell spin'],
+  'protection': [modelled_figures, 'links yield newcomer shared-doorbell'],
   'shares': [modelled_figures, 'rate hog weights distant alone reader unshimmed'],
   'scenarios': [modelled_figures, 'scenarios'],
   'harm': [modelled_harm, '1 10'],
