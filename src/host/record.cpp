@@ -81,12 +81,6 @@ struct StoredAnnex {
 };
 
 template <class Stored>
-std::uint64_t checksum_of(const Stored& stored) {
-  static_assert(std::has_unique_object_representations_v<Stored>);
-  return stable_hash(std::as_bytes(std::span(&stored, 1)).first(offsetof(Stored, checksum)));
-}
-
-template <class Stored>
 Block seal(Stored stored, const std::string& tenant) {
   stored.magic = Stored::own_magic;
   stored.version = record_version;

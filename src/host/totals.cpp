@@ -27,10 +27,6 @@ struct StoredTotals {
   std::uint32_t version = 1;
   Totals totals;
   std::uint64_t checksum = 0;
-
-  [[nodiscard]] std::uint64_t right_checksum() const {
-    return stable_hash(std::as_bytes(std::span(this, 1)).first(sizeof(*this) - sizeof checksum));
-  }
 };
 static_assert(sizeof(StoredTotals) == record_bytes);
 
@@ -53,7 +49,7 @@ bool add_to_file(const Descriptor& file, const Totals& more) {
     if (!earlier) return false;
     stored.totals += *earlier;
   }
-  stored.checksum = stored.right_checksum();
+  stored.checksum = checksum_of(stored);
   return pwrite(file.get(), &stored, sizeof stored, 0) == sizeof stored;
 }
 
@@ -91,7 +87,7 @@ std::optional<Totals> decode_totals(std::span<const std::byte> bytes) {
   std::memcpy(block.data(), bytes.data(), block.size());
   const auto stored = std::bit_cast<StoredTotals>(block);
   const bool is_intact =
-      stored.magic == StoredTotals::own_magic && stored.checksum == stored.right_checksum();
+      stored.magic == StoredTotals::own_magic && stored.checksum == checksum_of(stored);
   return is_intact ? std::optional(stored.totals) : std::nullopt;
 }
 

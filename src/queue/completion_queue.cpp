@@ -7,8 +7,6 @@
 
 namespace perf_shim {
 
-constexpr int most_reaped_by_empty_poll = 16;
-
 CompletionQueue::CompletionQueue(ibv_cq* cq, std::uint32_t asked_entries,
                                  const ibv_context_ops& provider, const ProviderTraits& traits,
                                  EventRoute* route)

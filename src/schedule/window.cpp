@@ -60,7 +60,9 @@ double Window::due_of(double link_bytes_per_ns, double claim_factor) const {
 
 // From the reported speed: a pace that was too low could never show that. One that is too high
 // crowds a rival out, and the queue then never empties.
-double Window::paced_due() const { return due_of(directive_.rates.reported, crowded_claim_factor); }
+double Window::paced_due_bytes_per_ns() const {
+  return due_of(directive_.rates.reported, crowded_claim_factor);
+}
 
 double Window::owed_bytes_per_ns() const {
   const double owed = directive_.likely_share * free_of(capacity_.bytes_per_ns());
@@ -255,8 +257,8 @@ double Window::step_for_due(const Throughput& sent) {
                                                                : 1;
     return gain * sent.bytes_short_of(part * due_of(rates.reported));
   }
-  const double growth =
-      sent.bytes_short_of(paced_part * paced_due()) / (paced_pieces * wanted_piece_bytes());
+  const double growth = sent.bytes_short_of(paced_part * paced_due_bytes_per_ns()) /
+                        (paced_pieces * wanted_piece_bytes());
   // A job that sleeps does so to spare the CPU.
   const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
   paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0),

@@ -114,7 +114,7 @@ void Window::work_out_limits(std::int64_t now_ns) {
               ? piece_bytes_ / 2
               : std::max(window / (is_relayed_ && is_nic_paced() ? 3 : signals_per_window),
                          std::min(4 * piece_bytes_, window / 4)),
-      .pace_bytes_per_ns = wants_gaps ? pace_part * paced_due() : 0,
+      .pace_bytes_per_ns = wants_gaps ? pace_part * paced_due_bytes_per_ns() : 0,
       .needs_pace = is_late_,
       .is_nic_paced = is_nic_paced(),
       .turn_bytes = std::max(window, std::min(turn_bytes, horizon_bytes)),

@@ -1,5 +1,10 @@
 sender = executable('sender', 'sender.cpp', dependencies: rig)
-host_tests = executable('host-tests', 'host_test.cpp', include_directories: '..', dependencies: [core, catch2])
+host_tests = executable(
+  'host-tests',
+  files('crowd_test.cpp', 'faults_test.cpp', 'location_test.cpp', 'orders_test.cpp', 'totals_test.cpp'),
+  include_directories: '..',
+  dependencies: [core, catch2],
+)
 
 test('host', host_tests, suite: 'unit')
 foreach name, arguments : {'commands': [build], 'differential': [build, '20'], 'harm': [build], 'own-receiver': [build]}

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 namespace perf_shim {
 
@@ -13,6 +14,13 @@ constexpr std::uint64_t stable_hash(std::span<const std::byte> bytes) {
     hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001b3;
   }
   return hash;
+}
+
+// Of all that comes before its member `checksum`.
+template <class Stored>
+std::uint64_t checksum_of(const Stored& stored) {
+  static_assert(std::has_unique_object_representations_v<Stored>);
+  return stable_hash(std::as_bytes(std::span(&stored, 1)).first(offsetof(Stored, checksum)));
 }
 
 }  // namespace perf_shim

@@ -122,6 +122,7 @@ class CompletionQueue : Pinned {
  private:
   static constexpr std::uint32_t polls_of_a_busy_loop = 8;
   static constexpr std::int64_t busy_loop_interval_ns = 500_us;
+  static constexpr int most_reaped_by_empty_poll = 16;
 
   struct Stashed {
     ibv_wc wc;

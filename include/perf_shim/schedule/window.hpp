@@ -130,7 +130,7 @@ class Window {
 
   [[nodiscard]] double free_of(double link_bytes_per_ns) const;
   [[nodiscard]] double due_of(double link_bytes_per_ns, double claim_factor = 1) const;
-  [[nodiscard]] double paced_due() const;
+  [[nodiscard]] double paced_due_bytes_per_ns() const;
   [[nodiscard]] double owed_bytes_per_ns() const;
   [[nodiscard]] double port_queue_bytes() const;
   [[nodiscard]] double bearable_bytes() const;

@@ -76,7 +76,7 @@ void find_in(void* library, Function& function, const char* name, const char* ve
   if (library == nullptr || (is_global && found == libc(library, name))) {
     // Before glibc 2.36 this finds the library's own oldest version, which has another ABI.
     void* wrapper = libc(RTLD_NEXT, name);
-    if (!is_in_rdma_core(wrapper)) found = wrapper;
+    if (wrapper != found && !is_in_rdma_core(wrapper)) found = wrapper;
   }
   dlerror();  // a failure of ours is not the application's to find
   function = reinterpret_cast<Function>(found);
