@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 namespace perf_shim::nic {
 
@@ -39,7 +40,9 @@ inline constexpr HostCosts stock_costs{
 // The shim's counts. Change them when bench/cpu/run does.
 namespace shim_instructions {
 inline constexpr double added_to_post = 19;
-inline constexpr double added_to_request = 25;  // that passes
+inline constexpr double added_to_request = 25;        // that passes
+inline constexpr double added_to_short_request = 76;  // of 1 to 16 KiB
+inline constexpr double added_to_long_request = 168;
 inline constexpr double added_to_empty_poll = 14;
 inline constexpr double added_to_cqe = 42;
 inline constexpr double added_to_wait = 25;
@@ -60,7 +63,13 @@ inline constexpr HostCosts passing_costs{
     .cqe = stock_costs.cqe + shim_instructions::added_to_cqe,
     .scheduling = 0};
 
-// The NIC cannot tell a large request that passed from a piece, so each is charged as a piece.
+constexpr HostCosts passing_costs_for(std::uint64_t large_bytes) {
+  HostCosts costs = passing_costs;
+  costs.wqe = stock_costs.wqe + (large_bytes <= 16384 ? shim_instructions::added_to_short_request
+                                                      : shim_instructions::added_to_long_request);
+  return costs;
+}
+
 inline constexpr HostCosts scheduled_costs = [] {
   HostCosts costs = passing_costs;
   costs.wqe = stock_costs.wqe + shim_instructions::added_to_piece;

@@ -55,7 +55,7 @@ struct Cq {
   std::uint32_t produced_at_last_event = 0;
   std::optional<std::uint32_t> arm_record;
   std::optional<std::uint32_t> fired_sequence;
-  bool last_was_small = true;  // for the cost of polling it
+  std::uint64_t last_length = 0;  // for the cost of polling it
   bool overrun = false;
   std::uint32_t events = 0;
   std::uint32_t async_events = 0;

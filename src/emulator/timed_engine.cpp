@@ -22,11 +22,6 @@ bool is_modelled(const Wqe& wqe) {
 
 bool is_helper(const Qp& qp) { return qp.attributes.dest_qp_num == qp.number; }
 
-const HostCosts& costs_of(bool has_shim, bool is_small) {
-  if (!has_shim) return stock_costs;
-  return is_small ? passing_costs : scheduled_costs;
-}
-
 }  // namespace
 
 TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
@@ -34,18 +29,19 @@ TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, const HostWork& work) {
   host_has_shim_ = work.has_shim;
+  host_has_read_clock_ = work.goes_on || work.scheduler_passes > 0;
   time_ns_ = time_ns;
   context.memory.set_frozen(true);
   const ScopeExit thaw([&] { context.memory.set_frozen(false); });
   double done_ns =
-      time_ns + profile_.host.time_ns((work.goes_on ? 0 : costs_of(work.has_shim, true).poll) +
+      time_ns + profile_.host.time_ns((work.goes_on ? 0 : costs_of(0).poll) +
                                       work.scheduler_passes * shim_instructions::scheduler_pass);
   host_is_scheduling_ = work.goes_on;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;
     const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
     const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
-    const HostCosts& costs = costs_of(work.has_shim, cq.last_was_small);
+    const HostCosts costs = costs_of(cq.last_length);
     if (polled > 0) done_ns += profile_.host.time_ns(polled * costs.cqe + scheduling_once(costs));
   }
   host_ns_ = done_ns;
@@ -55,6 +51,14 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
   const auto helpers = std::exchange(helpers_, std::nullopt);
   for (Qp* helper : helpers.value_or(std::vector<Qp*>())) enqueue(*helper);
   return std::exchange(host_ns_, std::nullopt).value_or(done_ns);
+}
+
+// A large request has passed unless the shim has read its clock, or the request goes on where the
+// one before it ended.
+HostCosts TimedEngine::costs_of(std::uint64_t length, bool is_piece) const {
+  if (!host_has_shim_) return stock_costs;
+  if (length < large_request_bytes) return passing_costs;
+  return is_piece || host_has_read_clock_ ? scheduled_costs : passing_costs_for(length);
 }
 
 double TimedEngine::scheduling_once(const HostCosts& costs) {
@@ -80,7 +84,8 @@ void TimedEngine::enqueue(Qp& qp) {
   if (helpers_ && is_helper(qp)) return helpers_->push_back(&qp);
   Stream& stream = streams_.try_emplace(qp.number, Stream{.qp = &qp}).first->second;
   std::size_t unrung = stream.jobs.size();
-  const auto ring = [&](const HostCosts& costs) {
+  HostCosts costs = stock_costs;
+  const auto ring = [&] {
     if (unrung == stream.jobs.size()) return;
     if (host_ns_) *host_ns_ += profile_.host.time_ns(costs.post) + profile_.host.doorbell_cpu_ns;
     const double ready_ns =
@@ -89,24 +94,23 @@ void TimedEngine::enqueue(Qp& qp) {
   };
 
   QpProgress& progress = qp.progress;
-  const HostCosts* costs = &stock_costs;
   while (progress.send_position != progress.send_limit) {
     Job job{fetch(qp, progress.send_position), progress.send_position};
     progress.send_position = static_cast<std::uint16_t>(job.position + job.wqe.blocks);
-    if (unrung < stream.jobs.size() && rings_between(stream.jobs.back().wqe, job.wqe)) ring(*costs);
+    if (unrung < stream.jobs.size() && rings_between(stream.jobs.back().wqe, job.wqe)) ring();
     // A helper has its NOPs written by hand, with one doorbell for all.
     if (host_ns_ && job.wqe.opcode == MLX5_OPCODE_NOP && is_helper(qp)) {
       *host_ns_ += profile_.host.time_ns(tick_instructions);
       stream.jobs.push_back(std::move(job));
       continue;
     }
-    costs = &costs_of(host_has_shim_, is_control(job.wqe) || job.wqe.length < large_request_bytes);
+    costs = costs_of(job.wqe.length, job.wqe.remote_address == stream.next_address);
+    if (job.wqe.remote_address != 0) stream.next_address = job.wqe.remote_address + job.wqe.length;
     if (host_ns_)
-      *host_ns_ +=
-          profile_.host.time_ns(instructions_for(job.wqe, *costs) + scheduling_once(*costs));
+      *host_ns_ += profile_.host.time_ns(instructions_for(job.wqe, costs) + scheduling_once(costs));
     stream.jobs.push_back(std::move(job));
   }
-  ring(*costs);
+  ring();
   schedule(time_ns_, Step::look, qp.number);
 }
 
@@ -233,7 +237,7 @@ void TimedEngine::finish(Stream& stream, Job& job, double done_ns) {
 void TimedEngine::complete(Stream& stream) {
   if (stream.completed.empty()) return;  // the QP has been reset
   const Job& job = stream.completed.front();
-  stream.qp->send_cq->last_was_small = job.wqe.length < large_request_bytes && !is_control(job.wqe);
+  stream.qp->send_cq->last_length = is_control(job.wqe) ? large_request_bytes : job.wqe.length;
   report_send(*stream.qp, job.wqe, job.position, job.syndrome);
   stream.completed.pop_front();
   for (const std::uint32_t number : std::exchange(parked_, {}))

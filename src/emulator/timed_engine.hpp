@@ -55,6 +55,7 @@ class TimedEngine final : public Engine {
     std::deque<Job> jobs;
     std::size_t started = 0;  // jobs that have left the send queue
     std::uint64_t sent_bytes = 0;
+    std::uint64_t next_address = ~0ULL;  // at which its last request ended
     double next_wqe_ns = 0;
     double last_wait_ns = 0;  // when the last WAIT ended
     double ack_due_ns = 0;    // the far end's timer
@@ -101,6 +102,7 @@ class TimedEngine final : public Engine {
   void read_all_doorbells(Context& context) { read_doorbells(context, SIZE_MAX); }
   void enqueue(Qp& qp) override;
   [[nodiscard]] bool rings_between(const Wqe& earlier, const Wqe& later) const;
+  [[nodiscard]] HostCosts costs_of(std::uint64_t length, bool is_piece = false) const;
   double scheduling_once(const HostCosts& costs);
   double instructions_for(const Wqe& wqe, const HostCosts& costs);
   void remove_stream(const Qp& qp);
@@ -141,6 +143,7 @@ class TimedEngine final : public Engine {
   std::optional<std::vector<Qp*>> helpers_;  // that have been rung
   bool host_is_scheduling_ = false;
   bool host_has_shim_ = false;
+  bool host_has_read_clock_ = false;
 };
 
 }  // namespace perf_shim::nic

@@ -31,6 +31,7 @@ int CompletionQueue::poll(int capacity, ibv_wc* completions) {
   if (capacity <= 0 && headroom_.has_scheduled_qps()) [[unlikely]]
     reap_locked(most_reaped_by_empty_poll);
   int count = stash_.empty() ? 0 : take_from_stash(capacity, completions);
+  int all_polled = 0;
   // Returning nothing must mean that there is nothing, so look behind our own completions.
   for (bool may_have_more = stashed_error_ == 0; may_have_more && count < capacity;) {
     const int polled = provider_poll(cq_, capacity - count, completions + count);
@@ -38,7 +39,11 @@ int CompletionQueue::poll(int capacity, ibv_wc* completions) {
     if (polled < 0) [[unlikely]]
       stashed_error_ = polled;
     if (polled > 0) count += filter(completions + count, polled);
+    all_polled += polled;
   }
+  // Only now: new pieces would complete meanwhile, and keep a slow thread in here for ever.
+  // Several at once have been waiting, too.
+  tell_port(all_polled > 1 || polls_ - polls_at_news_ < polls_of_a_busy_loop);
   if (count > 0) headroom_.stopwatch.stop_if_complete();
   if (stashed_error_ != 0) [[unlikely]] {
     lock_.favour_nobody();
@@ -75,8 +80,7 @@ inline int CompletionQueue::filter(ibv_wc* completions, int count) {
     if (kept != index) completions[kept] = completions[index];
     ++kept;
   }
-  // Several at once have been waiting, too.
-  tell_port(count > 1 || polls_ - polls_at_news_ < polls_of_a_busy_loop);
+
   return kept;
 }
 
@@ -85,7 +89,7 @@ inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
   QueuePair* qp = senders_.find(wc.qp_num);
   if (const auto retired = qp != nullptr ? qp->queue.complete(wc, is_late) : std::nullopt) {
     if (retired->is_refilled) return false;
-    if (untold_qp_ != qp) tell_port(true);
+    if (untold_qp_ != qp) tell_port(true, qp->port);
     untold_qp_ = qp;
     if (retired->timing.posted_ns != 0) untold_timing_ = retired->timing;
     if (!retired->is_visible) {
@@ -97,14 +101,14 @@ inline bool CompletionQueue::translate(ibv_wc& wc, bool is_late) {
   return true;
 }
 
-inline void CompletionQueue::tell_port(bool is_late) {
+inline void CompletionQueue::tell_port(bool is_late, const Port* next) {
   QueuePair* qp = std::exchange(untold_qp_, nullptr);
   if (qp == nullptr) return;
   polls_at_news_ = polls_;
   untold_timing_.was_relayed = armed_ && route_->is_mediated();
   const Look first_look = is_late ? Look::late : Look::prompt;
   const Look look = std::exchange(has_told_port_, true) ? Look::same : first_look;
-  if (Port* port = qp->port) port->attend(*qp, untold_timing_, look);
+  if (Port* port = qp->port) port->attend(*qp, untold_timing_, look, port == next);
   untold_timing_.posted_ns = 0;
 }
 

@@ -125,7 +125,7 @@ void Port::attend(QueuePair& qp) {
   if (wants_review) backstop_.request(backstop_.review_wanted);
 }
 
-void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind) {
+void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_more_news) {
   const std::lock_guard guard(lock_);
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
@@ -137,7 +137,7 @@ void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind) {
     flow.scheduler->observe(flow, timing, now_ns, unwatched_ns_);
     if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
   }
-  dispatch(now_ns);
+  if (!has_more_news) dispatch(now_ns);
 }
 
 inline void Port::update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns) {

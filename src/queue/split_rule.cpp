@@ -22,7 +22,7 @@ bool SplitRule::admits(const ibv_send_wr& wr, std::uint64_t length, std::uint64_
   const bool has_immediate = wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   if (has_immediate && client_ == Client::nccl) follow_nccl(wr, length, earlier_requests);
   const std::optional<Unsplit> objection = objection_to(wr);
-  counters.large_bytes += length;
+
   if (objection) {
     counters.count_unsplit(*objection, length);
   } else if (has_immediate && reads_length(client_)) {

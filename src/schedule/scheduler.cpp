@@ -236,8 +236,8 @@ Scheduler::Turn Scheduler::next_in_port_window(std::int64_t now_ns) {
   if (activation_.waiting() + running > 1)
     refill_bytes = std::min(refill_bytes, turn_left_bytes / running);
   // With several flows running, each posts a little in its turn.
-  const std::uint64_t part_bytes =
-      std::max(limits.piece_bytes, limits.window_bytes / (4 * running));
+  const std::uint64_t part_bytes = std::max(
+      limits.piece_bytes, limits.window_bytes / (limits.needs_pace ? running : 4 * running));
   std::uint64_t room_bytes =
       std::min(limits.window_bytes - charged_bytes_, running > 1 ? part_bytes : turn_left_bytes);
   // The NIC takes up a pace only once a grant has been posted, so it needs work for that long.

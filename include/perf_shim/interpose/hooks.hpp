@@ -24,7 +24,7 @@ struct UnmanagedQp : CountedQp {
     meter.count_request(direction, length, 0);
     if (length < small_request_bytes) return;
     meter.totals.large_bytes[direction] += length;
-    meter.totals.counters.large_bytes += length;
+
     meter.totals.counters.count_unsplit(Unsplit::unmanaged, length);
   }
 

@@ -108,6 +108,27 @@ class Admission {
     return true;
   }
 
+  // The same for a large request that is too short for the rule of splitting to note it. A thread
+  // can be too slow to fill a link with these, and then each instruction costs it rate.
+  [[gnu::always_inline]] bool admit_short(const ibv_send_wr& wr, Meter& meter) {
+    if (wr.num_sge != 1 || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) return false;
+    const std::uint32_t length = wr.sg_list->length;
+    if (length < small_request_bytes || length > light_window_bytes) return false;
+    const Direction direction = direction_of(wr);
+    const Slots::Mark posted = slots.tail().posted + Slots::step_of(length);
+    const Slots::Mark outstanding = slots.outstanding_with(posted);
+    const std::uint64_t bytes = Slots::large_bytes_of(outstanding);
+    if (glance(limits->needs_a_look) || static_cast<std::uint32_t>(outstanding) > slots.depth() ||
+        bytes > glance(limits->directions[direction].most_bytes) ||
+        bytes > glance(*glance(flows[direction].allowance))) {
+      return false;
+    }
+    meter.count_large(direction, length, slots.in_flight());
+    meter.totals.large_bytes[direction] += length;
+    slots.take(posted, is_signalled(wr));
+    return true;
+  }
+
   Slots slots;
   PassingLimits* limits = &no_limits;
   PerDirection<Flow> flows;

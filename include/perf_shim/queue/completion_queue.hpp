@@ -148,7 +148,7 @@ class CompletionQueue : Pinned {
   int take_from_stash(int capacity, ibv_wc* completions);
   int filter(ibv_wc* completions, int count);
   bool translate(ibv_wc& wc, bool is_late);
-  void tell_port(bool is_late);
+  void tell_port(bool is_late, const Port* next = nullptr);  // which will be told after it
   void reap_locked(int most = std::numeric_limits<int>::max());
   void work_out_headroom();
 
@@ -161,6 +161,7 @@ class CompletionQueue : Pinned {
   // A QP's port hears once of a run of its completions. The last is the one polled most promptly.
   QueuePair* untold_qp_ = nullptr;
   Timing untold_timing_;
+
   bool has_told_port_ = false;  // since this look at the CQ began
   Ring<Stashed> stash_;
   int stashed_error_ = 0;

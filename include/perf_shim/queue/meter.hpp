@@ -105,7 +105,12 @@ class Meter {
 
   void count_request(Direction direction, std::uint64_t length, std::uint32_t earlier_in_flight) {
     if (length < small_request_bytes) return count_small(direction == Direction::inbound, length);
-    count_small(false, 0);
+    count_large(direction, length, earlier_in_flight);
+  }
+  [[gnu::always_inline]] void count_large(Direction direction, std::uint64_t length,
+                                          std::uint32_t earlier_in_flight) {
+    ++totals.counters.requests;
+    totals.counters.large_bytes += length;
     ++totals.large_requests[direction];
     std::uint64_t& peak_bytes = peak_large_bytes_[direction];
     peak_bytes = std::max(peak_bytes, (earlier_in_flight + std::uint64_t{1}) * length);

@@ -43,8 +43,8 @@ class Port : Pinned {
 
   // The QP's backlog has changed, by a post or a change of state.
   void attend(QueuePair& qp);
-  // Or by completions.
-  void attend(QueuePair& qp, const Timing& timing, Look look_kind);
+  // Or by completions. Nothing is posted while the caller has more to tell.
+  void attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_more_news = false);
 
   // Before a memory region goes.
   void release_backlogs_using(std::uint32_t lkey);

@@ -18,6 +18,7 @@ class Slots {
   // A position, with the KiB of the large requests up to it in the high half.
   using Mark = std::uint64_t;
   static Mark step_of(std::uint64_t length) { return 1 + (length >> 10U << 32U); }
+  static std::uint64_t large_bytes_of(Mark mark) { return mark >> 32U << 10U; }
 
   explicit Slots(std::uint32_t depth)
       : depth_(depth),
@@ -52,8 +53,9 @@ class Slots {
   [[nodiscard]] std::uint32_t freed() const { return static_cast<std::uint32_t>(freed_.load()); }
   [[nodiscard]] std::uint32_t outstanding() const { return ahead(posted(), freed()); }
   [[nodiscard]] std::uint32_t room() const { return depth_ - outstanding(); }
+  [[nodiscard]] Mark outstanding_with(Mark posted) const { return posted - glance(freed_); }
   [[nodiscard]] std::uint64_t outstanding_large_bytes() const {
-    return (glance(posted_) - glance(freed_)) >> 32U << 10U;
+    return large_bytes_of(outstanding_with(glance(posted_)));
   }
   // The oldest signalled request and those behind it. Unsignalled ones before it may be long done.
   // Any thread may ask, and may get an answer that is out of date.
