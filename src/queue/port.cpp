@@ -17,6 +17,8 @@ constexpr std::int64_t longest_between_samples_ns = 300_ms;
 constexpr std::int64_t least_between_askings_ns = 1_ms;
 constexpr int chances_for_sample = 128;  // not every request is signalled
 
+// They take a common host as long as a small step waits behind bulk without us.
+constexpr int looks_in_long_poll = 32;
 constexpr auto look = [](Backlog& /*backlog*/) {};
 
 void merge(PerDirection<Traffic>& total, const PerDirection<Traffic>& part) {
@@ -132,8 +134,10 @@ void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_
   update(qp, qp.queue.with_backlog(look), now_ns);
   const std::int64_t since_ns = now_ns - std::exchange(last_look_ns_, now_ns);
   if (look_kind != Look::same) unwatched_ns_ = look_kind == Look::late ? since_ns : 0;
+  looks_in_poll_ = look_kind == Look::same ? looks_in_poll_ + 1 : 0;
   if (timing.posted_ns != 0) {
     Flow& flow = qp.flows()[timing.direction];
+    if (looks_in_poll_ >= looks_in_long_poll) flow.scheduler->note_long_poll();
     flow.scheduler->observe(flow, timing, now_ns, unwatched_ns_);
     if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
   }

@@ -99,8 +99,8 @@ double Window::queued_bytes() const {
 // Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
   const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
-  const bool has_steps = rounds_since_step_ <= rounds_to_forget_steps && !is_relayed_;
-  return directive_.regime == Regime::protect && !is_pace_slow_ && !has_steps &&
+
+  return directive_.regime == Regime::protect && !is_pace_slow_ && !has_steps() &&
          (is_late_ || would_burst || directive_.share >= 1);
 }
 
@@ -212,6 +212,7 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
   // One late sample may be a stall.
   late_samples_ = 2 * round_.late_ns > sent.busy_ns ? std::min(late_samples_, 2) : 0;
   is_late_ = late_samples_ > 1;
+
   const double previous_bytes = bytes_;
   double step = step_for_queue();
   if (is_late_ || is_nic_paced() || directive_.rates.claimed > 0)

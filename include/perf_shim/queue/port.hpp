@@ -87,6 +87,7 @@ class Port : Pinned {
   Report departed_;
   std::int64_t last_look_ns_ = 0;
   std::int64_t unwatched_ns_ = 0;  // before that look
+  int looks_in_poll_ = 0;
   std::int64_t last_report_ns_ = 0;
   std::int64_t unsampled_since_ns_ = 0;
   std::uint64_t unsampled_requests_ = 0;

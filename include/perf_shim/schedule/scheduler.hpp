@@ -55,6 +55,7 @@ class Scheduler : Pinned {
   // After the update for the same completion. `unwatched_ns`: since its CQ was last looked at.
   void observe(Flow& flow, const Timing& timing, std::int64_t now_ns, std::int64_t unwatched_ns);
   void for_each_charged(auto use) { charged_flows_.for_each(use); }
+  void note_long_poll() { window_.note_long_poll(); }
   void check_for_stalls(std::int64_t now_ns);
 
   // Returns whether every flow must now be placed again, in the line that it belongs in.

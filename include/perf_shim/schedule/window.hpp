@@ -68,6 +68,11 @@ class Window {
   void note_capped(std::int64_t now_ns) { capped_until_ns_ = now_ns + commit_horizon_ns; }
   // A light QP of the process has gone ahead of the bulk.
   void note_step() { rounds_since_step_ = 0; }
+  [[nodiscard]] bool has_steps() const {
+    return rounds_since_step_ <= rounds_to_forget_steps && !is_relayed_;
+  }
+  // One poll has had so much to tell that those steps waited for the thread.
+  void note_long_poll() { is_scheduling_slow_ |= has_steps(); }
   // Whether the back end kept the last pace that it was given.
   void note_gaps(bool has_gaps);
   void note_best_rate(double bytes_per_ns) { best_bytes_per_ns_ = bytes_per_ns; }
@@ -175,6 +180,7 @@ class Window {
   std::int64_t smoothed_delay_ns_ = 0;
   std::int64_t base_delay_ns_ = 0;
   bool foreign_queue_ = false;
+
   bool is_scheduling_slow_ = false;
   std::uint32_t running_factor_ = 1;  // more QPs than the directive's, while the rate needs them
   int good_rounds_ = 0;               // since that last changed

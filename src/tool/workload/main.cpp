@@ -121,7 +121,12 @@ class Workload {
       if (channel[0].revents != 0) endpoint_.take_event_and_rearm();
     } else if (is_modelled_) {
       // The simulator skips a loop's empty polls. A few stand for them, for whoever counts.
-      for (int polls = 0; polls < 8; ++polls) ibv_poll_cq(endpoint_.cq.get(), 0, nullptr);
+      // If they take time, they were not empty, and a real loop would have gone round.
+      const std::int64_t idle_ns = monotonic_ns();
+      for (int polls = 0; polls < 8; ++polls) {
+        ibv_poll_cq(endpoint_.cq.get(), 0, nullptr);
+        if (monotonic_ns() != idle_ns) return;
+      }
       perf_shim_nic_spin(std::max(until_ns, nic::virtual_epoch_ns));
     }
   }
