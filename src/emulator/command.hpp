@@ -64,14 +64,14 @@ class Command {
     memory_.write(value_address(id), handle);
   }
 
- private:
-  [[nodiscard]] std::vector<ib_uverbs_attr>::const_iterator find(std::uint16_t id) const {
-    return std::ranges::find(attributes_, id, &ib_uverbs_attr::attr_id);
-  }
-
   [[nodiscard]] std::uint64_t value_address(std::uint16_t id) const {
     const auto index = static_cast<std::size_t>(find(id) - attributes_.begin());
     return attributes_address_ + index * sizeof(ib_uverbs_attr) + offsetof(ib_uverbs_attr, data);
+  }
+
+ private:
+  [[nodiscard]] std::vector<ib_uverbs_attr>::const_iterator find(std::uint16_t id) const {
+    return std::ranges::find(attributes_, id, &ib_uverbs_attr::attr_id);
   }
 
   const Memory& memory_;

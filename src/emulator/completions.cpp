@@ -27,7 +27,7 @@ void raise_event_if_armed(Cq& cq) {
 }
 
 bool is_full(Cq& cq) {
-  if (distance(cq.consumed, cq.produced) < cq.slots) return false;
+  if (cq.ignores_overrun || distance(cq.consumed, cq.produced) < cq.slots) return false;
   const auto consumed = cq.context->memory.read_counter(cq.record_address);
   // The memory of a process that is exiting is gone before its device file is closed.
   if (!consumed) return false;

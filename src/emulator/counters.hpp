@@ -1,8 +1,19 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <set>
 
 namespace perf_shim::nic {
+
+// How a QP's packets are marked.
+struct Marking {
+  std::uint8_t service_level;
+  std::uint8_t traffic_class;
+  std::uint16_t source_port;
+
+  auto operator<=>(const Marking&) const = default;
+};
 
 // What the NIC itself saw; docs/emulator.md defines each.
 struct Counters {
@@ -16,6 +27,7 @@ struct Counters {
   std::uint64_t enables = 0;
   std::uint64_t failed_wqes = 0;
   std::uint64_t cq_overruns = 0;
+  std::set<Marking> paths;
 };
 
 }  // namespace perf_shim::nic

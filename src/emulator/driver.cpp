@@ -17,10 +17,6 @@ constexpr std::uint32_t max_queue_entries = 32768;
 constexpr std::uint32_t max_cq_entries = (1U << 22U) - 1;
 
 Driver::Gift open_context(Context& context, const Command& command) {
-  if ((command.in<mlx5_ib_alloc_ucontext_req_v2>(UVERBS_ATTR_UHW_IN).flags &
-       MLX5_IB_ALLOC_UCTX_DEVX) != 0) {
-    refuse(EOPNOTSUPP);
-  }
   command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_get_context_resp{.num_comp_vectors = 4});
   command.out(UVERBS_ATTR_UHW_OUT,
               mlx5_ib_alloc_ucontext_resp{.qp_tab_size = 1U << 18U,
@@ -34,7 +30,8 @@ Driver::Gift open_context(Context& context, const Command& command) {
                                           .num_ports = 1,
                                           .response_length = sizeof(mlx5_ib_alloc_ucontext_resp),
                                           .cqe_version = 1,
-                                          .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+                                          .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE |
+                                                           MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
                                           .log_uar_size = 12,
                                           .num_uars_per_page = 1});
   return {context.async_events.reader(), command.value(UVERBS_ATTR_CORE_OUT)};
@@ -69,21 +66,28 @@ void free_pd(Context& context, const Command& command) {
   context.free_handles.insert(handle);
 }
 
-void create_xrc_srq(Context& context, const Command& command) {
-  const auto request = command.in<ib_uverbs_create_xsrq>(UVERBS_ATTR_CORE_IN);
-  if (request.srq_type != IBV_SRQT_XRC) refuse(EOPNOTSUPP);
-  if (!context.pds.contains(request.pd_handle)) refuse(EINVAL);
+void create_srq(Context& context, const Command& command, std::uint32_t pd, std::uint32_t max_wr,
+                std::uint32_t max_sge) {
+  if (!context.pds.contains(pd)) refuse(EINVAL);
+  const auto ring = command.in<mlx5_ib_create_srq>(UVERBS_ATTR_UHW_IN);
   const std::uint32_t handle = allocate_handle(context);
-  context.xrc_srq_pds[handle] = request.pd_handle;
+  context.shared_queues[handle] = {.pd = pd,
+                                   .ring_address = ring.buf_addr,
+                                   .record_address = ring.db_addr,
+                                   .slots = std::bit_ceil(max_wr + 1),
+                                   .slot_bytes = std::bit_ceil(16 * (max_sge + 1))};
   command.out(UVERBS_ATTR_CORE_OUT,
-              ib_uverbs_create_srq_resp{handle, request.max_wr, request.max_sge, handle});
-  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_srq_resp{.srqn = handle});
+              ib_uverbs_create_srq_resp{handle, max_wr, max_sge, shared_queue_number(handle)});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_srq_resp{.srqn = shared_queue_number(handle)});
 }
 
-void destroy_srq(Context& context, const Command& command) {
-  const std::uint32_t handle = command.in<ib_uverbs_destroy_srq>(UVERBS_ATTR_CORE_IN).srq_handle;
-  if (context.xrc_srq_pds.erase(handle) == 0) refuse(EINVAL);
-  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_destroy_srq_resp{});
+void create_ah(const Port& port, Context& context, const Command& command) {
+  const ib_uverbs_ah_attr address = command.in<ib_uverbs_create_ah>(UVERBS_ATTR_CORE_IN).attr;
+  ib_uverbs_qp_dest path{.sgid_index = address.grh.sgid_index, .is_global = address.is_global};
+  std::ranges::copy(address.grh.dgid, std::begin(path.dgid));
+  static_cast<void>(port.distance_to(path));
+  command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_create_ah_resp{allocate_handle(context)});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_ah_resp{});
 }
 
 }  // namespace
@@ -96,18 +100,8 @@ Driver::Gift Driver::run(Context& context, const Command& command) {
     create_qp_by_method(context, command);
   } else if (command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC)) {
     allocate_doorbell_page(context, command);
-  } else if (command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE)) {
-    // It can be made and destroyed, and does nothing.
-    command.out_handle(MLX5_IB_ATTR_DEVX_OBJ_CREATE_HANDLE, allocate_handle(context));
-  } else if (command.is(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER)) {
-    answer_capability_query(features_, command);
-  } else if (command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY)) {
-    const auto handle =
-        static_cast<std::uint32_t>(command.value(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
-    answer_qp_query(features_, object_at(context.qps, handle), command);
-  } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY) &&
-             !command.is(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY)) {
-    refuse(EPROTONOSUPPORT);
+  } else if (!command.is(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY)) {
+    return run_devx_method(context, command);
   }
   return {};
 }
@@ -131,14 +125,42 @@ Driver::Gift Driver::run_older_command(Context& context, const Command& command)
     case IB_USER_VERBS_CMD_ALLOC_PD: allocate_pd(context, command); break;
     case IB_USER_VERBS_CMD_DEALLOC_PD: free_pd(context, command); break;
     case IB_USER_VERBS_CMD_REG_MR: register_region(context, command); break;
-    case IB_USER_VERBS_CMD_DEREG_MR: deregister_region(context, command); break;
+    case IB_USER_VERBS_CMD_DEREG_MR:
+      erase_region(context, command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle);
+      break;
     case IB_USER_VERBS_CMD_OPEN_XRCD:
       command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_open_xrcd_resp{allocate_handle(context)});
       break;
-    case IB_USER_VERBS_CMD_CLOSE_XRCD: break;
-    case IB_USER_VERBS_CMD_CREATE_XSRQ: create_xrc_srq(context, command); break;
-    case IB_USER_VERBS_CMD_DESTROY_SRQ: destroy_srq(context, command); break;
-    case IB_USER_VERBS_CMD_CREATE_CQ: create_cq(context, command); break;
+    case IB_USER_VERBS_CMD_CLOSE_XRCD:
+    case IB_USER_VERBS_CMD_DESTROY_AH: break;
+    case IB_USER_VERBS_CMD_CREATE_AH: create_ah(port_, context, command); break;
+    case IB_USER_VERBS_CMD_CREATE_SRQ: {
+      const auto request = command.in<ib_uverbs_create_srq>(UVERBS_ATTR_CORE_IN);
+      create_srq(context, command, request.pd_handle, request.max_wr, request.max_sge);
+      break;
+    }
+    case IB_USER_VERBS_CMD_CREATE_XSRQ: {
+      const auto request = command.in<ib_uverbs_create_xsrq>(UVERBS_ATTR_CORE_IN);
+      if (request.srq_type != IBV_SRQT_XRC) refuse(EOPNOTSUPP);
+      create_srq(context, command, request.pd_handle, request.max_wr, request.max_sge);
+      break;
+    }
+    case IB_USER_VERBS_CMD_DESTROY_SRQ:
+      erase_shared_queue(context,
+                         command.in<ib_uverbs_destroy_srq>(UVERBS_ATTR_CORE_IN).srq_handle);
+      command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_destroy_srq_resp{});
+      break;
+    case IB_USER_VERBS_CMD_CREATE_CQ: {
+      const auto request = command.in<ib_uverbs_create_cq>(UVERBS_ATTR_CORE_IN);
+      create_cq(context, command,
+                {.user_handle = request.user_handle,
+                 .cqe = request.cqe,
+                 .comp_channel = request.comp_channel});
+      break;
+    }
+    case IB_USER_VERBS_EX_CMD_CREATE_CQ | extended:
+      create_cq(context, command, command.in<ib_uverbs_ex_create_cq>(UVERBS_ATTR_CORE_IN));
+      break;
     case IB_USER_VERBS_CMD_DESTROY_CQ: destroy_cq(context, command); break;
     case IB_USER_VERBS_EX_CMD_CREATE_QP | extended: create_qp_by_command(context, command); break;
     case IB_USER_VERBS_CMD_MODIFY_QP:
@@ -199,15 +221,20 @@ void Driver::register_region(Context& context, const Command& command) {
     refuse(EFAULT);
   }
   const std::uint32_t key = keys_.allocate();
-  const std::uint32_t handle = allocate_handle(context);
-  context.regions[key] = {request.pd_handle, request.start, request.hca_va, request.length,
-                          request.access_flags};
-  context.region_keys[handle] = key;
+  const std::uint32_t handle = add_region(
+      context, key,
+      {request.pd_handle, request.start, request.hca_va, request.length, request.access_flags});
   command.out(UVERBS_ATTR_CORE_OUT, ib_uverbs_reg_mr_resp{handle, key, key});
 }
 
-void Driver::deregister_region(Context& context, const Command& command) {
-  const std::uint32_t handle = command.in<ib_uverbs_dereg_mr>(UVERBS_ATTR_CORE_IN).mr_handle;
+std::uint32_t Driver::add_region(Context& context, std::uint32_t key, const Region& region) {
+  const std::uint32_t handle = allocate_handle(context);
+  context.regions[key] = region;
+  context.region_keys[handle] = key;
+  return handle;
+}
+
+void Driver::erase_region(Context& context, std::uint32_t handle) {
   const std::uint32_t key = object_at(context.region_keys, handle);
   context.regions.erase(key);
   keys_.release(key);
@@ -215,25 +242,35 @@ void Driver::deregister_region(Context& context, const Command& command) {
   context.free_handles.insert(handle);
 }
 
-void Driver::create_cq(Context& context, const Command& command) {
-  const auto request = command.in<ib_uverbs_create_cq>(UVERBS_ATTR_CORE_IN);
+void Driver::create_cq(Context& context, const Command& command,
+                       const ib_uverbs_ex_create_cq& request) {
   const auto ring = command.in<mlx5_ib_create_cq>(UVERBS_ATTR_UHW_IN);
   if (request.cqe > max_cq_entries || !std::has_single_bit(request.cqe + 1)) refuse(EINVAL);
   Cq cq{.context = &context,
-        .number = next_cq_number_++,
+
         .user_handle = request.user_handle,
         .ring_address = ring.buf_addr,
         .record_address = ring.db_addr,
         .slots = request.cqe + 1,
         .slot_bytes = ring.cqe_size,
-        .doorbell_page = ring.uar_page_index};
+        .doorbell_page = ring.uar_page_index,
+        .ignores_overrun = (request.flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0};
   if (request.comp_channel >= 0) cq.channel = object_at(context.channels, request.comp_channel);
-  context.memory.write(cq.record_address + rung_word_offset, never_armed);
-  const std::uint32_t handle = cq.handle = allocate_handle(context);
+  const Cq& added = add_cq(std::move(cq));
   command.out(UVERBS_ATTR_CORE_OUT,
-              ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = request.cqe});
-  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{.cqn = cq.number});
-  engine_.add(context.cqs.emplace(handle, std::move(cq)).first->second);
+              ib_uverbs_ex_create_cq_resp{.base = {.cq_handle = added.handle, .cqe = request.cqe},
+                                          .response_length = sizeof(ib_uverbs_ex_create_cq_resp)});
+  command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_cq_resp{.cqn = added.number});
+}
+
+Cq& Driver::add_cq(Cq cq) {
+  Context& context = *cq.context;
+  context.memory.write(cq.record_address + rung_word_offset, never_armed);
+  cq.number = next_cq_number_++;
+  const std::uint32_t handle = cq.handle = allocate_handle(context);
+  Cq& added = context.cqs.emplace(handle, std::move(cq)).first->second;
+  engine_.add(added);
+  return added;
 }
 
 void Driver::destroy_cq(Context& context, const Command& command) {
@@ -246,9 +283,22 @@ void Driver::destroy_cq(Context& context, const Command& command) {
   if (cq.async_events > 0)
     response.async_events_reported -= context.async_events.revoke(cq.user_handle);
   command.out(UVERBS_ATTR_CORE_OUT, response);
+  erase(cq);
+}
+
+void Driver::erase(Cq& cq) {
+  if (cq.queues > 0) refuse(EBUSY);
   engine_.remove(cq);
-  context.cqs.erase(handle);
-  context.free_handles.insert(handle);
+  cq.context->free_handles.insert(cq.handle);
+  cq.context->cqs.erase(std::uint32_t{cq.handle});
+}
+
+void Driver::erase_shared_queue(Context& context, std::uint32_t handle) {
+  const SharedQueue* queue = &object_at(context.shared_queues, handle);
+  if (std::ranges::any_of(context.qps,
+                          [&](const auto& entry) { return entry.second.shared_queue == queue; }))
+    refuse(EBUSY);
+  context.shared_queues.erase(handle);
 }
 
 }  // namespace perf_shim::nic

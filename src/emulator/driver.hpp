@@ -34,19 +34,34 @@ class Driver {
   Gift run_older_command(Context& context, const Command& command);
   void query_device(const Command& command) const;
   void register_region(Context& context, const Command& command);
-  void deregister_region(Context& context, const Command& command);
-  void create_cq(Context& context, const Command& command);
+  static std::uint32_t add_region(Context& context, std::uint32_t key, const Region& region);
+  void erase_region(Context& context, std::uint32_t handle);
+  void create_cq(Context& context, const Command& command, const ib_uverbs_ex_create_cq& request);
+  Cq& add_cq(Cq cq);
   void destroy_cq(Context& context, const Command& command);
+  void erase(Cq& cq);
+  static void erase_shared_queue(Context& context, std::uint32_t handle);
 
   // driver_qp.cpp
   void create_qp_by_method(Context& context, const Command& command);
   void create_qp_by_command(Context& context, const Command& command);
   std::uint32_t create_qp(Context& context, const Command& command,
                           const ib_uverbs_ex_create_qp& request);
+  Qp& add_qp(Qp qp);
   void modify_qp(Context& context, const Command& command);
+  void lead(Qp& qp, const ib_uverbs_qp_dest& path, std::uint16_t source_port);
+  void enter(Qp& qp, ibv_qp_state state);
   std::uint32_t next_link(Context& context);
   static void query_qp(Context& context, const Command& command);
   void destroy_qp(Context& context, const Command& command);
+  void erase(Qp& qp);
+
+  // driver_devx.cpp
+  Gift run_devx_method(Context& context, const Command& command);
+  void create_object(Context& context, const Command& command);
+  void modify_object(Qp& qp, const Command& command);
+  void subscribe(Context& context, const Command& command);
+  void destroy_object(Context& context, std::uint32_t handle);
 
   Engine& engine_;
   const Port& port_;

@@ -9,16 +9,20 @@ namespace perf_shim::nic {
 namespace {
 
 // The attributes that a transition must set, or nothing if it is not allowed.
-std::optional<std::uint32_t> required_for(ibv_qp_state from, ibv_qp_state to) {
+std::optional<std::uint32_t> required_for(const Qp& qp, ibv_qp_state to) {
+  const ibv_qp_state from = qp.state();
+  const bool is_connected = qp.type != IBV_QPT_UD;
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return 0;
   if (from == IBV_QPS_RESET && to == IBV_QPS_INIT) {
-    return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
   }
   if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) {
+    if (!is_connected) return 0;
     return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   }
   if (from == IBV_QPS_RTR && to == IBV_QPS_RTS) {
+    if (!is_connected) return IBV_QP_SQ_PSN;
     return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
            IBV_QP_MAX_QP_RD_ATOMIC;
   }
@@ -55,6 +59,16 @@ ib_uverbs_qp_dest path_from(const ibv_ah_attr& address) {
   return path;
 }
 
+// As the kernel derives it. Without a flow label it makes one from both QPs' numbers.
+std::uint16_t source_port_for(std::uint32_t label, const Qp& qp) {
+  if (label == 0) {
+    std::uint64_t product = std::uint64_t{qp.number} * qp.attributes.dest_qp_num;
+    product ^= product >> 20U;
+    label = (product ^ product >> 40U) & 0xfffffU;
+  }
+  return static_cast<std::uint16_t>(0xc000U | ((label & 0x3fffU) ^ label >> 14U));
+}
+
 // Only the extended command has the driver's part, which begins with these flags.
 bool asks_for_ooo_dp(const Command& command) {
   return command.has(UVERBS_ATTR_UHW_IN) &&
@@ -69,16 +83,18 @@ void Driver::create_qp_by_method(Context& context, const Command& command) {
   const std::uint32_t flags = word(UVERBS_ATTR_CREATE_QP_FLAGS);
   if ((flags & ~std::uint32_t{IB_UVERBS_QP_CREATE_SQ_SIG_ALL}) != 0) refuse(EINVAL);
   const auto caps = command.in<ib_uverbs_qp_cap>(UVERBS_ATTR_CREATE_QP_CAP);
-  const std::uint32_t handle =
-      create_qp(context, command,
-                {.user_handle = command.value(UVERBS_ATTR_CREATE_QP_USER_HANDLE),
-                 .pd_handle = word(UVERBS_ATTR_CREATE_QP_PD_HANDLE),
-                 .send_cq_handle = word(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
-                 .recv_cq_handle = word(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
-                 .max_recv_wr = caps.max_recv_wr,
-                 .max_recv_sge = caps.max_recv_sge,
-                 .sq_sig_all = static_cast<std::uint8_t>(flags != 0),
-                 .qp_type = static_cast<std::uint8_t>(word(UVERBS_ATTR_CREATE_QP_TYPE))});
+  const std::uint32_t handle = create_qp(
+      context, command,
+      {.user_handle = command.value(UVERBS_ATTR_CREATE_QP_USER_HANDLE),
+       .pd_handle = word(UVERBS_ATTR_CREATE_QP_PD_HANDLE),
+       .send_cq_handle = word(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
+       .recv_cq_handle = word(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
+       .srq_handle = word(UVERBS_ATTR_CREATE_QP_SRQ_HANDLE),
+       .max_recv_wr = caps.max_recv_wr,
+       .max_recv_sge = caps.max_recv_sge,
+       .sq_sig_all = static_cast<std::uint8_t>(flags != 0),
+       .qp_type = static_cast<std::uint8_t>(word(UVERBS_ATTR_CREATE_QP_TYPE)),
+       .is_srq = static_cast<std::uint8_t>(command.has(UVERBS_ATTR_CREATE_QP_SRQ_HANDLE))});
   command.out_handle(UVERBS_ATTR_CREATE_QP_HANDLE, handle);
   command.out(UVERBS_ATTR_CREATE_QP_RESP_CAP, caps);
   command.out(UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, context.qps.at(handle).number);
@@ -102,21 +118,21 @@ void Driver::create_qp_by_command(Context& context, const Command& command) {
 std::uint32_t Driver::create_qp(Context& context, const Command& command,
                                 const ib_uverbs_ex_create_qp& request) {
   const auto type = static_cast<ibv_qp_type>(request.qp_type);
-  if (type != IBV_QPT_RC && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV)
-    refuse(EOPNOTSUPP);
+  const bool receives = type == IBV_QPT_RC || type == IBV_QPT_UD;
+  if (!receives && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV) refuse(EOPNOTSUPP);
   const bool sends = type != IBV_QPT_XRC_RECV;
   if (sends && !context.pds.contains(request.pd_handle)) refuse(EINVAL);
   const auto rings = command.in<mlx5_ib_create_qp>(UVERBS_ATTR_UHW_IN);
   const std::uint32_t receive_slot_bytes = 1U << (rings.rq_wqe_shift & 15U);
   Qp qp{
       .context = &context,
-      .number = next_qp_number_++,
+
       .user_handle = request.user_handle,
       .user_index = rings.uidx,
       .type = type,
       .pd = request.pd_handle,
       .send_cq = sends ? &object_at(context.cqs, request.send_cq_handle) : nullptr,
-      .receive_cq = type == IBV_QPT_RC ? &object_at(context.cqs, request.recv_cq_handle) : nullptr,
+      .receive_cq = receives ? &object_at(context.cqs, request.recv_cq_handle) : nullptr,
       .create_flags = request.create_flags,
       .doorbell_page = rings.bfreg_index,
       .record_address = rings.db_addr,
@@ -128,12 +144,22 @@ std::uint32_t Driver::create_qp(Context& context, const Command& command,
   qp.attributes.cap.max_recv_sge = request.max_recv_sge;
   qp.signals_all = request.sq_sig_all != 0;
   command.out(UVERBS_ATTR_UHW_OUT, mlx5_ib_create_qp_resp{});
+  if (receives && request.is_srq != 0)
+    qp.shared_queue = &object_at(context.shared_queues, request.srq_handle);
+  return add_qp(std::move(qp)).handle;
+}
+
+Qp& Driver::add_qp(Qp qp) {
+  Context& context = *qp.context;
+  qp.number = next_qp_number_++;
+  qp.is_on_ethernet = port_.is_roce();
   const std::uint32_t handle = qp.handle = allocate_handle(context);
   for (Cq* cq : {qp.send_cq, qp.receive_cq}) {
     if (cq != nullptr) ++cq->queues;
   }
-  engine_.add(context.qps.emplace(handle, std::move(qp)).first->second);
-  return handle;
+  Qp& added = context.qps.emplace(handle, std::move(qp)).first->second;
+  engine_.add(added);
+  return added;
 }
 
 void Driver::modify_qp(Context& context, const Command& command) {
@@ -141,7 +167,7 @@ void Driver::modify_qp(Context& context, const Command& command) {
   Qp& qp = object_at(context.qps, request.qp_handle);
   const auto sets = [&](std::uint32_t mask) { return (request.attr_mask & mask) == mask; };
   const auto next = sets(IBV_QP_STATE) ? static_cast<ibv_qp_state>(request.qp_state) : qp.state();
-  const auto required = required_for(qp.state(), next);
+  const auto required = required_for(qp, next);
   if (sets(IBV_QP_RATE_LIMIT)) refuse(EOPNOTSUPP);
   if (!required || !sets(*required) || (sets(IBV_QP_PORT) && request.port_num != 1) ||
       (sets(IBV_QP_PATH_MTU) &&
@@ -150,24 +176,33 @@ void Driver::modify_qp(Context& context, const Command& command) {
   }
 
   ibv_qp_attr& held = qp.attributes;
-  if (sets(IBV_QP_AV)) {
-    qp.distance = port_.distance_to(request.dest);
-    held.ah_attr = address_from(request.dest);
-  }
+  if (sets(IBV_QP_DEST_QPN)) held.dest_qp_num = request.dest_qp_num;
+  if (sets(IBV_QP_AV)) lead(qp, request.dest, source_port_for(request.dest.flow_label, qp));
   qp.places_out_of_order |= asks_for_ooo_dp(command);
   if (sets(IBV_QP_PORT)) held.port_num = request.port_num;
   if (sets(IBV_QP_ACCESS_FLAGS)) held.qp_access_flags = request.qp_access_flags;
   if (sets(IBV_QP_PATH_MTU)) held.path_mtu = static_cast<ibv_mtu>(request.path_mtu);
-  if (sets(IBV_QP_DEST_QPN)) held.dest_qp_num = request.dest_qp_num;
+  if (sets(IBV_QP_QKEY)) held.qkey = request.qkey;
   if (sets(IBV_QP_MAX_DEST_RD_ATOMIC)) held.max_dest_rd_atomic = request.max_dest_rd_atomic;
   if (sets(IBV_QP_MAX_QP_RD_ATOMIC)) held.max_rd_atomic = request.max_rd_atomic;
   if (sets(IBV_QP_MIN_RNR_TIMER)) held.min_rnr_timer = request.min_rnr_timer;
   if (sets(IBV_QP_TIMEOUT)) held.timeout = request.timeout;
   if (sets(IBV_QP_RETRY_CNT)) held.retry_cnt = request.retry_cnt;
   if (sets(IBV_QP_RNR_RETRY)) held.rnr_retry = request.rnr_retry;
-  if (features_.bond && qp.state() == IBV_QPS_RESET && next == IBV_QPS_INIT)
-    qp.link = next_link(context);
-  engine_.change_state(qp, next);
+  enter(qp, next);
+}
+
+void Driver::lead(Qp& qp, const ib_uverbs_qp_dest& path, std::uint16_t source_port) {
+  qp.distance = port_.distance_to(path);
+  qp.attributes.ah_attr = address_from(path);
+  qp.source_port = port_.is_roce() ? source_port : 0;
+  engine_.note_path({path.sl, path.traffic_class, qp.source_port});
+}
+
+void Driver::enter(Qp& qp, ibv_qp_state state) {
+  if (features_.bond && qp.state() == IBV_QPS_RESET && state == IBV_QPS_INIT)
+    qp.link = next_link(*qp.context);
+  engine_.change_state(qp, state);
 }
 
 // A context's QPs take the links in turn. Each process starts on the next link, not each context,
@@ -207,12 +242,16 @@ void Driver::destroy_qp(Context& context, const Command& command) {
   ib_uverbs_destroy_qp_resp response{qp.async_events};
   if (qp.async_events > 0) response.events_reported -= context.async_events.revoke(qp.user_handle);
   command.out(UVERBS_ATTR_CORE_OUT, response);
+  erase(qp);
+}
+
+void Driver::erase(Qp& qp) {
   engine_.remove(qp);
   for (Cq* cq : {qp.send_cq, qp.receive_cq}) {
     if (cq != nullptr) --cq->queues;
   }
-  context.qps.erase(handle);
-  context.free_handles.insert(handle);
+  qp.context->free_handles.insert(qp.handle);
+  qp.context->qps.erase(std::uint32_t{qp.handle});
 }
 
 }  // namespace perf_shim::nic

@@ -16,11 +16,6 @@ constexpr std::size_t most_turns_in_round = 32;
 // Fewer, or on a slow machine the rotation would fill up with retries.
 constexpr std::size_t most_retries_in_round = 4;
 
-bool has_work(const Qp& qp) {
-  const bool may_fetch = qp.state() == IBV_QPS_RTS || qp.state() == IBV_QPS_ERR;
-  return qp.progress.wqe || (may_fetch && qp.progress.send_position != qp.progress.send_limit);
-}
-
 // The counters leave out the self-test, which runs on such QPs.
 bool is_self_connected(const Qp& qp) { return qp.attributes.dest_qp_num == qp.number; }
 
@@ -71,6 +66,11 @@ void Engine::change_state(Qp& qp, ibv_qp_state state) {
   if (state == IBV_QPS_ERR && failed_qps_.insert(qp.number).second)
     newly_failed_qps_.insert(qp.number);
   enqueue(qp);
+}
+
+bool Engine::has_work(const Qp& qp) {
+  const bool may_fetch = qp.state() == IBV_QPS_RTS || qp.state() == IBV_QPS_ERR;
+  return qp.progress.wqe || (may_fetch && qp.progress.send_position != qp.progress.send_limit);
 }
 
 void Engine::enqueue(Qp& qp) {
@@ -143,7 +143,7 @@ Wqe Engine::fetch(Qp& qp, std::uint16_t position) {
     blocks = std::min(blocks_of(bytes), available);
   }
   Wqe wqe = parse_wqe(std::span(bytes).first(std::size_t{blocks} * block_bytes), qp.number,
-                      position, qp.type == IBV_QPT_XRC_SEND);
+                      position, qp.type);
   if (available > qp.send_blocks) {
     // The producer has lapped us, or gone backwards.
     wqe.malformed = true;
@@ -160,7 +160,7 @@ Engine::Outcome Engine::execute(Qp& qp, const Wqe& wqe) {
     case MLX5_OPCODE_NOP: return {Outcome::Kind::finished};
     case opcode_wait: return wait(qp, wqe);
     case opcode_enable: return enable(qp, wqe);
-    default: return transmit(qp, wqe);
+    default: return qp.type == IBV_QPT_UD ? send_datagram(qp, wqe) : transmit(qp, wqe);
   }
 }
 
@@ -208,7 +208,9 @@ void Engine::finish_send(Qp& qp, std::uint8_t syndrome) {
   progress = {.last_doorbell_record = progress.last_doorbell_record,
               .send_limit = progress.send_limit,
               .send_position = static_cast<std::uint16_t>(position + wqe.blocks),
-              .receive_position = progress.receive_position};
+              .receive_position = progress.receive_position,
+              .shared_receives = std::move(progress.shared_receives),
+              .has_told_of_last_receive = progress.has_told_of_last_receive};
   report_send(qp, wqe, position, syndrome);
 }
 
@@ -224,13 +226,34 @@ void Engine::report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::ui
   complete(qp, *qp.send_cq, cqe, failed ? MLX5_CQE_REQ_ERR : MLX5_CQE_REQ, failed);
 }
 
+void Engine::take_shared_receive(Qp& qp) {
+  if (qp.shared_queue == nullptr) return;
+  SharedQueue& queue = *qp.shared_queue;
+  const auto link = qp.context->memory.read<mlx5_wqe_srq_next_seg>(queue.head_address());
+  qp.progress.shared_receives.push_back(queue.head);
+  queue.head =
+      queue.is_cyclic ? static_cast<std::uint16_t>(queue.head + 1) : be16toh(link.next_wqe_index);
+  ++queue.taken;
+}
+
 bool Engine::has_receive(const Qp& qp) {
+  if (const SharedQueue* queue = qp.shared_queue) {
+    return static_cast<std::uint16_t>(
+               qp.context->memory.read_counter(queue->record_address).value_or(queue->taken)) !=
+           queue->taken;
+  }
   return qp.receive_slots > 0 && qp.read_record(0) != qp.progress.next_free_receive();
 }
 
 void Engine::finish_receive(Qp& qp, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited) {
   cqe.sop_drop_qpn = htobe32(qp.number);
   cqe.wqe_counter = htobe16(qp.progress.receive_position++);
+  if (qp.shared_queue != nullptr) {
+    std::vector<std::uint16_t>& taken = qp.progress.shared_receives;
+    if (taken.empty()) take_shared_receive(qp);
+    cqe.wqe_counter = htobe16(taken.front());
+    taken.erase(taken.begin());
+  }
   complete(qp, *qp.receive_cq, cqe, kind, solicited);
 }
 
@@ -249,13 +272,16 @@ void Engine::complete(Qp& qp, Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool so
   if (!std::exchange(cq.overrun, true)) {
     ++counters_.cq_overruns;
     ++cq.async_events;
-    cq.context->async_events.push({.element = cq.user_handle, .event_type = IBV_EVENT_CQ_ERR});
+    if (!qp.is_devx)
+      cq.context->async_events.push({.element = cq.user_handle, .event_type = IBV_EVENT_CQ_ERR});
   }
   if (qp.state() != IBV_QPS_ERR) raise_async_event(qp, IBV_EVENT_QP_FATAL);
 }
 
 void Engine::raise_async_event(Qp& qp, ibv_event_type type) {
   change_state(qp, IBV_QPS_ERR);
+  if (qp.channel && type == IBV_EVENT_QP_LAST_WQE_REACHED) qp.channel->push({qp.user_handle});
+  if (qp.is_devx) return;
   ++qp.async_events;
   qp.context->async_events.push({.element = qp.user_handle, .event_type = type});
 }

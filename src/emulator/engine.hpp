@@ -41,6 +41,7 @@ class Engine : Pinned {
   // Receives are posted without a doorbell, so those on failed QPs must be looked for.
   void flush_late_receives();
 
+  void note_path(const Marking& marking) { counters_.paths.insert(marking); }
   [[nodiscard]] const Counters& counters() const { return counters_; }
 
  protected:
@@ -60,6 +61,8 @@ class Engine : Pinned {
   void report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::uint8_t syndrome);
   Qp* responder_of(const Qp& qp);
   void notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe);
+  // For a message that has begun, if the QP shares its receives with others.
+  static void take_shared_receive(Qp& qp);
   void set_time(std::int64_t now_ns) { now_ns_ = now_ns; }
 
  private:
@@ -78,11 +81,13 @@ class Engine : Pinned {
   void complete(Qp& qp, Cq& cq, mlx5_cqe64 cqe, std::uint8_t kind, bool solicited);
   void raise_async_event(Qp& qp, ibv_event_type type);
   static bool has_receive(const Qp& qp);
+  static bool has_work(const Qp& qp);
 
   // engine_doorbells.cpp
   void read_arm_records(Context& context, std::optional<std::uint32_t> named,
                         std::size_t most_pages);
   bool read_send_records(Context& context, std::uint32_t page, std::size_t most_pages);
+  void flush_receives(Qp& qp);
   void note_send_record(Qp& qp, std::uint16_t record);
 
   // transport.cpp
@@ -90,6 +95,7 @@ class Engine : Pinned {
   Outcome retry_later(Qp& qp, const Qp* not_ready) const;
   std::optional<Outcome> admit(Qp& qp, Qp& responder, const Wqe& wqe);
   Outcome deny_access(Qp& responder);
+  Outcome send_datagram(Qp& qp, const Wqe& wqe);
   Outcome move_packet(Qp& qp, Qp& responder, const Wqe& wqe);
 
   Variant variant_;

@@ -77,10 +77,17 @@ void Engine::flush_late_receives() {
     numbers.insert(last_flushed_qp_);
   }
   for (const std::uint32_t number : numbers) {
-    if (!failed_qps_.contains(number)) continue;
-    Qp& qp = *qps_.at(number);
-    while (has_receive(qp)) fail_receive(qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+    if (failed_qps_.contains(number)) flush_receives(*qps_.at(number));
   }
+}
+
+// Shared receives stay for the other QPs, and an event says when this one has done with them.
+void Engine::flush_receives(Qp& qp) {
+  const bool shares = qp.shared_queue != nullptr;
+  while (shares ? !qp.progress.shared_receives.empty() : has_receive(qp))
+    fail_receive(qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+  if (shares && !has_work(qp) && !std::exchange(qp.progress.has_told_of_last_receive, true))
+    raise_async_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 }  // namespace perf_shim::nic

@@ -4,6 +4,7 @@ nic_library = static_library(
     'completions.cpp',
     'doorbells.cpp',
     'driver.cpp',
+    'driver_devx.cpp',
     'driver_qp.cpp',
     'engine.cpp',
     'engine_doorbells.cpp',

@@ -47,6 +47,7 @@ struct Cq {
   std::uint32_t slot_bytes;
   std::uint32_t doorbell_page;
   std::shared_ptr<CompletionChannel> channel;
+  bool ignores_overrun = false;
 
   std::uint32_t queues = 0;  // that complete into it
   std::uint32_t produced = 0;
@@ -61,6 +62,24 @@ struct Cq {
   std::uint32_t async_events = 0;
 };
 
+// A shared receive queue.
+struct SharedQueue {
+  std::uint32_t pd = 0;
+  std::uint64_t ring_address = 0;
+  std::uint64_t record_address = 0;
+  std::uint32_t slots = 0;  // none for XRC
+  std::uint32_t slot_bytes = 0;
+  bool is_cyclic = false;  // else each WQE names the next
+  std::uint16_t head = 0;
+  std::uint16_t taken = 0;
+
+  [[nodiscard]] std::uint64_t head_address() const {
+    return ring_address + std::uint64_t{head & (slots - 1)} * slot_bytes;
+  }
+};
+// Number 0 is nobody's.
+inline std::uint32_t shared_queue_number(std::uint32_t handle) { return handle + 1; }
+
 inline std::uint16_t blocks_between(std::uint16_t from, std::uint16_t to) {
   return static_cast<std::uint16_t>(to - from);
 }
@@ -72,6 +91,9 @@ struct QpProgress {
   std::uint16_t send_position = 0;
   std::uint16_t receive_position = 0;
   std::uint16_t claimed_receives = 0;  // by messages on their way, in the timing model
+
+  std::vector<std::uint16_t> shared_receives;  // that messages have taken
+  bool has_told_of_last_receive = false;
 
   std::optional<Wqe> wqe;  // being executed
   std::uint64_t done_bytes = 0;
@@ -105,7 +127,13 @@ struct Qp {
   std::uint64_t send_ring_address;
   std::uint32_t send_blocks;
 
+  SharedQueue* shared_queue = nullptr;
+  bool is_devx = false;
+  std::shared_ptr<CompletionChannel> channel;  // for the events of such a one
+
   ibv_qp_attr attributes{};
+  bool is_on_ethernet = false;
+  std::uint16_t source_port = 0;
   std::uint32_t distance = 0;  // to its peer, as Port::distance_to() gives it
   std::uint32_t link = 0;      // of a bond
   bool signals_all = false;
@@ -145,7 +173,8 @@ struct Context {
   std::map<std::uint32_t, RecordSweep<Qp>> send_records;  // by doorbell page
   RecordSweep<Cq> arm_records;                            // of the CQs with a channel
   std::set<std::uint32_t> pds;
-  std::map<std::uint32_t, std::uint32_t> xrc_srq_pds;  // these SRQs hold no receives
+  std::map<std::uint32_t, SharedQueue> shared_queues;
+  std::map<std::uint32_t, std::uint64_t> user_memory;  // addresses, by DEVX's number
   std::uint32_t next_handle = 0;
   std::set<std::uint32_t> free_handles;
 };

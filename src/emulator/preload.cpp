@@ -86,6 +86,20 @@ int open_device() {
   return device.release();
 }
 
+bool maps_device(int flags, int descriptor) {
+  return (flags & MAP_ANONYMOUS) == 0 && is_device(descriptor);
+}
+
+void* map(void* address, size_t size, int protection, int flags, int descriptor,
+          off_t offset) noexcept {
+  Descriptor doorbells;
+  if (maps_device(flags, descriptor)) {
+    if (call(descriptor, {Call::Kind::map, 0}, -1, doorbells) != 0) return MAP_FAILED;
+    descriptor = doorbells.get();
+  }
+  return NEXT(mmap)(address, size, protection, flags, descriptor, offset);
+}
+
 }  // namespace
 }  // namespace perf_shim::nic
 
@@ -100,6 +114,10 @@ EXPORT int open(const char* path, int flags, ...) {
   if (nic::is_device_path(path)) return nic::open_device();
   const std::string ours = nic::path_in_our_sysfs(path);
   return NEXT(open)(ours.empty() ? path : ours.c_str(), flags, mode);
+}
+
+EXPORT int access(const char* path, int mode) noexcept {
+  return nic::is_device_path(path) ? 0 : NEXT(access)(path, mode);
 }
 
 // Through fstatat, since glibc before 2.33 has no next stat or fstat.
@@ -143,12 +161,22 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) noexcept {
                    -1, received);
 }
 
-EXPORT void* mmap(void* address, size_t size, int protection, int flags, int descriptor,
-                  off_t offset) noexcept {
-  perf_shim::Descriptor doorbells;
-  if ((flags & MAP_ANONYMOUS) == 0 && nic::is_device(descriptor)) {
-    if (nic::call(descriptor, {nic::Call::Kind::map, 0}, -1, doorbells) != 0) return MAP_FAILED;
-    descriptor = doorbells.get();
-  }
-  return NEXT(mmap)(address, size, protection, flags, descriptor, offset);
+// NOLINTBEGIN(readability-identifier-naming)
+// UCX overwrites the mmap that dlsym finds with a jump to its own, which knows no NIC. So calls
+// from other libraries come to a second one, which dlsym does not find.
+EXPORT [[gnu::noinline]] void* _found_mmap(void* address, size_t size, int protection, int flags,
+                                           int descriptor, off_t offset) noexcept {
+  return nic::map(address, size, protection, flags, descriptor, offset);
 }
+EXPORT void* _bound_mmap(void* address, size_t size, int protection, int flags, int descriptor,
+                         off_t offset) noexcept {
+  return (nic::maps_device(flags, descriptor) ? nic::map : _found_mmap)(address, size, protection,
+                                                                        flags, descriptor, offset);
+}
+asm(".symver _found_mmap, mmap@@PERF_SHIM_NIC");
+#ifdef __aarch64__
+asm(".symver _bound_mmap, mmap@GLIBC_2.17");
+#else
+asm(".symver _bound_mmap, mmap@GLIBC_2.2.5");
+#endif
+// NOLINTEND(readability-identifier-naming)

@@ -37,6 +37,9 @@ std::filesystem::path make_private_directory() {
 Sysfs::Sysfs(const Port& port) : root_(make_private_directory()) {
   const auto guid = std::bit_cast<std::array<std::uint8_t, 8>>(htobe64(port.node_guid()));
   std::map<std::string, std::string> files{
+      // UCX takes the directory two above the device's for its PCI function.
+      {"vendor", "0x15b3"},
+      {"device", "0x1017"},
       {"infiniband_verbs/abi_version", "6"},
       {"infiniband_verbs/uverbs0/ibdev", "mlx5_0"},
       {"infiniband_verbs/uverbs0/abi_version", "1"},
@@ -54,6 +57,8 @@ Sysfs::Sysfs(const Port& port) : root_(make_private_directory()) {
     files["infiniband/mlx5_0/ports/1/gids/" + std::to_string(index)] = in_groups(gid.bytes);
     files["infiniband/mlx5_0/ports/1/gid_attrs/types/" + std::to_string(index)] =
         gid.is_roce_v2 ? "RoCE v2" : "IB/RoCE v1";
+    if (port.is_roce())
+      files["infiniband/mlx5_0/ports/1/gid_attrs/ndevs/" + std::to_string(index)] = "lo";
   }
   for (const auto& [name, content] : files) {
     const auto path = root_ / "class" / name;

@@ -39,7 +39,10 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
   host_is_scheduling_ = work.goes_on;
   for (auto& [handle, cq] : context.cqs) {
     if (cq.consumed == (cq.produced & 0xffffffU)) continue;
-    const std::uint32_t consumed = be32toh(context.memory.read<__be32>(cq.record_address));
+    // Whoever ignores overruns does not say how far it has got.
+    const std::uint32_t consumed = cq.ignores_overrun
+                                       ? cq.produced & 0xffffffU
+                                       : be32toh(context.memory.read<__be32>(cq.record_address));
     const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
     const HostCosts costs = costs_of(cq.last_length);
     if (polled > 0) done_ns += profile_.host.time_ns(polled * costs.cqe + scheduling_once(costs));
@@ -186,7 +189,7 @@ bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
     // It is flushed.
   } else if (wqe.malformed || is_control(wqe)) {
     outcome = execute(qp, wqe);
-  } else if (!is_modelled(wqe)) {
+  } else if (!is_modelled(wqe) || qp.type == IBV_QPT_UD) {
     outcome = failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   } else if (const auto refusal = check(qp, wqe)) {
     outcome = *refusal;

@@ -34,7 +34,10 @@ void TimedEngine::send(Stream& stream, const Wqe& wqe) {
       wqe.fenced ? 1 : std::max<std::size_t>(qp.attributes.max_rd_atomic, 1);
   if ((wqe.opcode == MLX5_OPCODE_RDMA_READ || wqe.fenced) && stream.busy_read_slots >= most_reads)
     return;
-  if (needs_receive(wqe)) ++responder_of(qp)->progress.claimed_receives;
+  if (needs_receive(wqe)) {
+    ++responder_of(qp)->progress.claimed_receives;
+    take_shared_receive(*responder_of(qp));
+  }
   stream.is_busy = true;
   link(Step::serve_outbound, qp.link).rotation.push_back(&stream);
   serve_soon(Step::serve_outbound, qp.link, time_ns_);

@@ -1,4 +1,4 @@
-// The reliable connection: both its requester and its responder.
+// The reliable connection, both its requester and its responder, and datagrams.
 #include <endian.h>
 
 #include <algorithm>
@@ -31,6 +31,8 @@ bool grants_all(const Qp& qp, std::span<const Segment> segments, std::uint32_t a
   });
 }
 
+bool listens(const Qp& qp) { return qp.state() >= IBV_QPS_RTR && qp.state() != IBV_QPS_ERR; }
+
 enum class Dma : std::uint8_t { read, write };
 
 // Keys are checked again for each packet: a region can go while a message is under way.
@@ -55,7 +57,42 @@ bool copy(const Qp& qp, std::span<const Segment> segments, std::uint64_t offset,
   return true;
 }
 
+// Inline bytes come first.
+bool gather(const Qp& qp, const Wqe& wqe, std::uint64_t offset, std::span<std::byte> packet) {
+  const auto in_wqe =
+      std::span(wqe.inline_data).subspan(std::min<std::size_t>(offset, wqe.inline_data.size()));
+  const std::size_t inline_bytes = std::min(in_wqe.size(), packet.size());
+  std::copy_n(in_wqe.begin(), inline_bytes, packet.begin());
+  return copy(qp, wqe.segments, offset - std::min<std::uint64_t>(offset, wqe.inline_data.size()),
+              Dma::read, packet.subspan(inline_bytes));
+}
+
+std::uint64_t capacity_of(std::span<const Segment> segments) {
+  std::uint64_t bytes = 0;
+  for (const Segment& segment : segments) bytes += segment.length;
+  return bytes;
+}
+
+mlx5_cqe64 arrival_of(const Qp& sender, const Wqe& wqe) {
+  mlx5_cqe64 cqe{};
+  cqe.slid = htobe16(port_lid);
+  cqe.flags_rqpn = htobe32(sender.number);
+  cqe.byte_cnt = htobe32(static_cast<std::uint32_t>(wqe.length));
+  if (wqe.opcode != MLX5_OPCODE_SEND) cqe.imm_inval_pkey = wqe.immediate;
+  return cqe;
+}
+
+std::uint8_t arrival_kind_of(const Wqe& wqe) {
+  if (wqe.opcode == MLX5_OPCODE_SEND) return MLX5_CQE_RESP_SEND;
+  return is_send(wqe) ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_WR_IMM;
+}
+
 std::vector<Segment> next_receive_of(const Qp& qp) {
+  if (const SharedQueue* queue = qp.shared_queue) {
+    std::vector<std::byte> bytes(queue->slot_bytes - sizeof(mlx5_wqe_srq_next_seg));
+    qp.context->memory.read_bytes(queue->head_address() + sizeof(mlx5_wqe_srq_next_seg), bytes);
+    return parse_receive_wqe(bytes);
+  }
   std::vector<std::byte> bytes(qp.receive_slot_bytes);
   const std::uint64_t slot = qp.progress.next_free_receive() & (qp.receive_slots - 1);
   qp.context->memory.read_bytes(qp.receive_ring_address + slot * qp.receive_slot_bytes, bytes);
@@ -68,6 +105,7 @@ Engine::Outcome Engine::transmit(Qp& qp, const Wqe& wqe) {
   if (now_ns_ < qp.progress.retry_ns) return {Outcome::Kind::blocked};
   if (qp.progress.done_bytes == 0) {
     if (const auto refusal = check(qp, wqe)) return *refusal;
+    if (needs_receive(wqe)) take_shared_receive(*responder_of(qp));
   }
   Qp* responder = responder_of(qp);
   return responder != nullptr ? move_packet(qp, *responder, wqe) : retry_later(qp, nullptr);
@@ -85,8 +123,8 @@ std::optional<Engine::Outcome> Engine::check(Qp& qp, const Wqe& wqe) {
 Qp* Engine::responder_of(const Qp& qp) {
   Qp* responder = find_qp(qp.attributes.dest_qp_num);
   if (responder == nullptr || qp.distance == 0) return nullptr;
-  const bool listens = responder->state() >= IBV_QPS_RTR && responder->state() != IBV_QPS_ERR;
-  return listens && responder->attributes.dest_qp_num == qp.number ? responder : nullptr;
+  return listens(*responder) && responder->attributes.dest_qp_num == qp.number ? responder
+                                                                               : nullptr;
 }
 
 // `not_ready` is the responder if it lacks a receive, or null if nobody answered.
@@ -113,10 +151,10 @@ Engine::Outcome Engine::retry_later(Qp& qp, const Qp* not_ready) const {
 // The responder checks a whole message on its first packet.
 std::optional<Engine::Outcome> Engine::admit(Qp& qp, Qp& responder, const Wqe& wqe) {
   if (responder.type == IBV_QPT_XRC_RECV) {
-    const auto srq = responder.context->xrc_srq_pds.find(wqe.srq_number);
-    if (srq == responder.context->xrc_srq_pds.end())
-      return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
-    responder.pd = srq->second;
+    const auto& queues = responder.context->shared_queues;
+    const auto srq = queues.find(wqe.srq_number - shared_queue_number(0));
+    if (srq == queues.end()) return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+    responder.pd = srq->second.pd;
   }
   if (!is_send(wqe)) {
     const std::uint32_t access = remote_access_for(wqe);
@@ -133,9 +171,7 @@ std::optional<Engine::Outcome> Engine::admit(Qp& qp, Qp& responder, const Wqe& w
   if (!is_send(wqe)) return std::nullopt;
 
   const auto& segments = qp.progress.receive_segments = next_receive_of(responder);
-  std::uint64_t capacity = 0;
-  for (const Segment& segment : segments) capacity += segment.length;
-  if (capacity < wqe.length) {
+  if (capacity_of(segments) < wqe.length) {
     fail_receive(responder, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
     return failure(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
   }
@@ -176,11 +212,7 @@ Engine::Outcome Engine::move_packet(Qp& qp, Qp& responder, const Wqe& wqe) {
       return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
     }
   } else {
-    if (!wqe.inline_data.empty()) {
-      std::ranges::copy(std::span(wqe.inline_data).subspan(offset, packet.size()), packet.begin());
-    } else if (!copy(qp, wqe.segments, offset, Dma::read, packet)) {
-      return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
-    }
+    if (!gather(qp, wqe, offset, packet)) return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
     if (!copy(responder, remote, offset, Dma::write, packet)) return deny_access(responder);
   }
 
@@ -194,16 +226,37 @@ Engine::Outcome Engine::move_packet(Qp& qp, Qp& responder, const Wqe& wqe) {
 }
 
 void Engine::notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe) {
-  mlx5_cqe64 cqe{};
-  cqe.slid = htobe16(port_lid);
-  cqe.flags_rqpn = htobe32(qp.number);
-  cqe.byte_cnt = htobe32(static_cast<std::uint32_t>(wqe.length));
-  std::uint8_t kind = MLX5_CQE_RESP_SEND;
-  if (wqe.opcode != MLX5_OPCODE_SEND) {
-    kind = is_send(wqe) ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_WR_IMM;
-    cqe.imm_inval_pkey = wqe.immediate;
+  finish_receive(responder, arrival_of(qp, wqe), arrival_kind_of(wqe), wqe.solicited);
+}
+
+// One that nobody takes is lost. Each receive begins with room for the GRH, which ends in the GID.
+Engine::Outcome Engine::send_datagram(Qp& qp, const Wqe& wqe) {
+  constexpr std::size_t grh_bytes = 40;
+  constexpr std::uint32_t has_grh = 1U << 28U;
+  if (!is_send(wqe) || wqe.length > 4_KiB) return failure(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+  std::vector<std::byte> packet(grh_bytes + wqe.length);
+  std::memcpy(&packet[grh_bytes - sizeof wqe.address.rgid], &wqe.address.rgid,
+              sizeof wqe.address.rgid);
+  if (!gather(qp, wqe, 0, std::span(packet).subspan(grh_bytes)))
+    return failure(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+  ++counters_.packets;
+  counters_.bytes += wqe.length;
+
+  Qp* receiver = find_qp(be32toh(wqe.address.dqp_dct) & 0xffffffU);
+  if (receiver == nullptr || receiver->type != IBV_QPT_UD || !listens(*receiver) ||
+      !has_receive(*receiver) || receiver->attributes.qkey != be32toh(wqe.address.key.qkey.qkey)) {
+    return {Outcome::Kind::finished};
   }
-  finish_receive(responder, cqe, kind, wqe.solicited);
+  const std::vector<Segment> segments = next_receive_of(*receiver);
+  if (capacity_of(segments) < packet.size() || !copy(*receiver, segments, 0, Dma::write, packet)) {
+    fail_receive(*receiver, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+    return {Outcome::Kind::finished};
+  }
+  mlx5_cqe64 cqe = arrival_of(qp, wqe);
+  cqe.byte_cnt = htobe32(static_cast<std::uint32_t>(packet.size()));
+  if (qp.is_on_ethernet || wqe.address.grh_gid_fl != 0) cqe.flags_rqpn |= htobe32(has_grh);
+  finish_receive(*receiver, cqe, arrival_kind_of(wqe), wqe.solicited);
+  return {Outcome::Kind::finished};
 }
 
 }  // namespace perf_shim::nic

@@ -55,7 +55,8 @@ void take_data(std::span<const std::byte> bytes, bool may_be_inline, Wqe& wqe) {
     wqe.length = count & ~std::uint32_t{MLX5_INLINE_SEG};
     require(may_be_inline && wqe.length <= rest.size());
     wqe.inline_data.assign(rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(wqe.length));
-    return;
+    bytes = bytes.subspan((sizeof count + wqe.length + segment_bytes - 1) / segment_bytes *
+                          segment_bytes);
   }
   while (!bytes.empty()) {
     const Segment segment = take_segment(bytes);
@@ -116,7 +117,7 @@ std::uint32_t blocks_of(std::span<const std::byte> first_block) {
 }
 
 Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position,
-              bool is_xrc) {
+              ibv_qp_type type) {
   Wqe wqe{.blocks = static_cast<std::uint32_t>(bytes.size() / block_bytes)};
   try {
     const auto control = take<mlx5_wqe_ctrl_seg>(bytes);
@@ -131,7 +132,8 @@ Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::ui
     require(header >> 8U == position && be32toh(control.qpn_ds) >> 8U == qp_number);
     require(size >= sizeof control && size - sizeof control <= bytes.size());
     bytes = bytes.first(size - sizeof control);
-    if (is_xrc) wqe.srq_number = be32toh(take<XrcSegment>(bytes).srq_number);
+    if (type == IBV_QPT_XRC_SEND) wqe.srq_number = be32toh(take<XrcSegment>(bytes).srq_number);
+    if (type == IBV_QPT_UD && wqe.opcode != MLX5_OPCODE_NOP) wqe.address = take<mlx5_wqe_av>(bytes);
     take_body(bytes, wqe);
   } catch (const std::invalid_argument&) {
     wqe.malformed = true;

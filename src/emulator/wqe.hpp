@@ -1,6 +1,8 @@
 // Reads send WQEs. It shares no code with the shim's back end, so that it can catch its mistakes.
 #pragma once
 
+#include <infiniband/mlx5dv.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -28,6 +30,7 @@ struct Wqe {
   std::uint32_t immediate = 0;  // in network order
 
   std::uint32_t srq_number = 0;  // XRC
+  mlx5_wqe_av address{};         // UD
   std::uint64_t remote_address = 0;
   std::uint32_t remote_key = 0;
   std::uint64_t swap_or_add = 0;
@@ -50,7 +53,7 @@ std::uint32_t blocks_of(std::span<const std::byte> first_block);
 
 // `position` is the block counter at which the QP found it.
 Wqe parse_wqe(std::span<const std::byte> bytes, std::uint32_t qp_number, std::uint16_t position,
-              bool is_xrc);
+              ibv_qp_type type);
 
 std::vector<Segment> parse_receive_wqe(std::span<const std::byte> bytes);
 

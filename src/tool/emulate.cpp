@@ -23,14 +23,22 @@ struct EmulateOptions {
   std::string counters_path;
 };
 
-constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 4> feature_names{{
+constexpr std::array<std::pair<std::string_view, bool nic::Features::*>, 6> feature_names{{
     {"data-in-order", &nic::Features::data_in_order},
     {"ooo-dp", &nic::Features::ooo_dp},
     {"bond", &nic::Features::bond},
     {"slow-link", &nic::Features::slow_link},
+    {"four-levels", &nic::Features::four_levels},
+    {"movable-paths", &nic::Features::movable_paths},
 }};
 
 nlohmann::ordered_json to_json(const nic::Counters& counters) {
+  auto paths = nlohmann::ordered_json::array();
+  for (const nic::Marking& path : counters.paths) {
+    paths.push_back({{"service_level", path.service_level},
+                     {"traffic_class", path.traffic_class},
+                     {"source_port", path.source_port}});
+  }
   return {{"version", 1},
           {"wqes", counters.wqes},
           {"packets", counters.packets},
@@ -41,7 +49,8 @@ nlohmann::ordered_json to_json(const nic::Counters& counters) {
           {"blocking_waits", counters.blocking_waits},
           {"enables", counters.enables},
           {"failed_wqes", counters.failed_wqes},
-          {"cq_overruns", counters.cq_overruns}};
+          {"cq_overruns", counters.cq_overruns},
+          {"paths", paths}};
 }
 
 // Runs the NIC for as long as the command lives, and returns the command's status as a shell would.
