@@ -8,6 +8,7 @@
 #include "perf_shim/config/configuration.hpp"
 #include "perf_shim/interpose/device.hpp"
 #include "perf_shim/interpose/loader/loader.hpp"
+#include "perf_shim/ucx/hooks.hpp"
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
 
@@ -94,8 +95,19 @@ EXPORT int mlx5dv_init_obj(mlx5dv_obj* obj, uint64_t obj_type) {
 }
 EXPORT mlx5dv_devx_obj* mlx5dv_devx_obj_create(ibv_context* context, const void* in, size_t inlen,
                                                void* out, size_t outlen) {
-  return set_up(context, &Device::create_devx_object, real_mlx5dv().devx_obj_create, context, in,
-                inlen, out, outlen);
+  return Device::create_devx_object(context, in, inlen, out, outlen);
+}
+EXPORT int mlx5dv_devx_obj_modify(mlx5dv_devx_obj* obj, const void* in, size_t inlen, void* out,
+                                  size_t outlen) {
+  return Device::modify_devx_object(obj, in, inlen, out, outlen);
+}
+EXPORT int mlx5dv_devx_obj_destroy(mlx5dv_devx_obj* obj) {
+  return Device::destroy_devx_object(obj);
+}
+EXPORT int mlx5dv_devx_qp_modify(ibv_qp* qp, const void* in, size_t inlen, void* out,
+                                 size_t outlen) {
+  return set_up(qp->context, &Device::modify_devx_qp, real_mlx5dv().devx_qp_modify, qp, in, inlen,
+                out, outlen);
 }
 EXPORT ibv_cq_ex* mlx5dv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* cq_attr,
                                    mlx5dv_cq_init_attr* mlx5_cq_attr) {
@@ -106,6 +118,11 @@ EXPORT ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_at
                                 mlx5dv_qp_init_attr* mlx5_qp_attr) {
   return set_up(context, &Device::create_extended_qp, real_mlx5dv().create_qp, context, qp_attr,
                 mlx5_qp_attr);
+}
+
+EXPORT ucx::Status uct_iface_open(void* md, void* worker, const void* params, const void* config,
+                                  ucx::Table** iface) {
+  return ucx::open_interface(__builtin_return_address(0), md, worker, params, config, iface);
 }
 
 EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {

@@ -36,19 +36,20 @@ foreach folder, names : {
   'base': ['backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp'],
   'config': ['configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'profiles.cpp', 'values.cpp'],
   'host': ['board.cpp', 'listing.cpp', 'location.cpp', 'neighbourhood.cpp', 'orders.cpp', 'record.cpp', 'totals.cpp'],
-  'interpose': ['client.cpp'],
-  'interpose/device': ['completions.cpp', 'device.cpp', 'qp_creation.cpp', 'qp_states.cpp'],
+  'interpose': ['client.cpp', 'devx_command.cpp'],
+  'interpose/device': ['completions.cpp', 'device.cpp', 'devx.cpp', 'qp_creation.cpp', 'qp_states.cpp'],
   'interpose/hooks': ['builders.cpp', 'poll.cpp', 'post.cpp'],
   'interpose/loader': ['bypass.cpp', 'elf.cpp', 'lookup.cpp', 'rdma_core.cpp'],
   'queue': [
     'admission.cpp', 'backlog.cpp', 'builder.cpp', 'channel.cpp', 'completion_queue.cpp', 'event_route.cpp',
-    'ledger.cpp', 'meter.cpp', 'port.cpp', 'request.cpp', 'send_queue.cpp', 'split_rule.cpp',
+    'ledger.cpp', 'meter.cpp', 'port.cpp', 'port_pulled.cpp', 'request.cpp', 'send_queue.cpp', 'split_rule.cpp',
   ],
   'runtime': ['account.cpp', 'coordinator.cpp', 'delay_watch.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
     'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
     'window.cpp', 'window_sizes.cpp',
   ],
+  'ucx': ['endpoint.cpp', 'hooks.cpp', 'interface.cpp', 'recognition.cpp'],
 }
   foreach name : names
     core_sources += files(folder / name)

@@ -129,6 +129,6 @@ foreach name, command : {
   )
 endforeach
 
-foreach folder : ['clients', 'config', 'host', 'integration', 'loader', 'portable', 'process', 'released', 'tool']
+foreach folder : ['clients', 'config', 'host', 'integration', 'loader', 'portable', 'process', 'released', 'tool', 'ucx']
   subdir(folder)
 endforeach

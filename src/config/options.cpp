@@ -213,6 +213,10 @@ constexpr std::array option_table{
         "PERF_SHIM_SPIN", "yes or no",
         "Whether the shim's thread may take a core to poll for a job that sleeps or polls seldom, "
         "while it protects a neighbour. For NICs that cannot keep a pace"),
+    option_for<&Settings::schedules_ucx, parse_flag, show_flag>(
+        "PERF_SHIM_UCX", "yes or no",
+        "Whether to schedule UCX's rc_mlx5 transport, which bypasses verbs, through its own table "
+        "of operations"),
     option_for<&Settings::profiles, parse_profiles, show_profiles>(
         "PERF_SHIM_PROFILE", "none, nccl, ucx or libfabric",
         "Libraries whose own variables are set to suit the shim. A list adds to the profiles named "

@@ -47,9 +47,9 @@ struct Wish {
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::string ucx_transports() {
+std::string ucx_transports(const Settings& settings) {
   // UCX warns of each transport that the host lacks.
-  std::string transports = "rc_v,sm,self";
+  std::string transports = settings.schedules_ucx ? "rc,sm,self" : "rc_v,sm,self";
   if (exists("/dev/nvidiactl")) transports += ",cuda_copy,cuda_ipc";
   if (exists("/dev/kfd")) transports += ",rocm_copy,rocm_ipc";
   return transports;
@@ -76,8 +76,10 @@ std::vector<Wish> wishes_of(const Settings& settings, const Environment& environ
   if (settings.mode == Mode::off) return wishes;
   if (settings.profiles.ucx) {
     const std::vector<std::string> files = ucx_files(environment);
-    wishes.push_back(
-        {"UCX_TLS", ucx_transports(), "of its transports, only rc_v is isolated", files});
+    wishes.push_back({"UCX_TLS", ucx_transports(settings),
+                      settings.schedules_ucx ? "of its RDMA transports, only rc is isolated"
+                                             : "with ucx = no, only rc_v is isolated",
+                      files});
     wishes.push_back(
         {"UCX_RNDV_SCHEME", "put_zcopy", "only put_zcopy lets the sender pace its bulk", files});
   }

@@ -196,7 +196,8 @@ void Driver::lead(Qp& qp, const ib_uverbs_qp_dest& path, std::uint16_t source_po
   qp.distance = port_.distance_to(path);
   qp.attributes.ah_attr = address_from(path);
   qp.source_port = port_.is_roce() ? source_port : 0;
-  engine_.note_path({path.sl, path.traffic_class, qp.source_port});
+  if (qp.attributes.dest_qp_num != qp.number)
+    engine_.note_path({path.sl, path.traffic_class, qp.source_port});
 }
 
 void Driver::enter(Qp& qp, ibv_qp_state state) {

@@ -63,6 +63,8 @@ class Engine : Pinned {
   void notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe);
   // For a message that has begun, if the QP shares its receives with others.
   static void take_shared_receive(Qp& qp);
+  // All of a SEND that has passed check().
+  void copy_message(const Qp& qp, const Wqe& wqe);
   void set_time(std::int64_t now_ns) { now_ns_ = now_ns; }
 
  private:

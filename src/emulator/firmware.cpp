@@ -36,7 +36,7 @@ Mailbox capabilities(const Features& features, const Mailbox& query) {
   offer({0x108, 1}, 1);  // indirect keys
   offer({0x1c3, 5}, std::countr_zero(max_message_bytes));
   offer({0x1fc, 4}, 1);  // the CQEs' version
-  offer({0x208, 1}, 1);  // but none for atomics
+
   offer({0x21e, 1}, 1);  // atomics
   offer({0x27c, 4}, features.bond ? bond_links : 0);
   offer({0x334, 1}, features.ooo_dp ? 1 : 0);

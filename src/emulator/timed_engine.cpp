@@ -187,9 +187,9 @@ bool TimedEngine::start(Stream& stream, Job& job, double start_ns) {
   Outcome outcome = failure(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
   if (qp.state() == IBV_QPS_ERR) {
     // It is flushed.
-  } else if (wqe.malformed || is_control(wqe)) {
+  } else if (wqe.malformed || is_control(wqe) || qp.type == IBV_QPT_UD) {
     outcome = execute(qp, wqe);
-  } else if (!is_modelled(wqe) || qp.type == IBV_QPT_UD) {
+  } else if (!is_modelled(wqe)) {
     outcome = failure(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   } else if (const auto refusal = check(qp, wqe)) {
     outcome = *refusal;

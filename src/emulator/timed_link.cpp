@@ -37,6 +37,7 @@ void TimedEngine::send(Stream& stream, const Wqe& wqe) {
   if (needs_receive(wqe)) {
     ++responder_of(qp)->progress.claimed_receives;
     take_shared_receive(*responder_of(qp));
+    if (responder_of(qp)->shared_queue != nullptr) copy_message(qp, wqe);
   }
   stream.is_busy = true;
   link(Step::serve_outbound, qp.link).rotation.push_back(&stream);

@@ -225,6 +225,12 @@ Engine::Outcome Engine::move_packet(Qp& qp, Qp& responder, const Wqe& wqe) {
   return {Outcome::Kind::finished};
 }
 
+void Engine::copy_message(const Qp& qp, const Wqe& wqe) {
+  std::vector<std::byte> bytes(is_send(wqe) ? wqe.length : 0);
+  if (gather(qp, wqe, 0, bytes))
+    copy(*responder_of(qp), qp.progress.receive_segments, 0, Dma::write, bytes);
+}
+
 void Engine::notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe) {
   finish_receive(responder, arrival_of(qp, wqe), arrival_kind_of(wqe), wqe.solicited);
 }

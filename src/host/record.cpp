@@ -76,7 +76,8 @@ struct StoredAnnex {
   std::array<char, 24> release;
   std::array<std::int64_t, 3> delays_ns;
   std::uint8_t rate_cap_is_locked;
-  std::array<std::uint8_t, 7> reserved;
+  std::array<std::uint8_t, 3> reserved;
+  std::uint32_t unpaced_qps;
   std::uint64_t checksum;
 };
 
@@ -143,6 +144,7 @@ void load_annex(std::span<const std::byte> bytes, Record& record) {
   for (std::int64_t& delay_ns : annex.delays_ns) delay_ns = std::clamp(delay_ns, 0_s, 3600_s);
   record.delay = {annex.delays_ns[0], annex.delays_ns[1], annex.delays_ns[2]};
   record.rate_cap_is_locked = annex.rate_cap_is_locked != 0;
+  record.unpaced_qps = annex.unpaced_qps;
 }
 
 }  // namespace
@@ -187,7 +189,8 @@ Block encode(const Record& record) {
 AnnexedBlock encode_with_annex(const Record& record) {
   StoredAnnex annex{
       .delays_ns = {record.delay.mean_ns, record.delay.most_ns, record.delay.least_ns},
-      .rate_cap_is_locked = static_cast<std::uint8_t>(record.rate_cap_is_locked)};
+      .rate_cap_is_locked = static_cast<std::uint8_t>(record.rate_cap_is_locked),
+      .unpaced_qps = record.unpaced_qps};
   record.release.copy(annex.release.data(), annex.release.size());
   annex.checksum = checksum_of(annex);
   struct Both {

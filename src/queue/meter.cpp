@@ -24,6 +24,7 @@ std::uint64_t growth(const std::uint64_t& total, std::uint64_t& harvested) {
 
 bool Meter::has_news() const {
   return peek(totals.counters.requests) != harvested_.counters.requests || timed.delay_ns != 0 ||
+         (peek(peak_large_bytes_.values[0]) | peek(peak_large_bytes_.values[1])) != 0 ||
          peek(totals.large_bytes.values[0]) != harvested_.large_bytes.values[0] ||
          peek(totals.large_bytes.values[1]) != harvested_.large_bytes.values[1];
 }
@@ -48,7 +49,8 @@ void Meter::harvest(PerDirection<Traffic>& traffic, Counters& counters) {
     sent.large_bytes = growth(totals.large_bytes[direction], harvested_.large_bytes[direction]);
     sent.peak_large_bytes = take(peak_large_bytes_[direction]);
     // A long request is posted once, but its job is bulk for as long as it moves.
-    if (sent.large_requests == 0) sent.peak_large_bytes = sent.large_bytes;
+    if (sent.large_requests == 0)
+      sent.peak_large_bytes = std::max(sent.peak_large_bytes, sent.large_bytes);
   }
   outbound.small_requests =
       news.requests - std::min(news.requests, inbound.requests() + outbound.large_requests);

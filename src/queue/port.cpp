@@ -25,14 +25,14 @@ void merge(PerDirection<Traffic>& total, const PerDirection<Traffic>& part) {
   for (const Direction direction : directions) total[direction].merge(part[direction]);
 }
 
-QueuePair* managed(CountedQp& qp) { return qp.is_managed ? static_cast<QueuePair*>(&qp) : nullptr; }
-QueuePair& owner_of(const Flow& flow) { return *static_cast<QueuePair*>(flow.owner); }
-
-void leave_schedulers(QueuePair& qp) {
-  for (Flow& flow : qp.flows().values) {
-    if (flow.allowance != nullptr) flow.scheduler->remove(flow);
-  }
+QueuePair* managed(CountedQp& qp) {
+  return qp.is_managed() ? static_cast<QueuePair*>(&qp) : nullptr;
 }
+Puller* puller_of(CountedQp& qp) {
+  return qp.kind == CountedQp::Kind::puller ? static_cast<Puller*>(&qp) : nullptr;
+}
+
+QueuePair& owner_of(const Flow& flow) { return *static_cast<QueuePair*>(flow.owner); }
 
 // Little enough that it need not wait for the turns of its process's bulk QPs.
 bool is_light(QueuePair& qp) {
@@ -70,20 +70,29 @@ void Port::attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial) {
     watched_cqs_.reserve(cqs_.size() + 1);
     if (classes_each_qp_) qp.classifier = std::make_unique<Classifier>(std::nullopt);
     CqUse& use = cqs_.try_emplace(&pair->send_cq, CqUse{&pair->send_cq}).first->second;
-    std::size_t lane = serial * directions.size() % schedulers_.size();
-    try {
-      for (Flow& flow : pair->flows().values) {
-        flow.owner = pair;
-        schedulers_[lane++]->add(flow, peer);
-      }
-    } catch (const std::bad_alloc&) {
-      leave_schedulers(*pair);
-      throw;
-    }
+    join_schedulers(pair->flows(), pair, peer, serial);
     ++use.attached_qps;
   }
   qps_.include(qp, true);
   qp.port = this;
+}
+
+void Port::join_schedulers(PerDirection<Flow>& flows, void* owner, std::uint64_t peer,
+                           std::uint32_t serial) try {
+  std::size_t lane = serial * directions.size() % schedulers_.size();
+  for (Flow& flow : flows.values) {
+    flow.owner = owner;
+    schedulers_[lane++]->add(flow, peer);
+  }
+} catch (const std::bad_alloc&) {
+  leave_schedulers(flows);
+  throw;
+}
+
+void Port::leave_schedulers(PerDirection<Flow>& flows) {
+  for (Flow& flow : flows.values) {
+    if (flow.allowance != nullptr) flow.scheduler->remove(flow);
+  }
 }
 
 void Port::detach(CountedQp& qp) {
@@ -94,7 +103,7 @@ void Port::detach(CountedQp& qp) {
   qp.port = nullptr;
   QueuePair* pair = managed(qp);
   if (pair == nullptr) return;
-  leave_schedulers(*pair);
+  leave_schedulers(pair->flows());
   note_standing(*pair, {});
   if (--cqs_.at(&pair->send_cq).attached_qps == 0) cqs_.erase(&pair->send_cq);
   dispatch(now_ns);
@@ -132,16 +141,18 @@ void Port::attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_
   if (qp.port != this) return;
   const std::int64_t now_ns = monotonic_ns();
   update(qp, qp.queue.with_backlog(look), now_ns);
+  observe(qp.flows()[timing.direction], timing, look_kind, now_ns);
+  if (!has_more_news) dispatch(now_ns);
+}
+
+void Port::observe(Flow& flow, const Timing& timing, Look look_kind, std::int64_t now_ns) {
   const std::int64_t since_ns = now_ns - std::exchange(last_look_ns_, now_ns);
   if (look_kind != Look::same) unwatched_ns_ = look_kind == Look::late ? since_ns : 0;
   looks_in_poll_ = look_kind == Look::same ? looks_in_poll_ + 1 : 0;
-  if (timing.posted_ns != 0) {
-    Flow& flow = qp.flows()[timing.direction];
-    if (looks_in_poll_ >= looks_in_long_poll) flow.scheduler->note_long_poll();
-    flow.scheduler->observe(flow, timing, now_ns, unwatched_ns_);
-    if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
-  }
-  if (!has_more_news) dispatch(now_ns);
+  if (timing.posted_ns == 0) return;
+  if (looks_in_poll_ >= looks_in_long_poll) flow.scheduler->note_long_poll();
+  flow.scheduler->observe(flow, timing, now_ns, unwatched_ns_);
+  if (flow.scheduler->wants_review()) backstop_.request(backstop_.review_wanted);
 }
 
 inline void Port::update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns) {
@@ -185,13 +196,14 @@ void Port::dispatch(std::int64_t now_ns) {
   if (has_pending_work()) backstop_.request(backstop_.sweeps_wanted);
 }
 
-inline void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
+void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
   if (turn.flow == nullptr) return;
+  if (turn.flow->is_pulled) return serve_pulled(scheduler, turn, now_ns);
   QueuePair& qp = owner_of(*turn.flow);
   // Without a hand-over, the old flow's last pieces and the new flow's first would run side by
   // side, and the tenant would have two places in the NIC's rotation.
   std::optional<Sender::Ticket> ticket;
-  if (turn.predecessor != nullptr) {
+  if (turn.predecessor != nullptr && !turn.predecessor->is_pulled) {
     QueuePair& predecessor = owner_of(*turn.predecessor);
     const auto resume = [&](Backlog& backlog) {
       ticket = backlog.resume_successor(now_ns + scheduler.stall_timeout_ns());
@@ -213,6 +225,7 @@ inline void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::
 void Port::for_each_scheduled(auto use) {
   const std::int64_t now_ns = monotonic_ns();
   qps_.for_each([&](CountedQp& each) {
+    if (Puller* puller = puller_of(each)) puller->is_called = true;
     QueuePair* qp = managed(each);
     if (qp == nullptr || !qp->is_scheduled) return;
     update(*qp, qp->queue.with_backlog(use), now_ns);
@@ -240,7 +253,7 @@ std::int64_t Port::sweep() {
   for (const auto& scheduler : schedulers_) {
     // Refills are progress too.
     scheduler->for_each_charged([&](Flow& flow) {
-      update(owner_of(flow), owner_of(flow).queue.with_backlog(look), now_ns);
+      if (!flow.is_pulled) update(owner_of(flow), owner_of(flow).queue.with_backlog(look), now_ns);
     });
     scheduler->check_for_stalls(now_ns);
   }
@@ -266,6 +279,7 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
                                          : PassingLimits::everything;
     PassingLimits::Limit& limit = limits_.directions[direction];
     limit.schedules_small = directive.charge_small;
+    limit.is_capped = directive.cap_bytes_per_ns > 0;
     limit.least_bytes = directive.regime == Regime::bypass ? PassingLimits::everything : 0;
     limit.most_bytes = schedules_each ? 0 : most_bytes;
   }
@@ -294,12 +308,13 @@ void Port::harvest(CountedQp& qp, Report& report, std::int64_t now_ns) {
     merge(report.sensitive, traffic);
     had_sensitive_qps_ = true;
   }
-  if (!qp.is_managed) {
+  if (qp.kind >= CountedQp::Kind::unmanaged) {
     counters.unmanaged_requests = std::exchange(counters.requests, 0);
     for (const Direction direction : directions) {
       Traffic& sent = traffic[direction];
       counters.unmanaged_bytes += sent.small_bytes + sent.large_bytes;
-      estimate_outstanding(sent, now_ns - last_report_ns_);
+      if (qp.kind == CountedQp::Kind::unmanaged)
+        estimate_outstanding(sent, now_ns - last_report_ns_);
       if (classes_each_qp_) report.sensitive[direction].small_requests += sent.small_requests;
     }
     merge(report.unmanaged, traffic);
@@ -327,6 +342,11 @@ Port::Report Port::report() {
     QueuePair* qp = managed(each);
     const bool has_news = each.meter.has_news();
     if (has_news) harvest(each, report, now_ns);
+    if (Puller* puller = puller_of(each)) {
+      report.active_qps += std::max(puller->pending_queues, static_cast<std::size_t>(has_news));
+      report.counters.neglected_workers +=
+          static_cast<std::uint64_t>(is_neglected(*puller, now_ns));
+    }
     if (qp == nullptr) return;
     report.active_qps += static_cast<std::size_t>(has_news || qp->is_pending);
     if (!has_news && !qp->is_scheduled && std::exchange(qp->holds_memory, false)) qp->queue.trim();

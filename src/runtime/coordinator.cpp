@@ -92,8 +92,9 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   changed |= std::exchange(holds_claim_, holds_claim) != holds_claim;
   const bool rests = is_idle && report.active_qps == 0;
   steer(rests);
-
-  if (is_idle) {
+  const std::uint32_t unpaced_qps = port_.unpaced_qps();
+  changed |= (std::exchange(record_.unpaced_qps, unpaced_qps) == 0) != (unpaced_qps == 0);
+  if (is_idle && unpaced_qps == 0) {
     board.withdraw(board_key_);
   } else {
     describe(report, now_ns);
@@ -119,7 +120,7 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   adjust_interval(changed, rate_moved);
   next_review_ns_ = now_ns + (rests ? Board::heartbeat_ns : interval_ns_);
   // The request that woke us may not have been counted yet, so only a second look can tell.
-  if (rests && was_dormant) next_review_ns_ = never;
+  if (rests && was_dormant && unpaced_qps == 0) next_review_ns_ = never;
 }
 
 // Before the review changes the regimes.

@@ -26,6 +26,9 @@ constexpr std::array<Obstacle, unsplit_reasons> obstacles_to_splitting{{
     {"other QPs held all the entries that the shim added to the CQ", "put fewer busy QPs on a CQ"},
     {"the progress thread could not have moved it, as beside a real-time thread",
      "post from a thread without a real-time policy"},
+    {"the job leaves its UCX worker without progress for long, and only then could pieces follow",
+     "call ucp_worker_progress while transfers run"},
+    {"UCX copies it, or sends it as active messages", "lower UCX_ZCOPY_THRESH and UCX_RNDV_THRESH"},
     {"its QP is passed through", "use RC QPs; the log's passthrough events name any other cause"},
 }};
 
@@ -51,6 +54,11 @@ void Tally::add(const Counters& counters, const Totals& totals, bool in_contenti
     warn(
         {"split_imm is yes, but this job's receiver reads the byte_len of a WRITE_WITH_IMM, and "
          "splitting makes that wrong; to fix it: split_imm = auto"});
+  }
+  if (counters.neglected_workers > 0) {
+    warn(
+        {"transfers of this job are waiting for it to call ucp_worker_progress; if it never will: "
+         "PERF_SHIM_UCX=no"});
   }
   if (!in_contention) return;
   contended_ += counters;

@@ -52,6 +52,7 @@ struct Settings {
   std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
   bool classes_each_qp = false;
   bool spins = false;
+  bool schedules_ucx = true;
   NumbersByClass traffic_classes;
   NumbersByClass service_levels;
   // The administrator has fixed these, so `perf-shim set` changes them only for root.

@@ -50,6 +50,7 @@ struct Record {
   std::string release;  // empty: one that writes no annex, adds to no totals and takes no cap
   Delay delay;
   bool rate_cap_is_locked = false;
+  std::uint32_t unpaced_qps = 0;  // whose traffic is not even counted
 };
 
 // In these modes a process holds nothing back, and only others like it take notice of it.

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "perf_shim/interpose/hooks.hpp"
+#include "perf_shim/interpose/route.hpp"
 #include "perf_shim/queue/channel.hpp"
 #include "perf_shim/runtime/runtime.hpp"
 
@@ -16,10 +17,12 @@ namespace perf_shim {
 
 inline constexpr Obstacle direct_access{
     "the job writes its WQEs or reads its CQEs itself (mlx5dv_init_obj)",
-    "use a verbs transport; for UCX, perf-shim run --profile ucx"};
+    "use a verbs transport; for UCX, PERF_SHIM_UCX=yes and no RTLD_DEEPBIND"};
 
 inline constexpr Obstacle locks_are_off{"the provider's locks are off",
                                         "unset MLX5_SINGLE_THREADED, and use no thread domain"};
+
+class DevxCommand;
 
 // One open context and the objects in it that we manage. The application keeps the provider's own
 // QPs and CQs; ours stand beside them. Each set-up call behaves like the verb of the same name.
@@ -51,9 +54,16 @@ class Device : Pinned {
   ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes);
   ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
                              std::optional<mlx5dv_qp_init_attr*> vendor);
-  mlx5dv_devx_obj* create_devx_object(ibv_context* context, const void* command,
-                                      std::size_t command_bytes, void* reply,
-                                      std::size_t reply_bytes);
+
+  // device/devx.cpp
+  static mlx5dv_devx_obj* create_devx_object(ibv_context* context, const void* command,
+                                             std::size_t command_bytes, void* reply,
+                                             std::size_t reply_bytes);
+  static int modify_devx_object(mlx5dv_devx_obj* object, const void* command,
+                                std::size_t command_bytes, void* reply, std::size_t reply_bytes);
+  int modify_devx_qp(ibv_qp* qp, const void* command, std::size_t command_bytes, void* reply,
+                     std::size_t reply_bytes);
+  static int destroy_devx_object(mlx5dv_devx_obj* object);
 
   // device/qp_states.cpp
   int modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
@@ -84,7 +94,7 @@ class Device : Pinned {
     [[nodiscard]] CountedQp& counted() const {
       return unmanaged ? static_cast<CountedQp&>(*unmanaged) : *pair;
     }
-    void follow(const ibv_qp_attr& attributes, int mask);
+
     void forget_work(bool destroyed) const;
     void depart();  // a second call does nothing
 
@@ -95,6 +105,8 @@ class Device : Pinned {
     // One that we have given up has both.
     std::unique_ptr<QueuePair> pair;
     std::unique_ptr<UnmanagedQp> unmanaged;
+    std::shared_ptr<Route> route;  // if it was adopted
+    Port* unpaced_on = nullptr;
     // What its transitions have told us of where it leads.
     std::uint8_t port_number = 0;
     std::uint64_t peer = 0;
@@ -114,6 +126,7 @@ class Device : Pinned {
 
   std::optional<Obstacle> obstacle_to_managing(const QpRequest& request);
   ibv_qp* create(const QpRequest& request, ibv_qp_cap& caps, const auto& create_as_asked);
+  ibv_qp* adopt(ibv_qp* qp, const ibv_qp_cap& caps, std::shared_ptr<Route> route);
   ibv_qp* create_managed_qp(const QpRequest& request, ibv_qp_cap& caps);
   Owned<ibv_qp> create_with_extra_slots(const QpRequest& request, Backlog::Shape& shape);
   ibv_qp* pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_cap& caps,
@@ -123,10 +136,22 @@ class Device : Pinned {
   NativeCaps native_caps(QpRequest request);
   Backend& backend();
 
+  struct Priority {
+    std::optional<std::uint8_t> traffic_class;
+    std::optional<std::uint8_t> service_level;
+  };
+  Priority priority_for_path();
+  void follow(QpRecord& record, const ibv_qp_attr& attributes, int mask);
   int modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
   Port& port_numbered(std::uint8_t number);
   void join_port(ibv_qp* qp, QpRecord& record);
   void give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle);
+
+  void add_devx_qp(mlx5dv_devx_obj* object);
+  int modify_by_command(auto& records, auto* key, std::span<const std::uint8_t> bytes,
+                        const auto& modify);
+  bool mark(DevxCommand& command, bool is_ethernet);
+  void note_unpaced(QpRecord& record, bool is_connected);
 
   ibv_context* const context_;
   Runtime& runtime_;
@@ -146,6 +171,7 @@ class Device : Pinned {
   std::map<ibv_comp_channel*, Channel> channels_;  // by the provider's
   std::map<CompletionQueue*, std::unique_ptr<CompletionQueue>> cqs_;
   std::map<ibv_qp*, QpRecord> qps_;
+  std::map<mlx5dv_devx_obj*, QpRecord> devx_qps_;
   std::multimap<ibv_qp*, QpRecord> departures_;  // being destroyed
   std::map<std::array<std::uint64_t, 9>, NativeCaps> native_caps_;
   std::map<const void*, Obstacle> obstacles_;  // of unmanaged PDs, CQs and channels

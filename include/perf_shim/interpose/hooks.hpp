@@ -15,7 +15,8 @@ class Device;
 // A QP that we can never schedule. Its requests still count toward its tenant's class; a few may be
 // missed if threads post at once.
 struct UnmanagedQp : CountedQp {
-  explicit UnmanagedQp(std::uint32_t sges) : CountedQp(false), max_sges(std::max(sges, 1U)) {}
+  explicit UnmanagedQp(std::uint32_t sges)
+      : CountedQp(Kind::unmanaged), max_sges(std::max(sges, 1U)) {}
 
   void count(Direction direction, std::uint64_t length) {
     Port* known = port.load(std::memory_order_acquire);
@@ -47,7 +48,7 @@ inline CountedQp* counted_of(ibv_qp* qp) { return static_cast<CountedQp*>(tag_of
 
 inline QueuePair* pair_of(ibv_qp* qp) {
   CountedQp* counted = counted_of(qp);
-  return counted != nullptr && counted->is_managed ? static_cast<QueuePair*>(counted) : nullptr;
+  return counted != nullptr && counted->is_managed() ? static_cast<QueuePair*>(counted) : nullptr;
 }
 
 // For an object that is known to have one.

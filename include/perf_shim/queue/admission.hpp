@@ -23,6 +23,7 @@ struct alignas(64) PassingLimits {
 
   struct Limit {
     std::atomic<bool> schedules_small{false};
+    std::atomic<bool> is_capped{false};
     // Bound a flow's own allowance for large requests.
     std::atomic<std::uint64_t> least_bytes{everything};
     std::atomic<std::uint64_t> most_bytes{everything};

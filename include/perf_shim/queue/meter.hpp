@@ -21,6 +21,8 @@ enum class Unsplit : std::uint8_t {
   in_order,
   no_headroom,
   no_backstop,
+  rare_progress,
+  copied,
   unmanaged,
 };
 inline constexpr std::size_t unsplit_reasons = static_cast<std::size_t>(Unsplit::unmanaged) + 1;
@@ -39,9 +41,11 @@ struct Counters {
   std::uint64_t unmanaged_requests = 0;
   std::uint64_t unmanaged_bytes = 0;
   std::array<std::uint64_t, unsplit_reasons> unsplit_bytes{};
-  // These two only lead to warnings.
+  // These only lead to warnings.
   std::uint64_t large_bytes = 0;           // as they are posted
   std::uint64_t misreported_requests = 0;  // may be split although their receiver reads the length
+
+  std::uint64_t neglected_workers = 0;
 
   // A shorter request is no more than a piece anyway.
   void count_unsplit(Unsplit reason, std::uint64_t length) {
@@ -54,7 +58,8 @@ struct Counters {
          {&Counters::requests, &Counters::split_requests, &Counters::sub_requests,
           &Counters::unscheduled_requests, &Counters::waits, &Counters::enables, &Counters::pauses,
           &Counters::resumes, &Counters::stalls, &Counters::unmanaged_requests,
-          &Counters::unmanaged_bytes, &Counters::large_bytes, &Counters::misreported_requests}) {
+          &Counters::unmanaged_bytes, &Counters::large_bytes, &Counters::misreported_requests,
+          &Counters::neglected_workers}) {
       combine(all.*field...);
     }
     for (std::size_t reason = 0; reason < unsplit_reasons; ++reason)
@@ -112,8 +117,10 @@ class Meter {
     ++totals.counters.requests;
     totals.counters.large_bytes += length;
     ++totals.large_requests[direction];
-    std::uint64_t& peak_bytes = peak_large_bytes_[direction];
-    peak_bytes = std::max(peak_bytes, (earlier_in_flight + std::uint64_t{1}) * length);
+    note_in_flight(direction, (earlier_in_flight + std::uint64_t{1}) * length);
+  }
+  [[gnu::always_inline]] void note_in_flight(Direction direction, std::uint64_t bytes) {
+    peak_large_bytes_[direction] = std::max(peak_large_bytes_[direction], bytes);
   }
 
   // Adds what happened since the last call.

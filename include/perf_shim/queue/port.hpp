@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "perf_shim/base/lock.hpp"
-#include "perf_shim/queue/queue_pair.hpp"
+#include "perf_shim/queue/pulled_queue.hpp"
 #include "perf_shim/schedule/scheduler.hpp"
 
 namespace perf_shim {
@@ -46,6 +46,20 @@ class Port : Pinned {
   // Or by completions. Nothing is posted while the caller has more to tell.
   void attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_more_news = false);
 
+  // The same for a queue whose Puller is attached. The last returns what it may post now.
+  void attach(PulledQueue& queue, std::uint64_t peer, std::uint32_t serial);
+  void detach(PulledQueue& queue);
+  PulledQueue::Leave attend(PulledQueue& queue, const PulledQueue::News& news, Look look_kind);
+
+  // So many more QPs are connected whose traffic we cannot even count, or so many fewer.
+  void count_unpaced_qps(int more) {
+    unpaced_qps_ += more;
+    backstop_.request(backstop_.review_wanted);
+  }
+  [[nodiscard]] std::uint32_t unpaced_qps() const {
+    return static_cast<std::uint32_t>(unpaced_qps_);
+  }
+
   // Before a memory region goes.
   void release_backlogs_using(std::uint32_t lkey);
 
@@ -65,6 +79,10 @@ class Port : Pinned {
     SetIndex index;
   };
 
+  void join_schedulers(PerDirection<Flow>& flows, void* owner, std::uint64_t peer,
+                       std::uint32_t serial);
+  static void leave_schedulers(PerDirection<Flow>& flows);
+  void observe(Flow& flow, const Timing& timing, Look look_kind, std::int64_t now_ns);
   void for_each_scheduled(auto use);
   void update(QueuePair& qp, const SendQueue::Status& status, std::int64_t now_ns);
   void note_standing(QueuePair& qp, const SendQueue::Status& status);
@@ -72,6 +90,11 @@ class Port : Pinned {
   void serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
   void harvest(CountedQp& qp, Report& report, std::int64_t now_ns);
   void plan_sample(std::uint64_t requests, std::int64_t now_ns);
+
+  // port_pulled.cpp
+  void update(PulledQueue& queue, std::int64_t now_ns);
+  void serve_pulled(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns);
+  static bool is_neglected(Puller& puller, std::int64_t now_ns);
 
   PassingLimits limits_;
   Lock lock_;
@@ -84,6 +107,7 @@ class Port : Pinned {
   std::unordered_map<CompletionQueue*, CqUse> cqs_;
   IndexedSet<CqUse, &CqUse::index> watched_cqs_;  // have scheduled QPs
   std::atomic<std::size_t> pending_qps_{0};
+  std::atomic<int> unpaced_qps_{0};
   Report departed_;
   std::int64_t last_look_ns_ = 0;
   std::int64_t unwatched_ns_ = 0;  // before that look

@@ -15,11 +15,18 @@ class Port;
 
 // Any QP whose traffic counts toward its tenant's class.
 struct CountedQp : Pinned {
-  explicit CountedQp(bool is_queue_pair) : is_managed(is_queue_pair) {}
+  enum class Kind : std::uint8_t {
+    managed,
+    puller,
+    unmanaged,
+    copies,  // unmanaged too, but none of its requests is long, so its rate says all
+  };
+  explicit CountedQp(Kind its_kind) : kind(its_kind) {}
 
   Meter meter;
   std::atomic<Port*> port{nullptr};  // from the first RTS until RESET
-  const bool is_managed;
+  const Kind kind;
+  [[nodiscard]] bool is_managed() const { return kind == Kind::managed; }
 
   // The port's, under its lock.
   SetIndex port_index;
@@ -30,7 +37,7 @@ struct CountedQp : Pinned {
 struct QueuePair : CountedQp {
   QueuePair(std::unique_ptr<Sender> sender, const SendQueue::Shape& shape, const SplitRule& rule,
             Headroom& headroom, CompletionQueue& cq, const Backend& device_backend)
-      : CountedQp(true),
+      : CountedQp(Kind::managed),
         provider_post(sender->provider_post()),
         queue(std::move(sender), shape, rule, headroom, meter),
         send_cq(cq),

@@ -41,6 +41,7 @@ struct Flow {
   // Its own window, or its peer's until it has been measured. Null while it has no port.
   std::atomic<const Allowance*> allowance{nullptr};
   void* owner = nullptr;
+  bool is_pulled = false;  // says what the owner is
   Scheduler* scheduler = nullptr;
 
   // The rest is the scheduler's.

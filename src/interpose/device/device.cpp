@@ -91,7 +91,11 @@ Device::~Device() {
     for (auto& [qp, record] : qps_) {
       if (record.pair) record.pair->queue.freeze();
     }
-    for (auto& [qp, record] : qps_) detach(record.counted());
+    for (auto& [qp, record] : qps_) {
+      detach(record.counted());
+      note_unpaced(record, false);
+    }
+    for (auto& [object, record] : devx_qps_) note_unpaced(record, false);
     qps_.clear();
     cqs_.clear();
     channels_.clear();

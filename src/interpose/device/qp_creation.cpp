@@ -88,25 +88,13 @@ ibv_qp* Device::create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* at
   });
 }
 
-mlx5dv_devx_obj* Device::create_devx_object(ibv_context* context, const void* command,
-                                            std::size_t command_bytes, void* reply,
-                                            std::size_t reply_bytes) {
-  constexpr std::uint16_t create_qp_command = 0x500;
-  mlx5dv_devx_obj* object =
-      real_mlx5dv().devx_obj_create(context, command, command_bytes, reply, reply_bytes);
-  if (object != nullptr && be16toh(*static_cast<const __be16*>(command)) == create_qp_command) {
-    count_unmanaged_qp({"it was made through DEVX",
-                        "for UCX, perf-shim run --profile ucx; for NVSHMEM, "
-                        "NVSHMEM_REMOTE_TRANSPORT=ibrc and NVSHMEM_IB_ENABLE_IBGDA=0"});
-  }
-  return object;
-}
-
 ibv_qp* Device::create(const QpRequest& request, ibv_qp_cap& caps, const auto& create_as_asked) {
   if (is_inherited()) {
     count_unmanaged_qp({});
     return create_as_asked();
   }
+  if (auto route = request.attributes.qp_type == IBV_QPT_RC ? Adoption::take() : nullptr)
+    return adopt(create_as_asked(), caps, std::move(route));
   if (const auto obstacle = obstacle_to_managing(request)) {
     return pass_through(create_as_asked(), request, caps, *obstacle);
   }
@@ -183,6 +171,19 @@ ibv_qp* Device::pass_through(ibv_qp* qp, const QpRequest& request, const ibv_qp_
   return qp;
 } catch (const std::bad_alloc&) {
   return qp;  // it works all the same, uncounted
+}
+
+ibv_qp* Device::adopt(ibv_qp* qp, const ibv_qp_cap& caps, std::shared_ptr<Route> route) try {
+  if (qp == nullptr) return nullptr;
+  auto unused = std::make_unique<UnmanagedQp>(0);
+  const std::lock_guard guard(supervisor_.mutex());
+  QpRecord& record = add_record(qp, caps);
+  record.unmanaged = std::move(unused);
+  record.route = std::move(route);
+  runtime_.tally.count_managed_qp();
+  return qp;
+} catch (const std::bad_alloc&) {
+  return qp;
 }
 
 // `shape` comes with the application's depth, and leaves with what the provider gave.

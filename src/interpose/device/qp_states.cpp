@@ -14,10 +14,25 @@ std::uint64_t peer_at(const ibv_ah_attr& address) {
 
 }  // namespace
 
-void Device::QpRecord::follow(const ibv_qp_attr& attributes, int mask) {
-  if ((mask & IBV_QP_PORT) != 0) port_number = attributes.port_num;
-  if ((mask & IBV_QP_AV) != 0) peer = peer_at(attributes.ah_attr);
-  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) max_reads = attributes.max_rd_atomic;
+// Needs the supervisor's mutex.
+void Device::follow(QpRecord& record, const ibv_qp_attr& attributes, int mask) try {
+  if ((mask & IBV_QP_PORT) != 0) record.port_number = attributes.port_num;
+  if ((mask & IBV_QP_AV) != 0) record.peer = peer_at(attributes.ah_attr);
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) record.max_reads = attributes.max_rd_atomic;
+  // The kernel deals a context's QPs out to the links of a bond in this order.
+  if ((mask & IBV_QP_STATE) != 0 && attributes.qp_state == IBV_QPS_INIT)
+    record.serial = initialised_qps_++;
+  if (!record.route) return;
+  Route& route = *record.route;
+  route.peer = record.peer;
+  route.max_reads = record.max_reads;
+  if (route.port != nullptr || record.port_number == 0) return;
+  const Link link = link_of(context_, record.port_number);
+  route.link_bytes_per_ns = link.bytes_per_ns * link.count;
+  route.serial = record.serial;
+  route.port = &port_numbered(record.port_number);
+} catch (const std::exception& error) {
+  runtime_.tally.note_bypass({error.what()});
 }
 
 void Device::QpRecord::forget_work(bool destroyed) const {
@@ -51,9 +66,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QpRecord& record = found->second;
   const auto entered = [&](ibv_qp_state state) { return error == 0 && next == state; };
   const auto failed_to_enter = [&](ibv_qp_state state) { return error != 0 && next == state; };
-  if (error == 0) record.follow(*attributes, mask);
-  // The kernel deals a context's QPs out to the links of a bond in this order.
-  if (entered(IBV_QPS_INIT)) record.serial = initialised_qps_++;
+  if (error == 0) follow(record, *attributes, mask);
   if (entered(IBV_QPS_RESET)) {
     detach(record.counted());
     record.forget_work(false);
@@ -68,25 +81,29 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 }
 
 // A QP is connected before it has any traffic, so only a declared class can choose its priority.
-int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+Device::Priority Device::priority_for_path() {
   const Settings& settings = runtime_.settings;
   const TenantClass declared = settings.declared_class.value_or(TenantClass::idle);
   const auto traffic_class = settings.traffic_classes[static_cast<std::size_t>(declared)];
   const auto service_level = settings.service_levels[static_cast<std::size_t>(declared)];
-  if ((mask & IBV_QP_AV) == 0 || settings.mode == Mode::observe ||
-      !(traffic_class || service_level)) {
-    return real_verbs().modify_qp(qp, attributes, mask);
-  }
-  ibv_qp_attr adjusted = *attributes;
-  for (ibv_ah_attr* path : {&adjusted.ah_attr, &adjusted.alt_ah_attr}) {
-    path->grh.traffic_class = traffic_class.value_or(path->grh.traffic_class);
-    path->sl = service_level.value_or(path->sl);
-  }
+  if (settings.mode == Mode::observe || !(traffic_class || service_level)) return {};
   if (!has_logged_priority_.exchange(true) && !is_inherited()) {
     runtime_.log.write("fabric_priority", {{"device", context_->device->name},
                                            {"class", name_of(declared)},
                                            {"traffic_class", traffic_class ? *traffic_class : -1},
                                            {"service_level", service_level ? *service_level : -1}});
+  }
+  return {traffic_class, service_level};
+}
+
+int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  const auto [traffic_class, service_level] =
+      (mask & IBV_QP_AV) != 0 ? priority_for_path() : Priority{};
+  if (!traffic_class && !service_level) return real_verbs().modify_qp(qp, attributes, mask);
+  ibv_qp_attr adjusted = *attributes;
+  for (ibv_ah_attr* path : {&adjusted.ah_attr, &adjusted.alt_ah_attr}) {
+    path->grh.traffic_class = traffic_class.value_or(path->grh.traffic_class);
+    path->sl = service_level.value_or(path->sl);
   }
   return real_verbs().modify_qp(qp, &adjusted, mask);
 }
@@ -176,6 +193,7 @@ int Device::destroy_qp(ibv_qp* qp) {
   QpRecord& record = departure->second;
   if (record.pair) record.pair->queue.freeze();
   detach(record.counted());
+  note_unpaced(record, false);
 
   // It can wait for another thread to acknowledge an event, so we hold no lock.
   guard.unlock();

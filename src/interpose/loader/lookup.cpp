@@ -49,7 +49,8 @@ PERF_SHIM_EARLY bool concerns_us(void* handle, const char* name, const char* ver
   // Whoever asks for the next definition wraps that function, and is in line with us already.
   if (handle == RTLD_NEXT) return false;
   if (handle == &own_object() && is_verbs_name(name)) return true;
-  if (!is_verbs_name(name) && !has_prefix(name, "mlx5dv_")) return false;
+  if (!is_verbs_name(name) && !has_prefix(name, "mlx5dv_") && !has_prefix(name, "uct_"))
+    return false;
   const Definition hook = find_definition(own_object(), name);
   return hook.address != nullptr && (version == nullptr || is_same(version, hook.version));
 }
@@ -130,6 +131,19 @@ PERF_SHIM_EARLY Lookups libc_lookups() {
   constinit static Lookups found{};
   return {find_once(found.unversioned, libc_object, "dlsym"),
           find_once(found.versioned, libc_object, "dlvsym")};
+}
+
+void* find_next(const char* name, const void* caller) {
+  void* found = libc_lookups()(RTLD_NEXT, name);
+  if (found == nullptr) found = find_near(caller, name, nullptr);
+  dlerror();
+  if (found != nullptr) return found;
+  // After a tail call, the caller is not known.
+  any_object([&](const LoadedObject& object) {
+    if (object.map.l_ld != own_object().l_ld) found = find_definition(object.map, name).address;
+    return found != nullptr;
+  });
+  return found;
 }
 
 void* find_in_libc(const char* name) {

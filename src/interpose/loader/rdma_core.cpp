@@ -95,8 +95,12 @@ struct Imports : VerbsLibrary, Mlx5Library {
 #define PERF_SHIM_FIND(name, node) find_in(mlx5, Mlx5Library::name, "mlx5dv_" #name, "MLX5_" node);
     PERF_SHIM_MLX5DV(PERF_SHIM_FIND)
 #undef PERF_SHIM_FIND
+    find_in(mlx5, devx_obj_modify, "mlx5dv_devx_obj_modify", "MLX5_1.7");
+    find_in(mlx5, devx_obj_destroy, "mlx5dv_devx_obj_destroy", "MLX5_1.7");
   }
 
+  decltype(&mlx5dv_devx_obj_modify) devx_obj_modify = nullptr;
+  decltype(&mlx5dv_devx_obj_destroy) devx_obj_destroy = nullptr;
   ibv_device* device;
   const Imports* next = nullptr;
 };
@@ -170,6 +174,20 @@ bool is_in_rdma_core(const void* address) {
 void prepare_calls_for(ibv_device* device) { imports_of(device); }
 
 bool has_used_a_device() { return known_devices != nullptr; }
+
+int modify_devx_object(ibv_context* context, mlx5dv_devx_obj* object, const void* command,
+                       std::size_t command_bytes, void* reply, std::size_t reply_bytes) {
+  const auto modify =
+      find_import<&Imports::devx_obj_modify>(context != nullptr ? context->device : nullptr);
+  return modify != nullptr ? modify(object, command, command_bytes, reply, reply_bytes)
+                           : errno = EOPNOTSUPP;
+}
+
+int destroy_devx_object(ibv_context* context, mlx5dv_devx_obj* object) {
+  const auto destroy =
+      find_import<&Imports::devx_obj_destroy>(context != nullptr ? context->device : nullptr);
+  return destroy != nullptr ? destroy(object) : errno = EOPNOTSUPP;
+}
 
 }  // namespace loader
 

@@ -94,6 +94,21 @@ qps = 4
 depth = 8
 )"},
 
+    BuiltIn{"nixl", R"(
+version = 1
+duration = 60ms
+
+[tenant kv]  # pulls a KV cache through UCX, a block at a time
+kind = ucx
+opcode = read
+message = 45 KB
+depth = 2000
+gap = 2ms
+
+[tenant decode]
+kind = latency
+opcode = read
+)"},
     BuiltIn{"nccl", R"(
 version = 1
 duration = 60ms

@@ -164,10 +164,11 @@ Comparison compare(const Agenda& agenda, const Runner& runner, std::ostream& pro
 
 bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
   const auto traffic = [](const ab::Tenant& tenant) {
-    return std::tuple(tenant.opcode, tenant.is_nccl, ab::requests_per_completion(tenant),
-                      tenant.message_bytes, tenant.qps, tenant.depth, tenant.list, tenant.gap_ns,
-                      tenant.transfer_bytes, tenant.sleeps, tenant.poll_every_ns, tenant.step_bytes,
-                      tenant.distances, tenant.stalls);
+    return std::tuple(tenant.opcode, tenant.is_nccl, tenant.is_ucx,
+                      ab::requests_per_completion(tenant), tenant.message_bytes, tenant.qps,
+                      tenant.depth, tenant.list, tenant.gap_ns, tenant.transfer_bytes,
+                      tenant.sleeps, tenant.poll_every_ns, tenant.step_bytes, tenant.distances,
+                      tenant.stalls);
   };
   return traffic(first) == traffic(second);
 }

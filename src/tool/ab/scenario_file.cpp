@@ -137,7 +137,8 @@ ab::Tenant defaults_for(const IniEntry* kind) {
   if (word == "rate") return {.message_bytes = 16, .depth = 128, .list = 32};
   if (word == "nccl")
     return {.opcode = ab::Opcode::write_imm, .message_bytes = 512_KiB, .depth = 8, .is_nccl = true};
-  if (kind != nullptr && word != "bulk") Keys::refuse(*kind, "bulk, latency, rate or nccl");
+  if (word == "ucx") return {.depth = 32, .is_ucx = true};
+  if (kind != nullptr && word != "bulk") Keys::refuse(*kind, "bulk, latency, rate, nccl or ucx");
   return {.message_bytes = 1_MiB, .depth = 128};
 }
 
@@ -228,6 +229,11 @@ std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario)
         tenant.signal_every, tenant.depth);
   }
   if (tenant.is_nccl && tenant.list > 1) return "NCCL posts no lists, so list must be 1";
+  if (tenant.is_ucx &&
+      (ab::takes_receive(tenant.opcode) || ab::requests_per_completion(tenant) > 1 ||
+       tenant.sleeps || !ab::has_default_distance(tenant))) {
+    return "a UCX tenant only writes or reads, and takes no list, signal_every, sleeps or distance";
+  }
   if (tenant.transfer_bytes != 0 && tenant.transfer_bytes < tenant.message_bytes) {
     return fmt::format("transfer is {} but must be 0 or at least the message, which is {}",
                        format_bytes(tenant.transfer_bytes), format_bytes(tenant.message_bytes));

@@ -73,6 +73,8 @@ void add_tenant(Exposition& page, const TenantLoad& tenant) {
   page.add("tenant_running_qps", "Active QPs that are not waiting for a turn.", labels,
            tenant.running_qps);
   page.add("tenant_paused_qps", "QPs that are waiting for a turn.", labels, tenant.paused_qps);
+  page.add("tenant_unpaced_qps", "Connected QPs whose traffic the shim cannot see.", labels,
+           tenant.unpaced_qps);
   if (tenant.delay.mean_ns > 0) {
     page.add("tenant_delay_seconds",
              "The mean time that the tenant's short requests have lately taken.", labels,

@@ -30,7 +30,10 @@ std::string classes_of(const Members& members) {
       text.append("+").append(name_of(each));
     }
   }
-  return text;
+  const bool has_unpaced =
+      std::ranges::any_of(members, [](auto* member) { return member->record.unpaced_qps > 0; });
+  if (!has_unpaced) return text;
+  return text == name_of(TenantClass::idle) ? "unpaced" : text + "+unpaced";
 }
 
 TenantLoad sum_of(const Members& members) {
@@ -51,6 +54,7 @@ TenantLoad sum_of(const Members& members) {
     tenant.pids.push_back(record.pid);
     tenant.running_qps += record.running_qps;
     tenant.paused_qps += record.paused_qps;
+    tenant.unpaced_qps += record.unpaced_qps;
     for (const Direction direction : directions) {
       TenantLoad::Status& sum = tenant.status[direction];
       const Record::Status& status = record.status[direction];

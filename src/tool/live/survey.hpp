@@ -74,6 +74,7 @@ struct TenantLoad {
   std::vector<std::uint32_t> pids;
   std::uint64_t running_qps = 0;
   std::uint64_t paused_qps = 0;
+  std::uint64_t unpaced_qps = 0;
   PerDirection<Status> status;
   Record::Delay delay;  // of the process that waits longest
 };

@@ -108,6 +108,7 @@ nlohmann::ordered_json json_of(const TenantLoad& tenant) {
                                {"latency_target_us", in_us(tenant.latency_target_ns)},
                                {"running_qps", tenant.running_qps},
                                {"paused_qps", tenant.paused_qps},
+                               {"unpaced_qps", tenant.unpaced_qps},
                                {"delay_us", in_us(tenant.delay.mean_ns)},
                                {"worst_delay_us", in_us(tenant.delay.most_ns)}};
   for (const Direction direction : directions) {

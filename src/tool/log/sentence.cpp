@@ -19,6 +19,7 @@ constexpr auto patterns = std::to_array<std::pair<std::string_view, std::string_
     {"bypass", "the job is not isolated"},
     {"unsplit", "{bytes} could not be split"},
     {"fabric_priority", ""},
+    {"priority_refused", "a QP has the job's own path"},
     {"class", "{class}, was {previous}"},
     {"protection", "{state}"},
     {"window",

@@ -82,7 +82,7 @@ void LogSummary::add_to_story(const LogEvent& event) {
     add_suffering(event, story);
   } else if (kind == "passthrough" || kind == "bypass" || kind == "unsplit") {
     add_obstacle(event.fields, kind == "unsplit", story);
-  } else if (kind == "set") {
+  } else if (kind == "set" || kind == "priority_refused") {
     const std::string remark = sentence_for(event);
     if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
   } else if (kind == "yielded") {

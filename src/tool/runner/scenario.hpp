@@ -44,6 +44,7 @@ struct Tenant {
   std::vector<std::uint32_t> distances{1};
   bool is_nccl = false;  // it makes its QPs and posts as NCCL does
 
+  bool is_ucx = false;  // each QP is an endpoint of UCX's
   // As parts of the run, from 0 to 1, so that a scenario fits any device's time scale.
   double start = 0;
   double stop = 1;

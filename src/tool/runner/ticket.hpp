@@ -29,7 +29,7 @@ struct Ticket {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, opcode, message_bytes, qps, depth, list, signal_every,
                                    gap_ns, transfer_bytes, sleeps, poll_every_ns, managed,
-                                   step_bytes, distances, is_nccl, start, stop)
+                                   step_bytes, distances, is_nccl, is_ucx, start, stop)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
                                    wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
                                    bulk_tenants, has_small_tenants)
@@ -49,7 +49,8 @@ inline bool is_bulk(const Tenant& tenant) {
 }
 
 inline bool runs_baseline(const Ticket& ticket) {
-  return ticket.treatment >= Treatment::paper && is_bulk(ticket.tenant) && ticket.tenant.managed;
+  return ticket.treatment >= Treatment::paper && is_bulk(ticket.tenant) && ticket.tenant.managed &&
+         !ticket.tenant.is_ucx;
 }
 
 // Enough that a stall or a slow wake-up does not leave the link idle.

@@ -40,6 +40,7 @@ nlohmann::json Endpoint::describe() const {
                              {"gid", host.address.grh.dgid.raw}, {"mtu", host.port.active_mtu},
                              {"address", buffer.address()},      {"bytes", buffer.region->length},
                              {"key", buffer.region->rkey}};
+  description["qps"] = nlohmann::json::array();
   for (const auto& qp : qps) description["qps"].push_back(qp->qp_num);
   return description;
 }

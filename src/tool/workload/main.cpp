@@ -124,8 +124,7 @@ class Workload {
       // If they take time, they were not empty, and a real loop would have gone round.
       const std::int64_t idle_ns = monotonic_ns();
       for (int polls = 0; polls < 8; ++polls) {
-        ibv_poll_cq(endpoint_.cq.get(), 0, nullptr);
-        if (monotonic_ns() != idle_ns) return;
+        if (transport_.poll_idly(endpoint_.cq.get()) || monotonic_ns() != idle_ns) return;
       }
       perf_shim_nic_spin(std::max(until_ns, nic::virtual_epoch_ns));
     }
@@ -157,6 +156,7 @@ class Workload {
 };
 
 std::unique_ptr<Transport> make_transport(Endpoint& endpoint, const Ticket& ticket) {
+  if (ticket.tenant.is_ucx) return make_ucx_transport(endpoint, ticket);
   if (!runs_baseline(ticket)) {
     return ticket.tenant.is_nccl ? make_nccl_transport(endpoint, ticket.tenant)
                                  : make_plain_transport(endpoint, ticket.tenant);

@@ -9,6 +9,7 @@ tenant = executable(
     'peer.cpp',
     'recorder.cpp',
     'transport.cpp',
+    'ucx_transport.cpp',
   ),
   link_with: nccl_model,
   dependencies: [rig, core, json],

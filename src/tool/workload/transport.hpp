@@ -20,6 +20,8 @@ class Transport : Pinned {
   // Adds the QP of each signalled list that has completed. Returns whether more may be waiting.
   virtual bool poll(std::vector<std::uint32_t>& completed) = 0;
 
+  // A poll that is expected to find nothing. Returns whether it has found something after all.
+  virtual bool poll_idly(ibv_cq* cq) { return ibv_poll_cq(cq, 0, nullptr) > 0; }
   // When it next has something to do without a completion.
   [[nodiscard]] virtual std::int64_t due_ns() const {
     return std::numeric_limits<std::int64_t>::max();
@@ -31,6 +33,9 @@ std::unique_ptr<Transport> make_plain_transport(Endpoint& endpoint, const Tenant
 std::unique_ptr<Transport> make_nccl_transport(Endpoint& endpoint, const Tenant& tenant);
 std::unique_ptr<Transport> make_paper_transport(Endpoint& endpoint, const Ticket& ticket);
 std::unique_ptr<Transport> make_justitia_transport(Endpoint& endpoint, const Ticket& ticket);
+
+// This one makes connections of its own.
+std::unique_ptr<Transport> make_ucx_transport(Endpoint& endpoint, const Ticket& ticket);
 
 inline constexpr int poll_batch = 16;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <sys/ioctl.h>
 
@@ -33,6 +34,8 @@ PERF_SHIM_EARLY Lookups libc_lookups();
 // False if dlopen brought us in, and we therefore interpose on nothing.
 bool is_preloaded();
 
+// What a call from `caller` would reach without us, or null.
+void* find_next(const char* name, const void* caller);
 void* find_in_libc(const char* name);
 decltype(&::ioctl) next_ioctl();
 
@@ -52,6 +55,10 @@ inline constinit thread_local int calls_in_progress = 0;
 // Call it before taking a lock: it waits for any thread in dlopen, which may be calling verbs.
 void prepare_calls_for(ibv_device* device);
 bool has_used_a_device();
+// These name no device themselves. Without a context, they go to the first libmlx5 that is loaded.
+int modify_devx_object(ibv_context* context, mlx5dv_devx_obj* object, const void* command,
+                       std::size_t command_bytes, void* reply, std::size_t reply_bytes);
+int destroy_devx_object(ibv_context* context, mlx5dv_devx_obj* object);
 
 // bypass.cpp: notices jobs that reach a device without passing through our hooks.
 
