@@ -208,8 +208,7 @@ Status Endpoint::add_pending(Pending* request, unsigned flags) {
   request->is_followed_by_fence = false;
   (first_ == nullptr ? first_ : last_->next) = request;
   last_ = request;
-  ++waiting_;
-  update_standing();
+  if (waiting_++ == 0) update_standing();
   return ok;
 }
 

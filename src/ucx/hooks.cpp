@@ -30,19 +30,27 @@ constexpr auto packed = [](ssize_t result, auto... /*arguments*/) {
 };
 constexpr auto one_word = [](auto... /*all*/) { return sizeof(std::uint64_t); };
 
-template <auto Operation, const auto& Length, Direction Way, bool MayPass = false, class Result,
-          class... Arguments>
-[[gnu::noinline]] Result send_counted(Handle* handle, Arguments... arguments) {
+template <auto Operation, const auto& Length, Direction Way, class Result, class... Arguments>
+[[gnu::always_inline]] inline Result pass_counted(Handle* handle, Arguments... arguments) {
   Interface& interface = interface_of(handle->table);
-  if (!MayPass && interface.is_holding()) [[unlikely]] {
-    return interface.refuses_sends(handle)
-               ? static_cast<Result>(no_resource)
-               : send_counted<Operation, Length, Way, true, Result>(handle, arguments...);
-  }
   const Result result = (interface.real.*Operation)(handle, arguments...);
   if (result >= 0) [[likely]]
     interface.count(Way, Length(result, arguments...));
   return result;
+}
+
+// Apart, so that the common case saves fewer registers.
+template <auto Operation, const auto& Length, Direction Way, class Result, class... Arguments>
+[[gnu::noinline]] Result send_beside_held(Handle* handle, Arguments... arguments) {
+  if (interface_of(handle->table).refuses_sends(handle)) return static_cast<Result>(no_resource);
+  return pass_counted<Operation, Length, Way, Result>(handle, arguments...);
+}
+
+template <auto Operation, const auto& Length, Direction Way, class Result, class... Arguments>
+Result send_counted(Handle* handle, Arguments... arguments) {
+  if (interface_of(handle->table).is_holding()) [[unlikely]]
+    return send_beside_held<Operation, Length, Way, Result>(handle, arguments...);
+  return pass_counted<Operation, Length, Way, Result>(handle, arguments...);
 }
 
 template <auto Operation, const auto& Length, Direction Way = Direction::outbound>

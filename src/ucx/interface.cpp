@@ -52,12 +52,12 @@ void Interface::destroy(Handle* handle) {
   std::unique_lock guard(lock_);
   const auto entry = endpoints_.extract(handle);
   guard.unlock();
-  last_found_ = nullptr;
+  last_handle_ = nullptr;
   entry ? entry.mapped()->destroy() : real.destroy(handle);
 }
 
-Endpoint* Interface::find(Handle* handle) {
-  if (last_found_ != nullptr && last_found_->handle == handle) return last_found_;
+Endpoint* Interface::look_up(Handle* handle) {
+  last_handle_ = handle;
   const std::lock_guard guard(lock_);
   const auto found = endpoints_.find(handle);
   return last_found_ = found != endpoints_.end() ? found->second.get() : nullptr;

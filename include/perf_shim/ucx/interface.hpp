@@ -26,7 +26,7 @@ class Interface : Pinned {
   Status create(const void* parameters, Handle** made);
   void destroy(Handle* handle);
   // Null for one whose QP we did not see.
-  Endpoint* find(Handle* handle);
+  Endpoint* find(Handle* handle) { return handle == last_handle_ ? last_found_ : look_up(handle); }
 
   [[nodiscard]] bool is_holding() const { return held_endpoints_ > 0; }
   [[nodiscard]] bool refuses_sends(Handle* handle);
@@ -56,6 +56,7 @@ class Interface : Pinned {
   Look take_look() { return std::exchange(look_, Look::same); }
 
  private:
+  [[gnu::noinline]] Endpoint* look_up(Handle* handle);
   void join_port(const Route& route);
   [[gnu::noinline]] void count_with_a_look(Direction direction, std::uint64_t length);
   void note_burst(Direction direction, std::uint64_t length);
@@ -73,6 +74,7 @@ class Interface : Pinned {
 
   Lock lock_;  // for the next one, and for joining the port
   std::unordered_map<Handle*, std::shared_ptr<Endpoint>> endpoints_;
+  Handle* last_handle_ = nullptr;
   Endpoint* last_found_ = nullptr;
   std::list<Endpoint*> busy_;
 
