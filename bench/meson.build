@@ -18,6 +18,7 @@ modelled_figures_parts = declare_dependency(
   sources: files(
     'model/bench.cpp',
     'model/calibration.cpp',
+    'model/fabric.cpp',
     'model/main.cpp',
     'model/protection.cpp',
     'model/scenarios.cpp',

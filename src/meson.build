@@ -31,7 +31,7 @@ log_objects = static_library(
 
 core_sources = []
 foreach folder, names : {
-  'backend': ['backend.cpp', 'provider.cpp', 'selector.cpp'],
+  'backend': ['backend.cpp', 'provider.cpp', 'selector.cpp', 'source_ports.cpp'],
   'backend/mlx5': ['backend.cpp', 'create_flags.cpp', 'gate.cpp', 'raw_queue.cpp', 'self_test.cpp'],
   'base': ['backstop.cpp', 'biased_lock.cpp', 'clock.cpp', 'posix.cpp'],
   'config': ['configuration.cpp', 'file.cpp', 'ini.cpp', 'options.cpp', 'profiles.cpp', 'values.cpp'],
@@ -46,8 +46,8 @@ foreach folder, names : {
   ],
   'runtime': ['account.cpp', 'coordinator.cpp', 'delay_watch.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
-    'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'policy.cpp', 'scheduler.cpp',
-    'window.cpp', 'window_sizes.cpp',
+    'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'paths.cpp', 'peer_window.cpp', 'policy.cpp',
+    'scheduler.cpp', 'window.cpp', 'window_sizes.cpp',
   ],
   'ucx': ['endpoint.cpp', 'hooks.cpp', 'interface.cpp', 'recognition.cpp'],
 }

@@ -34,5 +34,6 @@ Cases calibration_cases();
 Cases protection_cases();
 Cases share_cases();
 Cases scenario_cases();
+Cases fabric_cases();
 
 }  // namespace perf_shim::ab

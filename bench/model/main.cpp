@@ -65,7 +65,8 @@ int main(int argc, char** argv) try {
   const std::vector<Group> groups{{"model", calibration_cases()},
                                   {"protection", protection_cases()},
                                   {"shares", share_cases()},
-                                  {"scenarios", scenario_cases()}};
+                                  {"scenarios", scenario_cases()},
+                                  {"fabric", fabric_cases()}};
   std::vector<std::string> names{"all"};
   std::uint32_t first_seed = 1;
   std::uint32_t seeds = 1;

@@ -20,6 +20,7 @@ constexpr std::array mode_names{"auto", "always", "observe", "off"};
 constexpr std::array backend_names{"auto", "software", "mlx5"};
 constexpr std::array class_names{"auto", "latency", "rate", "bulk"};  // no job can declare idleness
 constexpr std::array split_names{"auto", "yes", "no"};
+constexpr std::array spread_names{"no", "connect", "move"};
 
 template <const auto& Names, class Enum>
 bool parse_choice(std::string_view text, Enum& value) {
@@ -35,6 +36,11 @@ std::string show_choice(Enum value) {
 bool parse_split(std::string_view text, SplitImmediate& value) {
   if (const auto answer = parse_yes_no(word_of(text))) text = *answer ? "yes" : "no";
   return parse_choice<split_names>(text, value);
+}
+
+bool parse_spread(std::string_view text, SpreadPaths& value) {
+  if (parse_yes_no(word_of(text)) == true) text = "connect";
+  return parse_choice<spread_names>(means_none(text) ? "no" : text, value);
 }
 
 bool parse_flag(std::string_view text, bool& value) {
@@ -191,6 +197,14 @@ constexpr std::array option_table{
         "PERF_SHIM_LATENCY_TARGET", "none, or a time up to 1s such as 20us",
         "The added delay that this job accepts. Bulk tenants keep to it even at the cost of their "
         "rate"),
+    option_for<&Settings::fabric_target_ns, parse_delay, show_delay>(
+        "PERF_SHIM_FABRIC_TARGET", "none, or a time up to 1s such as 10us",
+        "The queueing that this job's bulk may cause on the way to or from a peer. Give all hosts "
+        "the same"),
+    option_for<&Settings::spread_paths, parse_spread, show_choice<spread_names, SpreadPaths>>(
+        "PERF_SHIM_SPREAD_PATHS", "no, connect or move",
+        "Whether each RoCE v2 QP gets a source port of its own when it connects. With a fabric "
+        "target, move also gives it another if its path stays slow"),
     option_for<&Settings::traffic_classes, parse_numbers<255>, show_numbers>(
         "PERF_SHIM_TRAFFIC_CLASS", "none, or numbers up to 255 as in latency=160,rate=96,bulk=32",
         "The RoCE traffic class for each declared class, applied when a QP is connected"),

@@ -59,6 +59,7 @@ class Engine : Pinned {
   // What a message's first packet would meet, if it cannot go.
   std::optional<Outcome> check(Qp& qp, const Wqe& wqe);
   void report_send(Qp& qp, const Wqe& wqe, std::uint16_t position, std::uint8_t syndrome);
+  [[nodiscard]] Qp* find_qp(std::uint32_t number) const;
   Qp* responder_of(const Qp& qp);
   void notify_receiver(const Qp& qp, Qp& responder, const Wqe& wqe);
   // For a message that has begun, if the QP shares its receives with others.
@@ -69,7 +70,7 @@ class Engine : Pinned {
 
  private:
   // engine.cpp
-  [[nodiscard]] Qp* find_qp(std::uint32_t number) const;
+
   [[nodiscard]] Cq* find_cq(const Context& context, std::uint32_t number) const;
   bool take_turn(Qp& qp);
   void set_aside(Qp& qp);

@@ -74,7 +74,8 @@ std::uint32_t Port::distance_to(const ib_uverbs_qp_dest& address) const {
     return !is_unused(gid) && std::ranges::equal(gid.bytes, address.dgid);
   });
   if (!is_roce()) return is_ours ? distance_of(address.dlid) : 0;
-  if (!is_ours) refuse(ETIMEDOUT);  // the kernel has waited in vain for its MAC address
+  if (!is_ours && host_at(address.dgid).value_or(~0U) >= wire_.hosts)
+    refuse(ETIMEDOUT);  // the kernel has waited in vain for its MAC address
   return 1;
 }
 

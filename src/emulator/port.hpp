@@ -23,6 +23,7 @@ inline constexpr std::array<std::pair<std::string_view, LinkLayer>, 3> link_laye
 struct Wire {
   double gbps = 100;  // 2.5, 25, 100 or 400
   std::uint32_t mtu_bytes = 4096;
+  std::size_t hosts = 0;  // of the modelled fabric
 };
 
 // The NIC's one port: its addresses, and which addresses lead back to it.

@@ -8,12 +8,13 @@
 
 namespace perf_shim::nic {
 
-Simulator::Simulator(const Profile& profile, std::uint64_t seed)
+Simulator::Simulator(const Profile& profile, std::uint64_t seed, const Topology& topology)
     : host_(profile.host),
       seed_(seed),
-      engine_(profile, seed),
-      server_(engine_, LinkLayer::infiniband, {.bond = profile.is_bond},
-              {profile.link_gbps, profile.mtu_bytes}),
+      engine_(profile, seed, topology),
+      server_(engine_, topology.racks.empty() ? LinkLayer::infiniband : LinkLayer::roce,
+              {.bond = profile.is_bond, .movable_paths = true},
+              {profile.link_gbps, profile.mtu_bytes, topology.racks.size()}),
       random_(~seed),
       sleepers_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {
   engine_.on_cqe = [this](const Context& context) {
@@ -23,6 +24,7 @@ Simulator::Simulator(const Profile& profile, std::uint64_t seed)
   engine_.on_packet = [this](const Context& context, double time_ns, std::uint64_t bytes) {
     on_packet(context.process, time_ns, bytes);
   };
+  engine_.on_pause = [this](double time_ns) { on_pause(time_ns); };
   server_.on_thread = [this](Descriptor socket, pid_t process) {
     if (const auto [entry, is_new] = processes_.try_emplace(process); is_new && host_.stalls) {
       entry->second.stalls.emplace(seed_ << 16U | processes_.size());
@@ -35,7 +37,8 @@ Simulator::Simulator(const Profile& profile, std::uint64_t seed)
   };
 }
 
-bool Simulator::admit(pid_t process, const std::function<bool()>& has_failed) {
+bool Simulator::admit(pid_t process, std::uint32_t host, const std::function<bool()>& has_failed) {
+  engine_.place(process, host);
   while (!processes_.contains(process)) {
     server_.serve_commands(-1, 10_ms);
     if (!processes_.contains(process) && has_failed()) return false;

@@ -19,14 +19,16 @@ namespace perf_shim::nic {
 // on its seed, and not on how busy the machine is.
 class Simulator : Pinned {
  public:
-  Simulator(const Profile& profile, std::uint64_t seed);
+  Simulator(const Profile& profile, std::uint64_t seed, const Topology& topology = {});
 
   [[nodiscard]] const std::filesystem::path& root() const { return server_.root(); }
 
   std::function<void(pid_t, double time_ns, std::uint64_t payload_bytes)> on_packet;
 
+  std::function<void(double time_ns)> on_pause;  // of PFC
+
   // Lets a new process run until it first pauses. False if `has_failed()` says so first.
-  bool admit(pid_t process, const std::function<bool()>& has_failed);
+  bool admit(pid_t process, std::uint32_t host, const std::function<bool()>& has_failed);
 
   void spare_from_stalls(pid_t process) { processes_.at(process).stalls.reset(); }
 

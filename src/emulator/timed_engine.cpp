@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "distance.hpp"
 #include "perf_shim/base/posix.hpp"
 #include "random.hpp"
 
@@ -24,8 +25,10 @@ bool is_helper(const Qp& qp) { return qp.attributes.dest_qp_num == qp.number; }
 
 }  // namespace
 
-TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed)
-    : Engine(profile.variant), profile_(profile), random_(seed) {}
+TimedEngine::TimedEngine(const Profile& profile, std::uint64_t seed, const Topology& topology)
+    : Engine(profile.variant), profile_(profile), random_(seed) {
+  if (!topology.racks.empty()) build_fabric(topology, seed);
+}
 
 double TimedEngine::charge_host_work(Context& context, double time_ns, const HostWork& work) {
   host_has_shim_ = work.has_shim;
@@ -85,7 +88,10 @@ bool TimedEngine::rings_between(const Wqe& earlier, const Wqe& later) const {
 void TimedEngine::enqueue(Qp& qp) {
   if (qp.state() == IBV_QPS_RESET) return remove_stream(qp);
   if (helpers_ && is_helper(qp)) return helpers_->push_back(&qp);
-  Stream& stream = streams_.try_emplace(qp.number, Stream{.qp = &qp}).first->second;
+  Stream& stream =
+      streams_.try_emplace(qp.number, Stream{.qp = &qp, .host = hosts_[qp.context->process]})
+          .first->second;
+  stream.peer_host = host_at(qp.attributes.ah_attr.grh.dgid.raw).value_or(stream.host);
   std::size_t unrung = stream.jobs.size();
   HostCosts costs = stock_costs;
   const auto ring = [&] {
@@ -126,8 +132,9 @@ void TimedEngine::remove_stream(const Qp& qp) {
   enabled_counts_.erase(qp.number);
   const auto found = streams_.find(qp.number);
   if (found == streams_.end()) return;
-  for (Link& each : links_) std::erase(each.rotation, &found->second);
-  streams_with_wqes_ -= static_cast<int>(found->second.has_wqes);
+  for (Link& each : links_)
+    std::erase_if(each.rotation, [&](const Turn& turn) { return turn.stream == &found->second; });
+  streams_with_wqes_[found->second.host] -= static_cast<int>(found->second.has_wqes);
   streams_.erase(found);
 }
 
@@ -136,12 +143,13 @@ void TimedEngine::schedule(double time_ns, Step step, std::uint32_t subject) {
 }
 
 void TimedEngine::run_next_event() {
+  time_ns_ = next_event_ns();
+  if (fabric_ && fabric_->next_event_ns() == time_ns_) return fabric_->run_next_event();
   const Event event = events_.top();
   events_.pop();
-  time_ns_ = event.time_ns;
-  if (event.step >= Step::serve_outbound) {
-    link(event.step, event.subject).is_due = false;
-    return serve(event.step, event.subject);
+  if (event.step == Step::serve) {
+    links_[event.subject].is_due = false;
+    return serve(event.subject);
   }
   const auto found = streams_.find(event.subject);
   if (found == streams_.end()) return;
@@ -149,6 +157,10 @@ void TimedEngine::run_next_event() {
   if (event.step == Step::complete) return complete(stream);
   if (event.step == Step::respond) return respond(stream);
   if (event.step == Step::complete_receive) return complete_receive(stream);
+  if (event.step == Step::rejoin_requests || event.step == Step::rejoin_responses)
+    return join_rotation(stream, event.step == Step::rejoin_responses);
+  if (event.step == Step::cut_requests || event.step == Step::cut_responses)
+    return stream.rates[event.step == Step::cut_responses ? 1 : 0].cut(time_ns_);
   if (event.step == Step::resume) stream.is_busy = false;
   if (event.step == Step::free_read_slot && stream.busy_read_slots > 0) --stream.busy_read_slots;
   advance(stream);
@@ -163,9 +175,9 @@ double TimedEngine::payload_ready_ns(const Stream& stream, const Job& job) const
 
 void TimedEngine::advance(Stream& stream) {
   const ScopeExit recount([&] {
-    streams_with_wqes_ -=
+    streams_with_wqes_[stream.host] -=
         static_cast<int>(std::exchange(stream.has_wqes, stream.started < stream.jobs.size()));
-    streams_with_wqes_ += static_cast<int>(stream.has_wqes);
+    streams_with_wqes_[stream.host] += static_cast<int>(stream.has_wqes);
   });
   while (!stream.is_busy && stream.started < stream.jobs.size()) {
     Job& job = stream.jobs[stream.started];

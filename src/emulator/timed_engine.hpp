@@ -7,7 +7,9 @@
 #include <queue>
 #include <random>
 
+#include "dcqcn.hpp"
 #include "engine.hpp"
+#include "fabric.hpp"
 #include "host_costs.hpp"
 #include "profile.hpp"
 #include "protocol.hpp"
@@ -19,20 +21,27 @@ namespace perf_shim::nic {
 //
 // An arbiter takes one packet from each ready QP in turn and feeds a FIFO in front of the wire.
 // READ data comes back through the same arrangement at the far end. A bond has both twice.
+// In a fabric each host has one, for its requests and for the data that others READ from it.
 class TimedEngine final : public Engine {
  public:
   static constexpr double never = 1e300;
 
-  TimedEngine(const Profile& profile, std::uint64_t seed);
+  TimedEngine(const Profile& profile, std::uint64_t seed, const Topology& topology);
+
+  // Before it makes a QP.
+  void place(pid_t process, std::uint32_t host) { hosts_[process] = host; }
 
   std::function<void(const Context&)> on_cqe;
   std::function<void(const Context&, double time_ns, std::uint64_t payload_bytes)> on_packet;
+
+  std::function<void(double time_ns)> on_pause;  // of PFC
 
   // Takes what a thread posted and polled while it ran at `time_ns`. Returns when it is done.
   double charge_host_work(Context& context, double time_ns, const HostWork& work);
 
   [[nodiscard]] double next_event_ns() const {
-    return events_.empty() ? never : events_.top().time_ns;
+    return std::min(events_.empty() ? never : events_.top().time_ns,
+                    fabric_ ? fabric_->next_event_ns() : never);
   }
   void run_next_event();
 
@@ -52,6 +61,9 @@ class TimedEngine final : public Engine {
   // One QP's WQEs, from their doorbell to their completion.
   struct Stream {
     Qp* qp;
+    std::uint32_t host = 0;
+    std::uint32_t peer_host = 0;
+    std::array<Dcqcn, 2> rates;  // of its requests, and of the answers to its READs
     std::deque<Job> jobs;
     std::size_t started = 0;  // jobs that have left the send queue
     std::uint64_t sent_bytes = 0;
@@ -71,8 +83,12 @@ class TimedEngine final : public Engine {
     double last_cqe_ns = 0;
   };
 
+  struct Turn {
+    Stream* stream;
+    bool is_response;
+  };
   struct Link {
-    std::deque<Stream*> rotation;
+    std::deque<Turn> rotation;
     double wire_free_ns = 0;
     double extra_turns = 0;
     bool is_due = false;
@@ -85,14 +101,17 @@ class TimedEngine final : public Engine {
     respond,
     complete_receive,
     free_read_slot,
-    serve_outbound,
-    serve_inbound
+    rejoin_requests,
+    rejoin_responses,
+    cut_requests,
+    cut_responses,
+    serve
   };
   struct Event {
     double time_ns;
     std::uint64_t order;
     Step step;
-    std::uint32_t subject;  // a QP's number; for the last two steps, a link's
+    std::uint32_t subject;  // a QP's number; for the last step, a link's
     bool operator<(const Event& other) const {
       return std::tie(other.time_ns, other.order) < std::tie(time_ns, order);
     }
@@ -115,17 +134,26 @@ class TimedEngine final : public Engine {
 
   // timed_link.cpp
   void send(Stream& stream, const Wqe& wqe);
-  void serve(Step side, std::uint32_t link_number);
-  void serve_soon(Step side, std::uint32_t link_number, double time_ns);
+  void join_rotation(Stream& stream, bool is_response);
+  void serve(std::uint32_t link_number);
+  void serve_soon(std::uint32_t link_number, double time_ns);
+  // Each returns the job, if this was its last packet.
+  Job* take_packet(Link& link, std::uint64_t payload_bytes);
+  Job* send_packet(Link& link, Stream& stream, std::uint64_t payload_bytes);
+  static Job* send_response(Link& link, Stream& stream, std::uint64_t payload_bytes);
+
+  void deliver(Stream& stream, const Job& job, double arrival_ns);
   void respond(Stream& stream);
+  void end_read(Stream& stream, Job& job, double arrival_ns);
   void complete_receive(Stream& stream);
-  void send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
-  void receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns);
-  double acknowledge(Stream& stream, const Wqe& wqe, double sent_ns) const;
-  Link& link(Step side, std::uint32_t number) {
-    return links_[2 * number + (side == Step::serve_outbound ? 0 : 1)];
-  }
+  double acknowledge(Stream& stream, const Wqe& wqe, double prompt_ns) const;
   [[nodiscard]] double round_trip_ns(const Stream& stream) const;
+
+  // timed_fabric.cpp
+  void build_fabric(const Topology& topology, std::uint64_t seed);
+  [[nodiscard]] Fabric::Packet packet_of(const Stream& stream, Fabric::Kind kind) const;
+  bool serve_into_fabric(Link& link, std::uint64_t payload_bytes, std::uint64_t wire_bytes);
+  void take_arrival(const Fabric::Packet& packet);
 
   const Profile profile_;
   std::mt19937_64 random_;
@@ -135,8 +163,10 @@ class TimedEngine final : public Engine {
   std::map<std::uint32_t, Stream> streams_;                // by QP number
   std::map<std::uint32_t, std::uint32_t> enabled_counts_;  // by the target's number
   std::set<std::uint32_t> parked_;
-  int streams_with_wqes_ = 0;
-  std::array<Link, std::size_t{2} * bond_links> links_;  // each way
+  std::vector<int> streams_with_wqes_{0};                 // by host
+  std::vector<Link> links_{std::size_t{2} * bond_links};  // each way, or by host
+  std::optional<Fabric> fabric_;
+  std::map<pid_t, std::uint32_t> hosts_;
 
   // While charge_host_work() runs.
   std::optional<double> host_ns_;

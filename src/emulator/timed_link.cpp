@@ -40,89 +40,116 @@ void TimedEngine::send(Stream& stream, const Wqe& wqe) {
     if (responder_of(qp)->shared_queue != nullptr) copy_message(qp, wqe);
   }
   stream.is_busy = true;
-  link(Step::serve_outbound, qp.link).rotation.push_back(&stream);
-  serve_soon(Step::serve_outbound, qp.link, time_ns_);
+  join_rotation(stream, false);
 }
 
-void TimedEngine::serve_soon(Step side, std::uint32_t link_number, double time_ns) {
-  if (!std::exchange(link(side, link_number).is_due, true)) schedule(time_ns, side, link_number);
+void TimedEngine::join_rotation(Stream& stream, bool is_response) {
+  const std::uint32_t host = is_response ? stream.peer_host : stream.host;
+  const std::uint32_t number = fabric_ ? host : 2 * stream.qp->link + (is_response ? 1 : 0);
+  links_[number].rotation.push_back({&stream, is_response});
+  serve_soon(number, time_ns_);
 }
 
-void TimedEngine::serve(Step side, std::uint32_t link_number) {
-  Link& path = link(side, link_number);
-  const bool outbound = side == Step::serve_outbound;
+void TimedEngine::serve_soon(std::uint32_t link_number, double time_ns) {
+  if (!std::exchange(links_[link_number].is_due, true)) schedule(time_ns, Step::serve, link_number);
+}
+
+void TimedEngine::serve(std::uint32_t link_number) {
+  Link& link = links_[link_number];
   const double bytes_per_ns = profile_.link_gbps / 8;
-  while (!path.rotation.empty()) {
-    Stream& stream = *path.rotation.front();
-    const Wqe& wqe = outbound ? stream.jobs[stream.started].wqe : stream.reads.front()->wqe;
-    const std::uint64_t done_bytes = outbound ? stream.sent_bytes : stream.read_bytes;
-    const bool is_request = outbound && wqe.opcode == MLX5_OPCODE_RDMA_READ;
+  while (!link.rotation.empty()) {
+    Stream& stream = *link.rotation.front().stream;
+    const bool is_response = link.rotation.front().is_response;
+    const Wqe& wqe = is_response ? stream.reads.front()->wqe : stream.jobs[stream.started].wqe;
+    const std::uint64_t done_bytes = is_response ? stream.read_bytes : stream.sent_bytes;
+    const bool asks_for_data = !is_response && wqe.opcode == MLX5_OPCODE_RDMA_READ;
     const std::uint64_t payload_bytes =
-        is_request ? 0 : std::min(wqe.length - done_bytes, mtu_bytes_of(*stream.qp));
-    const std::uint64_t header_bytes =
-        profile_.packet_overhead_bytes +
-        (outbound ? extra_header_bytes(wqe, done_bytes, payload_bytes) : 0);
-
-    const double sent_ns = std::max(path.wire_free_ns, time_ns_) +
-                           static_cast<double>(payload_bytes + header_bytes) / bytes_per_ns;
-    const double room_ns = sent_ns - profile_.transmit_queue_bytes / bytes_per_ns;
-    if (room_ns > time_ns_ + 0.001) return serve_soon(side, link_number, room_ns);
-
-    path.wire_free_ns = sent_ns;
-    path.rotation.pop_front();
-    if (payload_bytes == mtu_bytes_of(*stream.qp)) {
-      path.extra_turns = std::min(path.extra_turns + profile_.extra_small_turns, 2.0);
+        asks_for_data ? 0 : std::min(wqe.length - done_bytes, mtu_bytes_of(*stream.qp));
+    const std::uint64_t wire_bytes =
+        payload_bytes + profile_.packet_overhead_bytes +
+        (is_response ? 0 : extra_header_bytes(wqe, done_bytes, payload_bytes));
+    if (fabric_) {
+      if (serve_into_fabric(link, payload_bytes, wire_bytes)) continue;
+      return;
     }
+
+    // Nothing can pause this wire, so all of a packet's times are known at once.
+    const double sent_ns =
+        std::max(link.wire_free_ns, time_ns_) + static_cast<double>(wire_bytes) / bytes_per_ns;
+    const double room_ns = sent_ns - profile_.transmit_queue_bytes / bytes_per_ns;
+    if (room_ns > time_ns_ + 0.001) return serve_soon(link_number, room_ns);
+    link.wire_free_ns = sent_ns;
     on_packet(*stream.qp->context, sent_ns, payload_bytes);
-    outbound ? send_packet(stream, payload_bytes, sent_ns)
-             : receive_packet(stream, payload_bytes, sent_ns);
+    Job* job = take_packet(link, payload_bytes);
+    if (job == nullptr) continue;
+    const double arrival_ns = sent_ns + round_trip_ns(stream) / 2;
+    if (is_response) {
+      end_read(stream, *job, arrival_ns);
+      continue;
+    }
+    deliver(stream, *job, arrival_ns);
+    if (!asks_for_data)
+      finish(stream, *job, acknowledge(stream, job->wqe, sent_ns + round_trip_ns(stream)));
   }
 }
 
-void TimedEngine::send_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
-  Link& path = link(Step::serve_outbound, stream.qp->link);
+TimedEngine::Job* TimedEngine::take_packet(Link& link, std::uint64_t payload_bytes) {
+  const auto [stream, is_response] = link.rotation.front();
+  link.rotation.pop_front();
+  if (payload_bytes == mtu_bytes_of(*stream->qp))
+    link.extra_turns = std::min(link.extra_turns + profile_.extra_small_turns, 2.0);
+  return is_response ? send_response(link, *stream, payload_bytes)
+                     : send_packet(link, *stream, payload_bytes);
+}
+
+TimedEngine::Job* TimedEngine::send_packet(Link& link, Stream& stream,
+                                           std::uint64_t payload_bytes) {
   Job& job = stream.jobs[stream.started];
   const bool reads = job.wqe.opcode == MLX5_OPCODE_RDMA_READ;
   if (stream.sent_bytes == 0) {
     stream.next_wqe_ns = time_ns_ + (reads ? profile_.read_wqe_ns : profile_.wqe_ns) +
-                         profile_.contention_ns * (streams_with_wqes_ - 1);
+                         profile_.contention_ns * (streams_with_wqes_[stream.host] - 1);
   }
   stream.sent_bytes += payload_bytes;
-  if (!reads && stream.sent_bytes < job.wqe.length) return path.rotation.push_back(&stream);
-
-  const bool was_short = job.wqe.length < mtu_bytes_of(*stream.qp) / 16;
+  if (!reads && stream.sent_bytes < job.wqe.length) {
+    link.rotation.push_back({&stream, false});
+    return nullptr;
+  }
   stream.sent_bytes = 0;
   ++stream.started;
   if (reads) {
     ++stream.busy_read_slots;
     stream.reads.push_back(&job);
-    const double fetch_ns = job.wqe.length < large_request_bytes ? 0 : profile_.payload_fetch_ns;
-    schedule(sent_ns + round_trip_ns(stream) / 2 + fetch_ns, Step::respond, stream.qp->number);
-  } else {
-    if (needs_receive(job.wqe)) {
-      stream.arriving.push_back(job.wqe);
-      schedule(sent_ns + round_trip_ns(stream) / 2 + profile_.completion_ns, Step::complete_receive,
-               stream.qp->number);
-    }
-    finish(stream, job, acknowledge(stream, job.wqe, sent_ns));
   }
 
   // Measured NICs fit a little more than one short packet into a busy round.
-  const bool gets_extra_turn = was_short && path.extra_turns >= 1 && !path.rotation.empty();
+  const bool gets_extra_turn = job.wqe.length < mtu_bytes_of(*stream.qp) / 16 &&
+                               link.extra_turns >= 1 && !link.rotation.empty();
   if (gets_extra_turn) stream.next_wqe_ns = time_ns_;
   stream.is_busy = false;
   advance(stream);
-  if (gets_extra_turn && path.rotation.back() == &stream) {
-    path.extra_turns -= 1;
-    path.rotation.pop_back();
-    path.rotation.push_front(&stream);
+  if (gets_extra_turn && link.rotation.back().stream == &stream) {
+    link.extra_turns -= 1;
+    link.rotation.push_front(link.rotation.back());
+    link.rotation.pop_back();
+  }
+  return &job;
+}
+
+// The last packet of a request reaches the far end.
+void TimedEngine::deliver(Stream& stream, const Job& job, double arrival_ns) {
+  if (job.wqe.opcode == MLX5_OPCODE_RDMA_READ) {
+    schedule(arrival_ns + (job.wqe.length < large_request_bytes ? 0 : profile_.payload_fetch_ns),
+             Step::respond, stream.qp->number);
+  } else if (needs_receive(job.wqe)) {
+    stream.arriving.push_back(job.wqe);
+    schedule(arrival_ns + profile_.completion_ns, Step::complete_receive, stream.qp->number);
   }
 }
 
 // Returns when the ACK arrives. A large request starts the timer, or shares the one that is
 // running.
-double TimedEngine::acknowledge(Stream& stream, const Wqe& wqe, double sent_ns) const {
-  const double prompt_ns = sent_ns + round_trip_ns(stream);
+double TimedEngine::acknowledge(Stream& stream, const Wqe& wqe, double prompt_ns) const {
   if (wqe.length < large_request_bytes) return prompt_ns;
   if (stream.ack_due_ns < prompt_ns) stream.ack_due_ns = prompt_ns + profile_.ack_delay_ns;
   return stream.ack_due_ns;
@@ -143,23 +170,26 @@ void TimedEngine::complete_receive(Stream& stream) {
 // A READ request has reached the far end.
 void TimedEngine::respond(Stream& stream) {
   if (stream.reads_at_responder == stream.reads.size() || stream.reads_at_responder++ > 0) return;
-  link(Step::serve_inbound, stream.qp->link).rotation.push_back(&stream);
-  serve_soon(Step::serve_inbound, stream.qp->link, time_ns_);
+  join_rotation(stream, true);
 }
 
-void TimedEngine::receive_packet(Stream& stream, std::uint64_t payload_bytes, double sent_ns) {
-  Job& job = *stream.reads.front();
+TimedEngine::Job* TimedEngine::send_response(Link& link, Stream& stream,
+                                             std::uint64_t payload_bytes) {
+  Job* job = stream.reads.front();
   stream.read_bytes += payload_bytes;
-  if (stream.read_bytes == job.wqe.length) {
+  const bool is_last = stream.read_bytes == job->wqe.length;
+  if (is_last) {
     stream.read_bytes = 0;
     stream.reads.pop_front();
     --stream.reads_at_responder;
-    const double arrival_ns = sent_ns + round_trip_ns(stream) / 2;
-    finish(stream, job, arrival_ns);
-    schedule(arrival_ns, Step::free_read_slot, stream.qp->number);
   }
-  if (stream.reads_at_responder > 0)
-    link(Step::serve_inbound, stream.qp->link).rotation.push_back(&stream);
+  if (stream.reads_at_responder > 0) link.rotation.push_back({&stream, true});
+  return is_last ? job : nullptr;
+}
+
+void TimedEngine::end_read(Stream& stream, Job& job, double arrival_ns) {
+  finish(stream, job, arrival_ns);
+  schedule(arrival_ns, Step::free_read_slot, stream.qp->number);
 }
 
 }  // namespace perf_shim::nic

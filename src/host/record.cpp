@@ -1,5 +1,7 @@
 #include "perf_shim/host/record.hpp"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -81,6 +83,14 @@ struct StoredAnnex {
   std::uint64_t checksum;
 };
 
+struct StoredHolder {
+  std::array<std::uint8_t, 16> peer;
+  std::uint32_t queue_ns;
+  std::uint8_t congestion;
+  std::array<std::uint8_t, 3> reserved;
+  std::uint64_t checksum;
+};
+
 template <class Stored>
 Block seal(Stored stored, const std::string& tenant) {
   stored.magic = Stored::own_magic;
@@ -147,7 +157,27 @@ void load_annex(std::span<const std::byte> bytes, Record& record) {
   record.unpaced_qps = annex.unpaced_qps;
 }
 
+void load_holder(std::span<const std::byte> bytes, HeldBy& held_by) {
+  StoredHolder holder{};
+  if (bytes.size() >= sizeof(StoredAnnex) + sizeof holder)
+    std::memcpy(&holder, &bytes[sizeof(StoredAnnex)], sizeof holder);
+  if (holder.checksum != checksum_of(holder)) return;
+  held_by.congestion = load_up_to(Congestion::foreign, holder.congestion);
+  held_by.peer.bytes = holder.peer;
+  held_by.queue_ns = bounded_ns(holder.queue_ns);
+}
+
 }  // namespace
+
+std::string text_of(const PeerId& peer) {
+  const auto address = std::bit_cast<in6_addr>(peer.bytes);
+  const auto lid = static_cast<std::uint16_t>(peer.bytes[14] << 8U | peer.bytes[15]);
+  if (peer == PeerId(lid)) return "LID " + std::to_string(lid);
+  const bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &peer.bytes[is_ipv4 ? 12 : 0], text.data(),
+                   text.size());
+}
 
 Block encode(const Record& record) {
   const Presence& presence = record.presence;
@@ -193,11 +223,16 @@ AnnexedBlock encode_with_annex(const Record& record) {
       .unpaced_qps = record.unpaced_qps};
   record.release.copy(annex.release.data(), annex.release.size());
   annex.checksum = checksum_of(annex);
-  struct Both {
+  StoredHolder holder{.peer = record.held_by.peer.bytes,
+                      .queue_ns = bounded_ns(record.held_by.queue_ns),
+                      .congestion = static_cast<std::uint8_t>(record.held_by.congestion)};
+  holder.checksum = checksum_of(holder);
+  struct All {
     Block block;
     StoredAnnex annex;
+    StoredHolder holder;
   };
-  return std::bit_cast<AnnexedBlock>(Both{encode(record), annex});
+  return std::bit_cast<AnnexedBlock>(All{encode(record), annex, holder});
 }
 
 std::optional<Record> decode(std::span<const std::byte> bytes) {
@@ -235,6 +270,7 @@ std::optional<Record> decode(std::span<const std::byte> bytes) {
         .added_delay_ns = bounded_ns(load.added_delay_ns)};
   }
   load_annex(bytes.subspan(record_bytes), record);
+  load_holder(bytes.subspan(record_bytes), record.held_by);
   return record;
 }
 

@@ -31,12 +31,14 @@ struct BitField {
 };
 
 constexpr BitField opcode_bits{0, 16};
+constexpr BitField remote_number_bits{0x168, 24};
 constexpr BitField log_reads_bits{0x448, 3};
 
 constexpr std::size_t path_bit = 0x180;
 constexpr BitField has_grh_bits{path_bit + 0x28, 1};
 constexpr BitField remote_lid_bits{path_bit + 0x30, 16};
 constexpr BitField traffic_class_bits{path_bit + 0x64, 8};
+constexpr BitField flow_label_bits{path_bit + 0x6c, 20};
 constexpr std::size_t remote_gid_byte = (path_bit + 0x80) / 8;
 constexpr BitField dscp_bits{path_bit + 0x10a, 6};
 constexpr BitField source_port_bits{path_bit + 0x110, 16};
@@ -101,6 +103,12 @@ void DevxCommand::set_traffic_class(std::uint8_t traffic_class, bool is_ethernet
   if (is_ethernet && source_port_bits.in(bytes_) != 0) dscp_bits.set(bytes_, traffic_class / 4U);
   if (!is_ethernet && has_grh_bits.in(bytes_) != 0) traffic_class_bits.set(bytes_, traffic_class);
 }
+
+bool DevxCommand::may_be_spread() const {
+  return source_port_bits.in(bytes_) != 0 && flow_label_bits.in(bytes_) == 0;
+}
+std::uint32_t DevxCommand::remote_qp_number() const { return remote_number_bits.in(bytes_); }
+void DevxCommand::set_source_port(std::uint16_t port) { source_port_bits.set(bytes_, port); }
 
 void DevxCommand::set_service_level(std::uint8_t level, bool is_ethernet) {
   (is_ethernet ? ethernet_priority_bits : service_level_bits).set(bytes_, level);

@@ -61,7 +61,7 @@ Port::Port(Backstop& backstop, bool classes_each_qp, std::uint32_t links)
   }
 }
 
-void Port::attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial) {
+void Port::attach(CountedQp& qp, const PeerId& peer, std::uint32_t serial) {
   const std::lock_guard guard(lock_);
   // Now, so that the data path never allocates for these.
   qps_.reserve(qps_.size() + 1);
@@ -77,7 +77,7 @@ void Port::attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial) {
   qp.port = this;
 }
 
-void Port::join_schedulers(PerDirection<Flow>& flows, void* owner, std::uint64_t peer,
+void Port::join_schedulers(PerDirection<Flow>& flows, void* owner, const PeerId& peer,
                            std::uint32_t serial) try {
   std::size_t lane = serial * directions.size() % schedulers_.size();
   for (Flow& flow : flows.values) {
@@ -193,7 +193,12 @@ void Port::dispatch(std::int64_t now_ns) {
       has_served = true;
     }
   }
-  if (has_pending_work()) backstop_.request(backstop_.sweeps_wanted);
+  if (!has_pending_work()) return;
+  backstop_.request(backstop_.sweeps_wanted);
+  if (follows_paths_ && std::ranges::any_of(schedulers_, [&](auto& each) {
+        return each->paths().needs_timer(now_ns);
+      }))
+    backstop_.request(backstop_.timers_wanted);
 }
 
 void Port::serve(Scheduler& scheduler, const Scheduler::Turn& turn, std::int64_t now_ns) {
@@ -244,7 +249,23 @@ void Port::list_watched_cqs(std::vector<CompletionQueue*>& cqs) {
   watched_cqs_.for_each([&](const CqUse& use) { cqs.push_back(use.cq); });
 }
 
-std::int64_t Port::sweep() {
+void Port::move_paths(const std::function<void(ibv_qp*)>& move) {
+  std::unique_lock guard(lock_);
+  for (const auto& scheduler : schedulers_) {
+    while (Flow* flow = scheduler->paths().next_to_move()) {
+      // Packets that overtook each other would have to be sent again.
+      QueuePair& qp = owner_of(*flow);
+      bool is_quiet = false;
+      qp.queue.with_backlog([&](Backlog& backlog) { is_quiet = backlog.is_all_waiting(); });
+      guard.unlock();
+      if (is_quiet) move(qp.queue.sender().qp());
+      guard.lock();
+      scheduler->end_move(*flow, monotonic_ns());
+    }
+  }
+}
+
+Port::NextSweep Port::sweep() {
   const std::lock_guard guard(lock_);
   const std::int64_t now_ns = monotonic_ns();
   tended_qps_.for_each([&](QueuePair& qp) {
@@ -260,10 +281,12 @@ std::int64_t Port::sweep() {
   dispatch(now_ns);
 
   std::int64_t interval_ns = max_sweep_interval_ns;
+  bool is_timer = false;
   for (const auto& scheduler : schedulers_) {
     interval_ns = std::min(interval_ns, scheduler->sweep_interval_ns(now_ns));
+    is_timer |= scheduler->paths().needs_timer(now_ns);
   }
-  return std::max(interval_ns, min_sweep_interval_ns);
+  return {std::max(interval_ns, min_sweep_interval_ns), is_timer};
 }
 
 void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
@@ -273,7 +296,9 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
     has_new_regime |= scheduler->steer(directives[scheduler->direction()]);
   for (const Direction direction : directions) {
     const Directive& directive = directives[direction];
-    const bool schedules_each = is_paced(directive.regime) || directive.cap_bytes_per_ns > 0;
+    const bool schedules_each =
+        is_paced(directive.regime) || directive.cap_bytes_per_ns > 0 || directive.fabric.is_applied;
+    follows_paths_ |= directive.fabric.is_applied;
     const std::uint64_t most_bytes = directive.regime == Regime::light
                                          ? directive.first_window_bytes
                                          : PassingLimits::everything;

@@ -25,7 +25,7 @@ std::uint64_t piece_bytes_for(const PulledQueue& queue, const Grant& grant) {
 
 }  // namespace
 
-void Port::attach(PulledQueue& queue, std::uint64_t peer, std::uint32_t serial) {
+void Port::attach(PulledQueue& queue, const PeerId& peer, std::uint32_t serial) {
   const std::lock_guard guard(lock_);
   for (Flow& flow : queue.flows.values) flow.is_pulled = true;
   join_schedulers(queue.flows, &queue, peer, serial);

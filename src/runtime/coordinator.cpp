@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "perf_shim/backend/source_ports.hpp"
 #include "perf_shim/base/clock.hpp"
+#include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
 namespace {
@@ -58,6 +60,8 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   const bool was_dormant = port_.limits().is_dormant;
   const Port::Report report = port_.report();
   if (retired_) return tally.add(report.counters, {}, is_in_contention());
+  reviewed_ns_ = now_ns;
+  if (settings_.fabric_target_ns > 0) wall_offset_ns_ = wall_clock_ns() - now_ns;
   Totals totals = count(report, now_ns);
   Presence& self = record_.presence;
   const Presence before = self;
@@ -97,15 +101,18 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   if (is_idle && unpaced_qps == 0) {
     board.withdraw(board_key_);
   } else {
+    const HeldBy held_before = record_.held_by;
     describe(report, now_ns);
+    const bool has_new_holder = record_.held_by.congestion != held_before.congestion;
     // A capped tenant's processes divide the cap by their rates.
     const bool rate_matters =
         interval_ns_ < Board::heartbeat_ns || record_.rate_cap_bytes_per_ns > 0;
-    board.publish(board_key_, record_, changed || (rate_moved && rate_matters));
+    board.publish(board_key_, record_, changed || has_new_holder || (rate_moved && rate_matters));
   }
 
   journal_.note_class(classifier_, report.traffic);
   journal_.note_turns(report.counters, now_ns, is_idle);
+  journal_.note_moves(std::exchange(moves_, 0), now_ns, is_idle);
   for (const Direction direction : directions) {
     const Directive& directive = decisions_[direction].directive;
     changed |= directive.regime != previous[direction].directive.regime ||
@@ -113,12 +120,17 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
     totals.yields +=
         journal_.note_window(direction, decisions_[direction], report.schedulers[direction],
                              port_.sizes(direction), self.load[direction], now_ns);
+    journal_.note_peer(direction, report.schedulers[direction].paths.held_by, now_ns);
   }
   tally.add(report.counters, totals, is_in_contention());
   account_.deposit(totals, board.directory(), is_idle, now_ns);
 
   adjust_interval(changed, rate_moved);
   next_review_ns_ = now_ns + (rests ? Board::heartbeat_ns : interval_ns_);
+  for (const Sample& sample : samples_.values) {
+    if (sample.heeds_fabric_from_ns > now_ns)
+      next_review_ns_ = std::min(next_review_ns_, sample.heeds_fabric_from_ns);
+  }
   // The request that woke us may not have been counted yet, so only a second look can tell.
   if (rests && was_dormant && unpaced_qps == 0) next_review_ns_ = never;
 }
@@ -146,7 +158,7 @@ void Coordinator::watch_delays(const Delays& samples, Totals& totals, std::int64
 // against its limits can do with the last.
 bool Coordinator::may_keep_decisions() const {
   return neighbours_.size() > Neighbourhood::most_read_in_full && !holds_claim_ &&
-         record_.rate_cap_bytes_per_ns == 0 &&
+         record_.rate_cap_bytes_per_ns == 0 && settings_.fabric_target_ns == 0 &&
          std::ranges::none_of(directions, [&](Direction direction) {
            return record_.presence.load[direction].hungry || samples_[direction].is_aside;
          });
@@ -197,6 +209,9 @@ bool Coordinator::measure(Direction direction, const Port::Report& report, std::
   sample.capacity_bytes_per_ns = scheduled.capacity_bytes_per_ns;
   sample.is_aside = sample.respite.holds(scheduled.yield == Yield::scheduling_is_slow, now_ns);
 
+  // It passes until all hosts try again, as scheduling would cost it rate for nobody's gain.
+  if (scheduled.paths.was_needless)
+    sample.heeds_fabric_from_ns = fabric_terms(direction).next_retry_ns(now_ns);
   // A shorter time mostly measures the filling of the window, or one burst under the cap.
   const std::int64_t shortest_ns = sample.capped ? 8 * RateCap::quantum_ns : first_interval_ns;
   const std::int64_t elapsed_ns = now_ns - sample.since_ns;
@@ -263,6 +278,7 @@ void Coordinator::describe(const Port::Report& report, std::int64_t now_ns) {
   record_.written_ns = wall_clock_ns();
   record_.delay = waits_for_small_requests() ? delays_.recent(now_ns) : Record::Delay{};
   std::size_t paused_qps = 0;
+  record_.held_by = {};
   for (const Direction direction : directions) {
     const Scheduler::Report& scheduled = report.schedulers[direction];
     Record::Status& shown = record_.status[direction];
@@ -272,12 +288,35 @@ void Coordinator::describe(const Port::Report& report, std::int64_t now_ns) {
     const Load& load = record_.presence.load[direction];
     if (record_.delay.mean_ns > 0 && !load.bulk && load.bytes_per_ns > 0)
       shown.added_delay_ns = record_.delay.mean_ns - record_.delay.least_ns;
+    record_.held_by.take_worse(scheduled.paths.held_by);
     if (is_paced(shown.regime)) paused_qps += scheduled.paused_flows;
   }
   // Between two turns all of them are in line, but the first is not waiting for another.
   paused_qps = std::min(paused_qps, std::max<std::size_t>(report.active_qps, 1) - 1);
   record_.paused_qps = static_cast<std::uint32_t>(paused_qps);
   record_.running_qps = static_cast<std::uint32_t>(report.active_qps - paused_qps);
+}
+
+FabricTerms Coordinator::fabric_terms(Direction direction) const {
+  return {.target_ns = settings_.fabric_target_ns,
+          .is_applied = reviewed_ns_ >= samples_[direction].heeds_fabric_from_ns,
+          .moves_paths = moves_paths_,
+          .wall_offset_ns = wall_offset_ns_};
+}
+
+void Coordinator::move_paths() {
+  if (settings_.spread_paths != SpreadPaths::move) return;
+  port_.move_paths([this](ibv_qp* qp) {
+    if (!moves_paths_) return;
+    const int error = move_to_next_source_port(qp);
+    moves_ += static_cast<std::uint64_t>(error == 0);
+    // Any other error may be that of one QP that has just failed.
+    if (error != EOPNOTSUPP && (error == 0 || has_moved_a_path_))
+      return static_cast<void>(has_moved_a_path_ = true);
+    moves_paths_ = false;
+    warn({record_.device, " cannot change a connected QP's source port (", error_text(error),
+          "), so paths stay as they were chosen"});
+  });
 }
 
 PerDirection<Decision> Coordinator::decide_all() const {
@@ -297,7 +336,8 @@ PerDirection<Decision> Coordinator::decide_all() const {
                 .cap_bytes_per_ns = record_.rate_cap_bytes_per_ns,
                 .small_bytes_per_ns = sample.small_bytes_per_ns,
                 .unmanaged_bytes_per_ns = record_.status[direction].unmanaged_bytes_per_ns,
-                .was_charging_small = decisions_[direction].directive.charge_small});
+                .was_charging_small = decisions_[direction].directive.charge_small,
+                .fabric = fabric_terms(direction)});
   }
   return decisions;
 }
@@ -306,6 +346,7 @@ void Coordinator::steer(bool is_idle) {
   PerDirection<Directive> directives = bypass;
   for (const Direction direction : directions) {
     if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
+    directives[direction].fabric.target_ns = settings_.fabric_target_ns;
     directives[direction].first_window_bytes = short_burst_bytes(link_.bytes_per_ns);
     record_.status[direction].regime = directives[direction].regime;
   }
@@ -328,6 +369,8 @@ void Coordinator::retire(Board& board, Tally& tally) {
   watch_delays(report.own_delays, totals, now_ns);
   delays_.finish(now_ns);
   journal_.note_turns(report.counters, now_ns, true);
+  journal_.note_moves(std::exchange(moves_, 0), now_ns, true);
+  for (const Direction direction : directions) journal_.note_peer(direction, {}, never);
   tally.add(report.counters, totals, is_in_contention());
   account_.deposit(totals, board.directory(), true, now_ns);
 }

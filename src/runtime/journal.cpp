@@ -29,6 +29,14 @@ std::string_view reason_for(Yield yield) {
              : "scheduling itself would cost the job more than a tenth of its share";
 }
 
+std::string_view reason_for(Congestion congestion) {
+  return std::array{"its queue no longer holds the job back",
+                    "a queue at this peer, or on all paths to it",
+                    "a queue on the path of some QPs to this peer",
+                    "backing off did not shorten the queue, so others do not heed it, and the job "
+                    "takes its share"}[static_cast<std::size_t>(congestion)];
+}
+
 }  // namespace
 
 void Journal::note_rulings(const Rulings& rulings) {
@@ -133,6 +141,33 @@ bool Journal::note_window(Direction direction, const Decision& decision,
            {"base_delay_us", to_us(report.base_delay_ns)}});
   }
   return has_yielded;
+}
+
+// Only giving up is logged at once: the rest can change with every burst.
+void Journal::note_peer(Direction direction, const HeldBy& held_by, std::int64_t now_ns) {
+  Logged& logged = logged_[direction];
+  const bool is_news =
+      held_by.congestion != logged.held_by.congestion ||
+      (held_by.congestion != Congestion::none && held_by.peer != logged.held_by.peer);
+  const bool is_urgent =
+      logged.held_by_ns == 0 || (held_by.congestion == Congestion::foreign &&
+                                 logged.held_by.congestion != Congestion::foreign);
+  if (!is_news || (!is_urgent && now_ns - logged.held_by_ns < routine_interval_ns)) return;
+  write("peer", {{"direction", name_of(direction)},
+                 {"peer", text_of(held_by.congestion == Congestion::none ? logged.held_by.peer
+                                                                         : held_by.peer)},
+                 {"queue", name_of(held_by.congestion)},
+                 {"reason", reason_for(held_by.congestion)},
+                 {"queue_us", to_us(held_by.queue_ns)}});
+  logged.held_by = held_by;
+  logged.held_by_ns = now_ns;
+}
+
+void Journal::note_moves(std::uint64_t moves, std::int64_t now_ns, bool is_last) {
+  moves_ += moves;
+  if (moves_ == 0 || (!is_last && now_ns - moves_logged_ns_ < routine_interval_ns)) return;
+  moves_logged_ns_ = now_ns;
+  write("moves", {{"moves", std::exchange(moves_, 0)}, {"reason", "the path of a QP stayed slow"}});
 }
 
 void Journal::note_delay(const Record::Delay& delay, std::uint64_t samples,

@@ -199,6 +199,7 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
   if (quiet_ns > (lingers_ ? sweep_linger_ns : backstop_interval_ns))
     backstop_.sweeps_wanted = false;
   std::int64_t interval_ns = backstop_interval_ns;
+  bool needs_timer = false;
   for (Coordinator* coordinator : coordinators_) {
     Port& port = coordinator->port();
     if (!port.has_pending_work()) continue;
@@ -210,9 +211,13 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
 
     const bool is_neglected = reap(port) != Reaped::nothing;
     wants_to_spin_ |= is_neglected && settings_.spins && coordinator->protects();
-    const std::int64_t port_interval_ns = port.sweep();
-    if (is_neglected && !is_woken_by_events) interval_ns = std::min(interval_ns, port_interval_ns);
+    coordinator->move_paths();
+    const auto [port_interval_ns, is_timer] = port.sweep();
+    needs_timer |= is_timer;
+    if (is_timer || (is_neglected && !is_woken_by_events))
+      interval_ns = std::min(interval_ns, port_interval_ns);
   }
+  if (!needs_timer) backstop_.timers_wanted = false;
   return backstop_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
 }
 

@@ -248,7 +248,7 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
                  .queue = target,
                  .latency_target_ns = declared_ns,
                  .rates = rates_of(direction, self, neighbours, circumstances),
-                 .mean_request_bytes = circumstances.mean_request_bytes,
+
                  .base_delay_ns = census.base_delay_ns};
   };
   if (circumstances.declared_sensitive) {
@@ -275,6 +275,14 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   directive.running_limit = running_limit_for(circumstances.mean_request_bytes);
   directive.charge_small = circumstances.flooding && is_paced(directive.regime);
   directive.piece_bytes = circumstances.fixed_piece_bytes;
+  directive.mean_request_bytes = circumstances.mean_request_bytes;
+  if (circumstances.fabric.target_ns > 0) {
+    directive.fabric = circumstances.fabric;
+    directive.fabric.is_applied &= own_load.bulk && !circumstances.declared_sensitive;
+    directive.fabric.weight =
+        self.weight / static_cast<double>(1 + std::ranges::count(siblings, true, &Load::bulk));
+    directive.fabric.link_bytes_per_ns = rates_of(direction, self, {}, circumstances).reported;
+  }
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
 }

@@ -17,13 +17,19 @@ constexpr std::int64_t peer_allowance_memory_ns = 1_s;
 
 }  // namespace
 
-void Scheduler::add(Flow& flow, std::uint64_t peer) {
+void Scheduler::add(Flow& flow, const PeerId& peer) {
   charged_flows_.reserve(flows_ + 1);
   light_flows_.reserve(flows_ + 1);
   if (!ready_.reserve(static_cast<std::uint32_t>(flows_ + 1) - ready_.size()))
     throw std::bad_alloc();
   flow.peer = &peers_.try_emplace(peer, directive().first_window_bytes).first->second;
-  flow.place = activation_.add(flow);
+  paths_.add(flow, peer);
+  try {
+    flow.place = activation_.add(flow);
+  } catch (const std::bad_alloc&) {
+    paths_.remove(flow);
+    throw;
+  }
   flow.allowance = &flow.peer->allowance;
   flow.scheduler = this;
   flow.horizon = {};
@@ -31,6 +37,10 @@ void Scheduler::add(Flow& flow, std::uint64_t peer) {
 }
 
 void Scheduler::remove(Flow& flow) {
+  Flow* released = flow.path != nullptr
+                       ? paths_.update(flow, {.completed_bytes = flow.progress.completed_bytes},
+                                       flow.progress_ns)
+                       : nullptr;
   flows_with_work_ -= static_cast<std::size_t>(flow.progress.has_work);
   busy_flows_ -= static_cast<std::size_t>(flow.progress.is_busy());
   flow.progress = {.completed_bytes = flow.progress.completed_bytes};
@@ -41,6 +51,8 @@ void Scheduler::remove(Flow& flow) {
   if (last_served_ == &flow) last_served_ = nullptr;
   flow.allowance = nullptr;
   --flows_;
+  paths_.remove(flow);
+  if (released != nullptr) place(*released);
 }
 
 void Scheduler::update(Flow& flow, const Flow::Progress& progress, std::int64_t now_ns) {
@@ -55,13 +67,16 @@ void Scheduler::update(Flow& flow, const Flow::Progress& progress, std::int64_t 
     count_busy_time(now_ns);
     progress.is_busy() ? ++busy_flows_ : --busy_flows_;
   }
+  Flow* released = flow.path != nullptr ? paths_.update(flow, progress, now_ns) : nullptr;
   flow.progress = progress;
+  if (released != nullptr) place(*released);
   place(flow);
   window_.note_busy(charged_bytes_ > 0 || activation_.has_work(), now_ns);
 }
 
 void Scheduler::place(Flow& flow) {
-  const auto& [in_flight_bytes, completed_bytes, has_work] = flow.progress;
+  const std::uint64_t in_flight_bytes = flow.progress.in_flight_bytes;
+  const bool has_work = flow.progress.has_work && !(paths_.are_applied() && paths_.holds(flow));
   const bool takes_turns = is_contended() && !flow.is_slow;
   const std::uint64_t charged_bytes = takes_turns ? in_flight_bytes : 0;
   charged_bytes_ += charged_bytes - std::exchange(flow.charged_bytes, charged_bytes);
@@ -103,6 +118,7 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   if (delay_ns <= 0) return;
   unwatched_ns = std::min(unwatched_ns, delay_ns);
   commitment_.note_absence(unwatched_ns, now_ns);
+  if (paths_.are_applied()) observe_path(flow, timing, now_ns, unwatched_ns);
   if (const bool is_slow = is_held_up_elsewhere(flow, timing, now_ns); is_slow || flow.is_slow) {
     set_slow(flow, is_slow);
     if (is_slow) return flow.peer->baseline.observe(delay_ns);
@@ -127,6 +143,25 @@ void Scheduler::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   place(flow);
 }
 
+void Scheduler::observe_path(Flow& flow, const Timing& timing, std::int64_t now_ns,
+                             std::int64_t unwatched_ns) {
+  paths_.observe(flow, timing, now_ns, unwatched_ns);
+  // Both windows may have moved.
+  if (Flow* released = paths_.update(flow, flow.progress, now_ns)) place(*released);
+  place(flow);
+}
+
+void Scheduler::end_move(Flow& flow, std::int64_t now_ns) {
+  paths_.end_move(flow, now_ns);
+  place(flow);
+}
+
+// Scheduling each of them takes a common host about as long as the link does.
+bool Scheduler::has_short_requests() const {
+  return static_cast<double>(directive().mean_request_bytes) <
+         2_us * directive().fabric.link_bytes_per_ns;
+}
+
 // Only another flow that is prompt can show that: else the port itself may have slowed down.
 bool Scheduler::is_held_up_elsewhere(const Flow& flow, const Timing& timing,
                                      std::int64_t now_ns) const {
@@ -140,6 +175,7 @@ std::int64_t Scheduler::timeout_ns(std::uint64_t bytes) const {
 }
 
 void Scheduler::check_for_stalls(std::int64_t now_ns) {
+  paths_.tend(now_ns, [this](Flow& flow) { place(flow); });
   if (!activation_.has_work()) return;
   std::size_t suspects = 0;
   charged_flows_.for_each([&](Flow& flow) {
@@ -165,7 +201,7 @@ bool Scheduler::steer(const Directive& directive) {
   cap_.set(directive.cap_bytes_per_ns);
   whole_requests_cap_.set(is_contended() ? window_.contested_bytes_per_ns() : 0);
   if (has_new_regime || directive.share < 1) calm_until_bytes_ = 0;
-  return has_new_regime;
+  return paths_.steer(directive.fabric) || has_new_regime;
 }
 
 Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
@@ -174,8 +210,7 @@ Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
   waits_for_cap_ = balance_bytes < 0;
   report_.was_capped |= waits_for_cap_;
   if (waits_for_cap_) return window_.note_capped(now_ns), Turn{};
-  Turn turn = ready_.empty() ? Turn{} : next_on_its_own(now_ns);
-  if (turn.flow == nullptr && activation_.has_work()) turn = next_in_port_window(now_ns);
+  Turn turn = next_within_paths(now_ns);
   if (cap_.is_set()) {
     Grant& grant = turn.grant;
     grant.refills = 0;
@@ -185,6 +220,19 @@ Scheduler::Turn Scheduler::next(std::int64_t now_ns) {
     grant.piece_bytes = std::min(grant.piece_bytes, cap_.piece_bytes());
   }
   return turn;
+}
+
+inline Scheduler::Turn Scheduler::next_within_paths(std::int64_t now_ns) {
+  for (;;) {
+    Turn turn = ready_.empty() ? Turn{} : next_on_its_own(now_ns);
+    if (turn.flow == nullptr && activation_.has_work()) turn = next_in_port_window(now_ns);
+    if (turn.flow == nullptr || turn.grant.now_ns == 0 || !paths_.are_applied() ||
+        paths_.admit(*turn.flow, turn.grant, now_ns))
+      return turn;
+    // The port's window is not to blame for the rate.
+    if (paths_.is_congested(*turn.flow)) window_.note_capped(now_ns);
+    place(*turn.flow);
+  }
 }
 
 Scheduler::Turn Scheduler::next_on_its_own(std::int64_t now_ns) {
@@ -301,6 +349,7 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
   const bool was_ahead = turn.grant.now_ns == 0;
   bytes_ahead_ = was_ahead ? bytes_ahead_ + bytes : 0;
   if (was_ahead) window_.note_step();
+  if (!was_ahead && paths_.are_applied()) paths_.served(flow, bytes, turn.grant.now_ns);
   if (was_ahead || !is_contended() || flow.is_slow) return;
 
   if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);
@@ -321,6 +370,7 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
 // The longer nothing has moved, the less likely it is to move soon.
 std::int64_t Scheduler::sweep_interval_ns(std::int64_t now_ns) const {
   if (waits_for_cap_) return RateCap::quantum_ns;
+  if (paths_.needs_timer(now_ns)) return paths_.timer_ns(now_ns);
   return std::max(window_.delay_ns(), now_ns - last_progress_ns_) / 4;
 }
 
@@ -346,6 +396,8 @@ void Scheduler::Report::merge(const Report& other) {
   pauses += other.pauses;
   resumes += other.resumes;
   stalls += other.stalls;
+  paths.held_by.take_worse(other.paths.held_by);
+  paths.was_needless |= other.paths.was_needless;
 }
 
 Scheduler::Report Scheduler::report(std::int64_t now_ns) {
@@ -357,6 +409,8 @@ Scheduler::Report Scheduler::report(std::int64_t now_ns) {
   report.base_delay_ns = window_.base_delay_ns();
   report.capacity_bytes_per_ns = window_.capacity_bytes_per_ns();
   report.yield = window_.take_yield();
+  report.paths = paths_.report();
+  report.paths.was_needless &= has_short_requests();
   report.sees_foreign_queue = window_.sees_foreign_queue();
   report.paused_flows = activation_.waiting();
   report.running_flows = flows_with_work_ - report.paused_flows;

@@ -28,7 +28,7 @@ namespace perf_shim {
 #define PERF_SHIM_MLX5DV(X)                                                                  \
   X(is_supported, "1.8") X(open_device, "1.7") X(devx_obj_create, "1.7") X(create_cq, "1.1") \
   X(create_qp, "1.3") X(init_obj, "1.2") X(query_device, "1.0") X(qp_ex_from_ibv_qp_ex, "1.10") \
-  X(devx_qp_modify, "1.8")
+  X(devx_qp_modify, "1.8") X(modify_qp_udp_sport, "1.17")
 // clang-format on
 
 struct VerbsLibrary {

@@ -17,6 +17,8 @@ class Backstop : Pinned {
   std::atomic<bool> sweeps_wanted{false};
   // Traffic has changed in a way that the policy should see now.
   std::atomic<bool> review_wanted{false};
+  // Work waits for a time, even if the application polls.
+  std::atomic<bool> timers_wanted{false};
   std::atomic<bool> has_ended{false};
 
   // A system call only if the wish is new.

@@ -15,6 +15,8 @@ enum class Mode : std::uint8_t { automatic, always, observe, off };
 enum class BackendChoice : std::uint8_t { automatic, software, mlx5 };
 enum class SplitImmediate : std::uint8_t { automatic, yes, no };
 
+enum class SpreadPaths : std::uint8_t { no, connect, move };
+
 std::string_view name_of(Mode mode);
 std::string rate_cap_text(double bytes_per_ns);  // as a user would type it
 
@@ -50,6 +52,8 @@ struct Settings {
 
   double rate_cap_bytes_per_ns = 0;    // for the tenant, per port and direction; zero: none
   std::int64_t latency_target_ns = 0;  // the added delay that the job accepts; zero: none
+  std::int64_t fabric_target_ns = 0;   // the queueing that it may cause beyond its port; zero: any
+  SpreadPaths spread_paths = SpreadPaths::no;
   bool classes_each_qp = false;
   bool spins = false;
   bool schedules_ucx = true;

@@ -51,6 +51,9 @@ struct Record {
   Delay delay;
   bool rate_cap_is_locked = false;
   std::uint32_t unpaced_qps = 0;  // whose traffic is not even counted
+
+  // In the second annex.
+  HeldBy held_by;
 };
 
 // In these modes a process holds nothing back, and only others like it take notice of it.
@@ -69,7 +72,7 @@ struct Order {
 inline constexpr std::uint16_t record_version = 1;
 inline constexpr std::size_t record_bytes = 256;
 using Block = std::array<std::byte, record_bytes>;
-using AnnexedBlock = std::array<std::byte, record_bytes + 64>;
+using AnnexedBlock = std::array<std::byte, record_bytes + 64 + 32>;
 
 Block encode(const Record& record);
 AnnexedBlock encode_with_annex(const Record& record);
@@ -88,6 +91,8 @@ struct SignedOrder {
   uid_t author;
 };
 
+// An IP address, a GID, or "LID 7".
+std::string text_of(const PeerId& peer);
 // Sixteen hexadecimal digits.
 std::string id_text(std::uint64_t id);
 

@@ -109,7 +109,7 @@ class Device : Pinned {
     Port* unpaced_on = nullptr;
     // What its transitions have told us of where it leads.
     std::uint8_t port_number = 0;
-    std::uint64_t peer = 0;
+    PeerId peer;
     std::uint32_t max_reads = 1;
   };
 
@@ -142,7 +142,9 @@ class Device : Pinned {
   };
   Priority priority_for_path();
   void follow(QpRecord& record, const ibv_qp_attr& attributes, int mask);
-  int modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
+  std::optional<std::uint16_t> source_port_for(std::uint32_t remote_qp_number);
+  [[nodiscard]] bool is_roce_v2(const ibv_ah_attr& address) const;
+  int modify_with_path(ibv_qp* qp, ibv_qp_attr* attributes, int mask);
   Port& port_numbered(std::uint8_t number);
   void join_port(ibv_qp* qp, QpRecord& record);
   void give_up(ibv_qp* qp, QpRecord& record, const Obstacle& obstacle);
@@ -178,6 +180,7 @@ class Device : Pinned {
   std::uint32_t initialised_qps_ = 0;
 
   std::atomic<bool> has_logged_priority_{false};
+  std::atomic<bool> has_logged_spreading_{false};
   std::array<std::atomic<Port*>, 256> ports_{};  // by number
 };
 

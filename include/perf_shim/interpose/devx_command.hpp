@@ -25,6 +25,10 @@ class DevxCommand {
   void set_traffic_class(std::uint8_t traffic_class, bool is_ethernet);
   void set_service_level(std::uint8_t level, bool is_ethernet);
 
+  [[nodiscard]] bool may_be_spread() const;  // it has a source port, and no flow label
+  [[nodiscard]] std::uint32_t remote_qp_number() const;
+  void set_source_port(std::uint16_t port);
+
   [[nodiscard]] std::span<const std::uint8_t> bytes() const { return bytes_; }
 
  private:

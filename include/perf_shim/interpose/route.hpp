@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "perf_shim/base/posix.hpp"
+#include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
 
@@ -14,8 +15,9 @@ struct Route {
   std::atomic<Port*> port{nullptr};  // from INIT on
   double link_bytes_per_ns = 0;
   std::uint32_t serial = 0;
-  std::atomic<std::uint64_t> peer{0};
-  std::atomic<std::uint32_t> max_reads{1};
+  // From before its first send.
+  PeerId peer;
+  std::uint32_t max_reads = 1;
 };
 
 // While it lives, the next RC QP that this thread makes gets the route, and is otherwise left

@@ -69,6 +69,7 @@ class Backlog {
   [[nodiscard]] std::optional<std::uint32_t> head_position() const {
     return has_requests() ? std::optional(issued_position()) : std::nullopt;
   }
+  [[nodiscard]] bool is_all_waiting() const { return has_requests() && ledger_.size() == 0; }
   [[nodiscard]] bool is_drained() const { return requests_.empty() && ledger_.size() == 0; }
   // Whether so many requests could go to the provider, right behind all that we have accepted.
   [[nodiscard]] bool can_be_passed_by(std::uint32_t requests) {

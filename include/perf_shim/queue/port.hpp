@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -38,7 +39,7 @@ class Port : Pinned {
 
   // `peer` is the same for all QPs to one destination. On a bond, QPs get the links in the order
   // of their `serial`. Throws std::bad_alloc.
-  void attach(CountedQp& qp, std::uint64_t peer, std::uint32_t serial = 0);
+  void attach(CountedQp& qp, const PeerId& peer, std::uint32_t serial = 0);
   void detach(CountedQp& qp);
 
   // The QP's backlog has changed, by a post or a change of state.
@@ -47,7 +48,7 @@ class Port : Pinned {
   void attend(QueuePair& qp, const Timing& timing, Look look_kind, bool has_more_news = false);
 
   // The same for a queue whose Puller is attached. The last returns what it may post now.
-  void attach(PulledQueue& queue, std::uint64_t peer, std::uint32_t serial);
+  void attach(PulledQueue& queue, const PeerId& peer, std::uint32_t serial);
   void detach(PulledQueue& queue);
   PulledQueue::Leave attend(PulledQueue& queue, const PulledQueue::News& news, Look look_kind);
 
@@ -66,7 +67,14 @@ class Port : Pinned {
   // For the progress thread.
   [[nodiscard]] bool has_pending_work() const { return pending_qps_ > 0; }
   void list_watched_cqs(std::vector<CompletionQueue*>& cqs);
-  std::int64_t sweep();  // returns how soon to come back if the application is not polling
+  // Needs the supervisor's mutex. `move` gives a QP another path, and is called under no other
+  // lock.
+  void move_paths(const std::function<void(ibv_qp*)>& move);
+  struct NextSweep {
+    std::int64_t interval_ns;
+    bool is_timer;  // else only if the application is not polling
+  };
+  NextSweep sweep();
   void steer(const PerDirection<Directive>& directives, bool is_idle);
   Report report();  // of the time since the last one
   Scheduler::Sizes sizes(Direction direction);
@@ -79,7 +87,7 @@ class Port : Pinned {
     SetIndex index;
   };
 
-  void join_schedulers(PerDirection<Flow>& flows, void* owner, std::uint64_t peer,
+  void join_schedulers(PerDirection<Flow>& flows, void* owner, const PeerId& peer,
                        std::uint32_t serial);
   static void leave_schedulers(PerDirection<Flow>& flows);
   void observe(Flow& flow, const Timing& timing, Look look_kind, std::int64_t now_ns);
@@ -118,6 +126,7 @@ class Port : Pinned {
   std::int64_t next_asking_ns_ = 0;
   bool has_asked_for_review_ = false;
   bool had_sensitive_qps_ = false;
+  bool follows_paths_ = false;
   Batch batch_;
 };
 

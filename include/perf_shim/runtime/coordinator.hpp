@@ -60,6 +60,7 @@ class Coordinator : Pinned {
     return next_review_ns_ != never && !budget_.is_spent();
   }
   void take_news(Board& board);
+  void move_paths();  // needs the supervisor's mutex
   // Rivals leave a hungry process its share, so they must soon hear when it stops.
   [[nodiscard]] std::int64_t next_review_ns() const {
     return holds_claim_ && !port_.has_pending_work() ? 0 : next_review_ns_;
@@ -82,6 +83,7 @@ class Coordinator : Pinned {
     double capacity_bytes_per_ns = 0;
     Respite respite;
     bool is_aside = false;
+    std::int64_t heeds_fabric_from_ns = 0;
   };
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
@@ -94,6 +96,7 @@ class Coordinator : Pinned {
   [[nodiscard]] bool may_keep_decisions() const;
   void describe(const Port::Report& report, std::int64_t now_ns);
   void steer(bool is_idle);
+  [[nodiscard]] FabricTerms fabric_terms(Direction direction) const;
   [[nodiscard]] PerDirection<Decision> decide_all() const;
 
   const std::string board_key_;
@@ -113,6 +116,11 @@ class Coordinator : Pinned {
   std::int64_t interval_ns_ = 0;
   std::int64_t next_review_ns_ = never;
   std::int64_t last_read_ns_ = 0;
+  std::int64_t reviewed_ns_ = 0;
+  std::int64_t wall_offset_ns_ = 0;
+  bool moves_paths_ = settings_.spread_paths == SpreadPaths::move;
+  bool has_moved_a_path_ = false;
+  std::uint64_t moves_ = 0;  // since the last review
   int patience_ = 0;
   bool has_new_grounds_ = true;  // for deciding
   bool holds_claim_ = false;

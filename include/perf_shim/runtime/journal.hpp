@@ -40,6 +40,8 @@ class Journal {
   bool note_window(Direction direction, const Decision& decision, const Scheduler::Report& report,
                    const Scheduler::Sizes& sizes, const Load& load, std::int64_t now_ns);
   void note_turns(const Counters& counters, std::int64_t now_ns, bool is_last);
+  void note_peer(Direction direction, const HeldBy& held_by, std::int64_t now_ns);
+  void note_moves(std::uint64_t moves, std::int64_t now_ns, bool is_last);
   void note_delay(const Record::Delay& delay, std::uint64_t samples, std::int64_t interval_ns,
                   std::span<const Sender> senders);
 
@@ -53,6 +55,8 @@ class Journal {
     bool foreign_queue = false;
     Yield yield = Yield::none;
     std::int64_t yield_ns = 0;
+    HeldBy held_by;
+    std::int64_t held_by_ns = 0;
   };
 
   void write(std::string_view event, Fields fields) {
@@ -67,6 +71,8 @@ class Journal {
   Mode mode_;
   TenantClass class_ = TenantClass::idle;
   PerDirection<Logged> logged_;
+  std::uint64_t moves_ = 0;
+  std::int64_t moves_logged_ns_ = 0;
   Counters turns_;
   std::int64_t turns_since_ns_ = monotonic_ns();
 };

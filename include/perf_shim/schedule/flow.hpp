@@ -12,6 +12,7 @@
 namespace perf_shim {
 
 class Scheduler;
+struct Path;
 
 // A window that a passing QP reads without the port's lock.
 using Allowance = std::atomic<std::uint64_t>;
@@ -42,12 +43,14 @@ struct Flow {
   std::atomic<const Allowance*> allowance{nullptr};
   void* owner = nullptr;
   bool is_pulled = false;  // says what the owner is
+  bool may_move = false;   // to another path
   Scheduler* scheduler = nullptr;
 
   // The rest is the scheduler's.
   Progress progress;
   std::int64_t progress_ns = 0;
   Peer* peer = nullptr;
+  Path* path = nullptr;  // under a fabric target
   Allowance own_allowance{0};
   Horizon horizon;
   Activation<Flow>::Handle place;

@@ -44,6 +44,7 @@ struct Circumstances {
   double small_bytes_per_ns = 0;  // on managed QPs
   double unmanaged_bytes_per_ns = 0;
   bool was_charging_small = false;
+  FabricTerms fabric;
 };
 
 struct Decision {

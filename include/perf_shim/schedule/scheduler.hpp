@@ -7,6 +7,7 @@
 #include "perf_shim/base/posix.hpp"
 #include "perf_shim/base/ring.hpp"
 #include "perf_shim/schedule/flow.hpp"
+#include "perf_shim/schedule/paths.hpp"
 #include "perf_shim/schedule/rate_cap.hpp"
 
 namespace perf_shim {
@@ -32,6 +33,7 @@ class Scheduler : Pinned {
     std::uint64_t pauses = 0;
     std::uint64_t resumes = 0;
     std::uint64_t stalls = 0;
+    Paths::Report paths;
 
     void merge(const Report& other);  // of another link
   };
@@ -48,7 +50,7 @@ class Scheduler : Pinned {
       : direction_(direction), lane_(lane), cap_(cap) {}
 
   // `peer` is the same for all flows to one destination. Throws std::bad_alloc.
-  void add(Flow& flow, std::uint64_t peer);
+  void add(Flow& flow, const PeerId& peer);
   void remove(Flow& flow);
 
   void update(Flow& flow, const Flow::Progress& progress, std::int64_t now_ns);
@@ -69,13 +71,18 @@ class Scheduler : Pinned {
   Turn next_ahead(Flow& flow, std::int64_t now_ns);
   void served(const Turn& turn, const Issued& issued);
 
+  [[nodiscard]] const Paths& paths() const { return paths_; }
+  void end_move(Flow& flow, std::int64_t now_ns);
+
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Directive& directive() const { return window_.directive(); }
   [[nodiscard]] bool has_work() const { return flows_with_work_ > 0; }
   [[nodiscard]] bool is_busy_besides(const Flow& flow) const {
     return busy_flows_ > (flow.progress.is_busy() ? 1 : 0);
   }
-  [[nodiscard]] bool wants_review() const { return window_.is_scheduling_slow(); }
+  [[nodiscard]] bool wants_review() const {
+    return window_.is_scheduling_slow() || (paths_.are_needless() && has_short_requests());
+  }
   [[nodiscard]] std::int64_t stall_timeout_ns() const { return timeout_ns(charged_bytes_); }
   // How soon its waiting work may be able to move.
   [[nodiscard]] std::int64_t sweep_interval_ns(std::int64_t now_ns) const;
@@ -88,13 +95,17 @@ class Scheduler : Pinned {
 
  private:
   [[nodiscard]] bool is_contended() const { return is_paced(directive().regime); }
+  [[nodiscard]] bool has_short_requests() const;
   [[nodiscard]] std::uint64_t own_window_bytes(const Flow& flow) const;
   [[nodiscard]] std::uint64_t own_piece_bytes(std::uint64_t window_bytes) const;
   [[nodiscard]] bool is_held_up_elsewhere(const Flow& flow, const Timing& timing,
                                           std::int64_t now_ns) const;
   [[nodiscard]] std::int64_t timeout_ns(std::uint64_t bytes) const;
   void set_slow(Flow& flow, bool is_slow);
+  void observe_path(Flow& flow, const Timing& timing, std::int64_t now_ns,
+                    std::int64_t unwatched_ns);
   void count_busy_time(std::int64_t now_ns);
+  Turn next_within_paths(std::int64_t now_ns);
   Turn next_on_its_own(std::int64_t now_ns);
   Turn next_in_port_window(std::int64_t now_ns);
   [[nodiscard]] bool may_go_ahead() const;
@@ -107,7 +118,8 @@ class Scheduler : Pinned {
   // Holds those that overshoot any window to the share.
   RateCap whole_requests_cap_{RateCap::quantum_ns};
   Commitment commitment_;
-  std::map<std::uint64_t, Peer> peers_;
+  std::map<PeerId, Peer> peers_;
+  Paths paths_;
   std::size_t flows_ = 0;
   std::size_t flows_with_work_ = 0;
   std::size_t busy_flows_ = 0;

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <compare>
 #include <cstdint>
 #include <string_view>
+#include <tuple>
 
 #include "perf_shim/base/units.hpp"
 
@@ -101,6 +104,59 @@ struct LinkRates {
   double claimed = 0;  // by other bulk processes that never pause
 };
 
+// A destination: its GID, or its LID behind zeros.
+struct PeerId {
+  constexpr PeerId(std::uint16_t lid = 0) {  // NOLINT(google-explicit-constructor)
+    bytes[14] = static_cast<std::uint8_t>(lid >> 8U);
+    bytes[15] = static_cast<std::uint8_t>(lid);
+  }
+  auto operator<=>(const PeerId&) const = default;
+
+  std::array<std::uint8_t, 16> bytes{};
+};
+
+// For queues beyond the port.
+struct FabricTerms {
+  std::int64_t target_ns = 0;  // zero: they are not heeded. It never changes.
+  bool is_applied = false;     // at present
+  bool moves_paths = false;
+  double weight = 1;  // the process's part of its tenant's
+  double link_bytes_per_ns = 0;
+  std::int64_t wall_offset_ns = 0;  // from the scheduler's clock to one that hosts share
+
+  // When all that have stopped heeding try again together. Each try costs them some targets' time.
+  [[nodiscard]] std::int64_t retry_period_ns() const {
+    return 125_ms *
+           static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(target_ns / 50_us)));
+  }
+  [[nodiscard]] std::int64_t next_retry_ns(std::int64_t now_ns) const {
+    return now_ns + retry_period_ns() - (now_ns + wall_offset_ns) % retry_period_ns();
+  }
+};
+
+// The peer that holds a process back most. These numbers are stored, too.
+enum class Congestion : std::uint8_t {
+  none,
+  at_peer,
+  on_path,  // of some of its QPs only
+  foreign,  // backing off did not help, so it is no longer heeded
+};
+struct HeldBy {
+  Congestion congestion = Congestion::none;
+  PeerId peer;
+  std::int64_t queue_ns = 0;
+
+  void take_worse(const HeldBy& other) {
+    if (other.peer == peer
+            ? other.congestion != Congestion::none
+            : std::tie(other.congestion, other.queue_ns) > std::tie(congestion, queue_ns))
+      *this = other;
+  }
+};
+constexpr std::string_view name_of(Congestion congestion) {
+  return std::array{"none", "peer", "path", "foreign"}[static_cast<std::size_t>(congestion)];
+}
+
 // What the policy tells one direction of one port.
 struct Directive {
   Regime regime = Regime::light;
@@ -109,6 +165,8 @@ struct Directive {
   bool charge_small = false;                              // schedule small requests too
   std::uint64_t first_window_bytes = light_window_bytes;  // of a flow that has not been measured
 
+  FabricTerms fabric;
+
   // For the paced regimes only.
   double share = 1;         // of the port, for this process
   double likely_share = 1;  // on average, since some rivals pause
@@ -116,8 +174,8 @@ struct Directive {
   std::int64_t latency_target_ns = 0;  // the least that was declared; it comes before the rate
   std::uint32_t running_limit = 1;     // QPs that may hold a turn at once
   LinkRates rates;
-  std::uint64_t mean_request_bytes = 0;
-  std::int64_t base_delay_ns = 0;  // the same for all tenants
+  std::uint64_t mean_request_bytes = 0;  // set in every regime
+  std::int64_t base_delay_ns = 0;        // the same for all tenants
 };
 
 // Why a process keeps more in the shared queue than its victims can bear.

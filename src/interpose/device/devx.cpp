@@ -145,7 +145,11 @@ bool Device::mark(DevxCommand& command, bool is_ethernet) {
   const Priority priority = priority_for_path();
   if (priority.traffic_class) command.set_traffic_class(*priority.traffic_class, is_ethernet);
   if (priority.service_level) command.set_service_level(*priority.service_level, is_ethernet);
-  return priority.traffic_class || priority.service_level;
+  const auto source_port = is_ethernet && command.may_be_spread()
+                               ? source_port_for(command.remote_qp_number())
+                               : std::nullopt;
+  if (source_port) command.set_source_port(*source_port);
+  return priority.traffic_class || priority.service_level || source_port;
 }
 
 // Needs the supervisor's mutex.

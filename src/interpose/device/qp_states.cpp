@@ -1,15 +1,19 @@
 // A QP's changes of state, and its end.
 #include <cerrno>
 
+#include "perf_shim/backend/source_ports.hpp"
 #include "perf_shim/base/hash.hpp"
 #include "perf_shim/interpose/device.hpp"
+#include "perf_shim/interpose/loader/loader.hpp"
+#include "perf_shim/log/warning.hpp"
 
 namespace perf_shim {
 namespace {
 
-std::uint64_t peer_at(const ibv_ah_attr& address) {
-  if (address.is_global == 0) return address.dlid;
-  return stable_hash(std::as_bytes(std::span(address.grh.dgid.raw)));
+PeerId peer_at(const ibv_ah_attr& address) {
+  PeerId peer(address.dlid);
+  if (address.is_global != 0) std::ranges::copy(address.grh.dgid.raw, peer.bytes.begin());
+  return peer;
 }
 
 }  // namespace
@@ -51,7 +55,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QueuePair* pair = pair_of(qp);
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
   const auto modify = [&] {
-    const auto call = [&] { return modify_with_priority(qp, attributes, mask); };
+    const auto call = [&] { return modify_with_path(qp, attributes, mask); };
     return pair != nullptr && pair->builder ? pair->builder->change_state(std::cref(call)) : call();
   };
   if (is_inherited()) return modify();
@@ -96,11 +100,45 @@ Device::Priority Device::priority_for_path() {
   return {traffic_class, service_level};
 }
 
-int Device::modify_with_priority(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  const auto [traffic_class, service_level] =
-      (mask & IBV_QP_AV) != 0 ? priority_for_path() : Priority{};
-  if (!traffic_class && !service_level) return real_verbs().modify_qp(qp, attributes, mask);
+std::optional<std::uint16_t> Device::source_port_for(std::uint32_t remote_qp_number) {
+  const Settings& settings = runtime_.settings;
+  if (settings.spread_paths == SpreadPaths::no || settings.mode == Mode::observe)
+    return std::nullopt;
+  const std::array seed{runtime_.tenant.id, std::uint64_t{remote_qp_number}};
+  const std::uint16_t port = next_source_port(stable_hash(std::as_bytes(std::span(seed))));
+  if (!has_logged_spreading_.exchange(true) && !is_inherited()) {
+    runtime_.log.write("spread_paths",
+                       {{"device", context_->device->name}, {"first_source_port", port}});
+    if (settings.spread_paths == SpreadPaths::move && settings.fabric_target_ns == 0)
+      warn(
+          {"spread_paths is move, but no path is timed without a fabric_target; paths stay as they "
+           "were chosen"});
+  }
+  return port;
+}
+
+bool Device::is_roce_v2(const ibv_ah_attr& address) const {
+  ibv_gid_entry entry{};
+  return address.is_global != 0 &&
+         loader::query_gid_entry(context_, address.port_num, address.grh.sgid_index, entry) &&
+         entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+}
+
+int Device::modify_with_path(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  if ((mask & IBV_QP_AV) == 0) return real_verbs().modify_qp(qp, attributes, mask);
+  const auto [traffic_class, service_level] = priority_for_path();
+  const bool may_spread = runtime_.settings.spread_paths != SpreadPaths::no &&
+                          attributes->ah_attr.grh.flow_label == 0 &&
+                          is_roce_v2(attributes->ah_attr);
+  const auto source_port =
+      may_spread ? source_port_for((mask & IBV_QP_DEST_QPN) != 0 ? attributes->dest_qp_num : 0)
+                 : std::nullopt;
+  if (QueuePair* pair = pair_of(qp))
+    pair->flows()[Direction::outbound].may_move = source_port.has_value();
+  if (!traffic_class && !service_level && !source_port)
+    return real_verbs().modify_qp(qp, attributes, mask);
   ibv_qp_attr adjusted = *attributes;
+  if (source_port) adjusted.ah_attr.grh.flow_label = flow_label_for(*source_port);
   for (ibv_ah_attr* path : {&adjusted.ah_attr, &adjusted.alt_ah_attr}) {
     path->grh.traffic_class = traffic_class.value_or(path->grh.traffic_class);
     path->sl = service_level.value_or(path->sl);

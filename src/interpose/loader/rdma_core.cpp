@@ -95,10 +95,12 @@ struct Imports : VerbsLibrary, Mlx5Library {
 #define PERF_SHIM_FIND(name, node) find_in(mlx5, Mlx5Library::name, "mlx5dv_" #name, "MLX5_" node);
     PERF_SHIM_MLX5DV(PERF_SHIM_FIND)
 #undef PERF_SHIM_FIND
+    find_in(verbs, query_gid_ex, "_ibv_query_gid_ex", "IBVERBS_1.11");
     find_in(mlx5, devx_obj_modify, "mlx5dv_devx_obj_modify", "MLX5_1.7");
     find_in(mlx5, devx_obj_destroy, "mlx5dv_devx_obj_destroy", "MLX5_1.7");
   }
 
+  decltype(&_ibv_query_gid_ex) query_gid_ex = nullptr;
   decltype(&mlx5dv_devx_obj_modify) devx_obj_modify = nullptr;
   decltype(&mlx5dv_devx_obj_destroy) devx_obj_destroy = nullptr;
   ibv_device* device;
@@ -174,6 +176,12 @@ bool is_in_rdma_core(const void* address) {
 void prepare_calls_for(ibv_device* device) { imports_of(device); }
 
 bool has_used_a_device() { return known_devices != nullptr; }
+
+bool query_gid_entry(ibv_context* context, std::uint8_t port, std::uint8_t index,
+                     ibv_gid_entry& entry) {
+  const auto query = find_import<&Imports::query_gid_ex>(context->device);
+  return query != nullptr && query(context, port, index, &entry, 0, sizeof entry) == 0;
+}
 
 int modify_devx_object(ibv_context* context, mlx5dv_devx_obj* object, const void* command,
                        std::size_t command_bytes, void* reply, std::size_t reply_bytes) {

@@ -94,6 +94,52 @@ qps = 4
 depth = 8
 )"},
 
+    BuiltIn{"disaggregated", R"(
+version = 1
+duration = 400ms
+warm_up = 2%
+
+[tenant push]  # two prefill hosts each write a KV cache to the first decode host
+count = 2
+host = prefill*
+peers = decode1
+message = 512 KiB
+depth = 16
+transfer = 2 GB
+gap = 100ms
+fabric_target = 10us
+
+[tenant pull]  # and the second reads one from both
+host = decode2
+peers = prefill1, prefill2
+opcode = read
+message = 512 KiB
+depth = 16
+transfer = 2 GB
+gap = 300ms
+fabric_target = 10us
+
+[tenant step-a]  # the decode hosts exchange a small message with each other
+host = decode1
+peers = decode2, decode3
+message = 2 KiB
+depth = 1
+gap = 100us
+
+[tenant step-b]
+host = decode2
+peers = decode1, decode3
+message = 2 KiB
+depth = 1
+gap = 100us
+
+[tenant step-c]
+host = decode3
+peers = decode1, decode2
+message = 2 KiB
+depth = 1
+gap = 100us
+)"},
     BuiltIn{"nixl", R"(
 version = 1
 duration = 60ms

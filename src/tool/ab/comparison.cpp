@@ -168,7 +168,7 @@ bool sends_alike(const ab::Tenant& first, const ab::Tenant& second) {
                       ab::requests_per_completion(tenant), tenant.message_bytes, tenant.qps,
                       tenant.depth, tenant.list, tenant.gap_ns, tenant.transfer_bytes,
                       tenant.sleeps, tenant.poll_every_ns, tenant.step_bytes, tenant.distances,
-                      tenant.stalls);
+                      tenant.stalls, ab::rack_of(tenant.host), tenant.peers);
   };
   return traffic(first) == traffic(second);
 }

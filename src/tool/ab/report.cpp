@@ -8,6 +8,7 @@
 
 #include "format.hpp"
 #include "model_flags.hpp"
+#include "perf_shim/config/values.hpp"
 #include "perf_shim/log/warning.hpp"
 
 namespace perf_shim::cli {
@@ -166,6 +167,7 @@ std::string describe_traffic(const ab::Tenant& tenant) {
   if (tenant.signal_every > tenant.list)
     text += fmt::format(", one in {} signalled", tenant.signal_every);
   if (tenant.is_nccl) text += ", posted as NCCL does";
+  if (tenant.is_ucx) text += ", through UCX";
   if (tenant.transfer_bytes > tenant.message_bytes) {
     text += ", in transfers of " + format_bytes(tenant.transfer_bytes);
   }
@@ -180,6 +182,11 @@ std::string describe_traffic(const ab::Tenant& tenant) {
   if (tenant.rate_cap_bytes_per_ns > 0)
     text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
   if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
+  if (tenant.fabric_target_ns > 0) text += ", fabric target " + format_ns(tenant.fabric_target_ns);
+  if (tenant.spread_paths != SpreadPaths::no)
+    text += tenant.spread_paths == SpreadPaths::move ? ", paths moved" : ", paths spread";
+  if (!tenant.host.empty()) text += ", on " + printable(tenant.host);
+  if (!tenant.peers.empty()) text += ", with " + printable(listed(tenant.peers));
   if (tenant.classes_each_qp) text += ", classed per QP";
   if (tenant.spins) text += ", with a spinning shim";
   if (!ab::has_default_distance(tenant)) {
@@ -218,6 +225,13 @@ std::vector<std::string> footnotes(const Comparison& comparison) {
     if (group.count == 1) continue;
     notes.push_back(
         fmt::format("{}: the median and the range of {} tenants.", group.name, group.count));
+  }
+  if (ab::has_fabric(comparison.agenda.scenario)) {
+    notes.push_back(
+        fmt::format("The fabric has published parameters, and is not calibrated. PFC pauses after "
+                    "the warm-up: {} shared, {} shimmed.",
+                    comparison.shared().repeats.at(0).pfc_pauses,
+                    comparison.shimmed().repeats.at(0).pfc_pauses));
   }
   notes.push_back(attachment_note(comparison));
   for (const std::string& note : comparison.notes) notes.push_back("Note: " + note);

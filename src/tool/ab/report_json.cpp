@@ -1,6 +1,8 @@
 #include <array>
 
+#include "emulator/distance.hpp"
 #include "model_flags.hpp"
+#include "perf_shim/host/record.hpp"
 #include "report.hpp"
 
 namespace perf_shim::cli {
@@ -50,6 +52,18 @@ Json arm_json(const Arm& arm, const ab::Scenario& scenario) {
   return tenants;
 }
 
+Json fabric_json(const Comparison& comparison) {
+  Json fabric{{"calibrated", false}, {"uplinks", comparison.agenda.scenario.uplinks}};
+  for (const std::string& host : comparison.shared().repeats.at(0).hosts) {
+    PeerId peer;
+    peer.bytes = nic::address_of_host(static_cast<std::uint32_t>(fabric["hosts"].size()));
+    fabric["hosts"][host] = text_of(peer);
+  }
+  for (const Arm& arm : comparison.arms)
+    fabric["pfc_pauses"][std::string(arm.key)] = arm.repeats.at(0).pfc_pauses;
+  return fabric;
+}
+
 Json piece_json(const PieceRun& run) {
   Json tenants;
   for (const Figures& figures : run.result.tenants) {
@@ -74,6 +88,7 @@ Json comparison_json(const Comparison& comparison) {
     report["seed"] = plan.seed;
     report["model"] = model_json(plan.profile);
   }
+  if (ab::has_fabric(agenda.scenario)) report["fabric"] = fabric_json(comparison);
   report["duration_ms"] = static_cast<double>(comparison.shared().repeats.at(0).duration_ns) / 1_ms;
   report["repeats"] = agenda.repeats;
   report["backend"] = plan.backend;

@@ -110,6 +110,7 @@ void read_head(const IniSection& section, ab::Scenario& scenario) {
   keys.read("duration", scenario.modelled_duration_ns,
             {parse_ns, 1_ms, 10_s, "a time from 1ms to 10s"});
   keys.read("warm_up", scenario.warm_up, {parse_part, 0, 0.99, "from 0% to 99%"});
+  keys.read("uplinks", scenario.uplinks, {parse_whole, 1, 64, "a whole number from 1 to 64"});
   keys.refuse_others("before the first [tenant NAME]");
 }
 
@@ -180,12 +181,28 @@ void read_distances(Keys& keys, std::vector<std::uint32_t>& distances) {
   if (distances.empty() || distances.size() > nic::max_peers) Keys::refuse(*entry, accepted);
 }
 
+void read_hosts(Keys& keys, ab::Tenant& tenant) {
+  constexpr std::size_t max_peer_hosts = 64;
+  if (const IniEntry* host = keys.find("host")) {
+    if (split_words(host->value).size() != 1)
+      Keys::refuse(*host, "one name, such as decode1 or rack2/decode1");
+    tenant.host = checked_name(split_words(host->value)[0], host->place);
+  }
+  const IniEntry* peers = keys.find("peers");
+  if (peers == nullptr) return;
+  for (const std::string& word : split_words(peers->value))
+    tenant.peers.push_back(checked_name(word, peers->place));
+  if (tenant.peers.empty() || tenant.peers.size() > max_peer_hosts)
+    Keys::refuse(*peers, "a list of 1 to 64 hosts");
+}
+
 ab::Tenant read_tenant(Keys& keys) {
   ab::Tenant tenant = defaults_for(keys.find("kind"));
   read_opcode(keys, tenant.opcode);
   keys.read("message", tenant.message_bytes, {parse_bytes, 1, 1_GiB, "a size from 1 B to 1 GiB"});
   read_distances(keys, tenant.distances);
-  tenant.qps = static_cast<std::uint32_t>(tenant.distances.size());
+  read_hosts(keys, tenant);
+  tenant.qps = static_cast<std::uint32_t>(std::max(tenant.distances.size(), tenant.peers.size()));
   keys.read("qps", tenant.qps, {parse_whole, 1, 1024, "a whole number from 1 to 1024"});
   keys.read("depth", tenant.depth, depth_range);
   keys.read("list", tenant.list, depth_range);
@@ -203,10 +220,13 @@ ab::Tenant read_tenant(Keys& keys) {
   if (const IniEntry* group = keys.find("group"))
     tenant.group = checked_name(group->value, group->place);
   Settings settings;
-  for (const char* key : {"weight", "rate_cap", "latency_target"}) keys.read(key, settings);
+  for (const char* key : {"weight", "rate_cap", "latency_target", "fabric_target", "spread_paths"})
+    keys.read(key, settings);
   tenant.weight = settings.weight;
   tenant.rate_cap_bytes_per_ns = settings.rate_cap_bytes_per_ns;
   tenant.latency_target_ns = settings.latency_target_ns;
+  tenant.fabric_target_ns = settings.fabric_target_ns;
+  tenant.spread_paths = settings.spread_paths;
   keys.read("per_qp", tenant.classes_each_qp);
   keys.read("spin", tenant.spins);
   keys.read("start", tenant.start, part_range);
@@ -244,6 +264,12 @@ std::string objection_to(const ab::Tenant& tenant, const ab::Scenario& scenario)
     return fmt::format("qps is {} but must be at least the number of distances, which is {}",
                        tenant.qps, tenant.distances.size());
   }
+  if (tenant.qps < tenant.peers.size()) {
+    return fmt::format("qps is {} but must be at least the number of peers, which is {}",
+                       tenant.qps, tenant.peers.size());
+  }
+  if (std::ranges::count(tenant.peers, tenant.host) > 0)
+    return "its own host " + cited(tenant.host) + " is among its peers";
   if (tenant.start >= tenant.stop) {
     return fmt::format("start is {:g}% but must be before stop, which is {:g}%", 100 * tenant.start,
                        100 * tenant.stop);
@@ -276,6 +302,8 @@ void add_tenants(const IniSection& section, ab::Scenario& scenario) {
     ab::Tenant tenant = first;
     tenant.name = count == 0 ? name : name + std::to_string(index + 1);
     tenant.start += index * stagger;
+    tenant.host = replaced(tenant.host, "*", std::to_string(index + 1));
+    for (std::string& peer : tenant.peers) peer = replaced(peer, "*", std::to_string(index + 1));
     if (const std::string objection = objection_to(tenant, scenario); !objection.empty()) {
       fail(section.place, "tenant " + cited(tenant.name) + ": " + objection);
     }
@@ -302,6 +330,12 @@ ab::Scenario parse_scenario(std::string_view text, const std::string& name) {
   read_head(sections[0], scenario);
   for (const IniSection& section : std::span(sections).subspan(1)) add_tenants(section, scenario);
   if (scenario.tenants.empty()) fail(sections[0].place, "a scenario needs a [tenant NAME] section");
+  for (const ab::Tenant& tenant : scenario.tenants) {
+    if (ab::has_fabric(scenario) && (tenant.is_ucx || !ab::has_default_distance(tenant)))
+      fail(sections[0].place,
+           "tenant " + cited(tenant.name) +
+               ": a scenario with host or peers can have no distance, and no UCX tenant");
+  }
   return scenario;
 }
 

@@ -75,6 +75,13 @@ void add_tenant(Exposition& page, const TenantLoad& tenant) {
   page.add("tenant_paused_qps", "QPs that are waiting for a turn.", labels, tenant.paused_qps);
   page.add("tenant_unpaced_qps", "Connected QPs whose traffic the shim cannot see.", labels,
            tenant.unpaced_qps);
+  if (const HeldBy& held = tenant.held_by; held.congestion != Congestion::none) {
+    page.add("tenant_peer_queue_seconds",
+             "The queue toward the peer that holds the tenant back most.",
+             labels + metric_label("peer", text_of(held.peer)) +
+                 metric_label("queue", name_of(held.congestion)),
+             in_seconds(held.queue_ns));
+  }
   if (tenant.delay.mean_ns > 0) {
     page.add("tenant_delay_seconds",
              "The mean time that the tenant's short requests have lately taken.", labels,

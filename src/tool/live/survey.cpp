@@ -55,6 +55,7 @@ TenantLoad sum_of(const Members& members) {
     tenant.running_qps += record.running_qps;
     tenant.paused_qps += record.paused_qps;
     tenant.unpaced_qps += record.unpaced_qps;
+    tenant.held_by.take_worse(record.held_by);
     for (const Direction direction : directions) {
       TenantLoad::Status& sum = tenant.status[direction];
       const Record::Status& status = record.status[direction];

@@ -77,6 +77,7 @@ struct TenantLoad {
   std::uint64_t unpaced_qps = 0;
   PerDirection<Status> status;
   Record::Delay delay;  // of the process that waits longest
+  HeldBy held_by;
 };
 
 // Sorted by port and name. Names are valid UTF-8, but may hold control characters.

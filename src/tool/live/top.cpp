@@ -110,7 +110,12 @@ nlohmann::ordered_json json_of(const TenantLoad& tenant) {
                                {"paused_qps", tenant.paused_qps},
                                {"unpaced_qps", tenant.unpaced_qps},
                                {"delay_us", in_us(tenant.delay.mean_ns)},
-                               {"worst_delay_us", in_us(tenant.delay.most_ns)}};
+                               {"worst_delay_us", in_us(tenant.delay.most_ns)},
+                               {"held_by", nullptr}};
+  if (const HeldBy& held = tenant.held_by; held.congestion != Congestion::none)
+    entry["held_by"] = {{"peer", text_of(held.peer)},
+                        {"queue", name_of(held.congestion)},
+                        {"queue_us", in_us(held.queue_ns)}};
   for (const Direction direction : directions) {
     const TenantLoad::Status& status = tenant.status[direction];
     entry[std::string(name_of(direction))] = {
@@ -130,6 +135,18 @@ void print_top(std::ostream& out, const Survey& host) {
   if (const Table table = table_of(tenants, host.ports); !table.groups.empty())
     print_table(out, table);
   const char* separator = "\n";
+  for (const TenantLoad& tenant : tenants) {
+    const auto& [congestion, peer, queue_ns] = tenant.held_by;
+    if (congestion == Congestion::none) continue;
+    constexpr std::array phrases{"", "is held back by a queue at",
+                                 "is held back by a queue on a path to",
+                                 "no longer heeds others' queue at"};
+    out << std::exchange(separator, "")
+        << printable(fmt::format("{} on {} {} {} ({} us)", tenant.name, tenant.device,
+                                 phrases[static_cast<std::size_t>(congestion)], text_of(peer),
+                                 format_figure(in_us(queue_ns))))
+        << '\n';
+  }
   for (const PortLoad& load : host.ports) {
     for (const Stranger& each : load.strangers) {
       out << std::exchange(separator, "")

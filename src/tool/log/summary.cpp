@@ -85,6 +85,13 @@ void LogSummary::add_to_story(const LogEvent& event) {
   } else if (kind == "set" || kind == "priority_refused") {
     const std::string remark = sentence_for(event);
     if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
+  } else if (kind == "peer" && event.text("queue") != "none") {
+    const bool is_heeded = event.text("queue") != "foreign";
+    story.was_slowed |= is_heeded;
+    const std::string remark =
+        fmt::format("{} {} on {}: {}.", is_heeded ? "Held back by" : "It stopped heeding",
+                    event.text("peer"), event.place(), event.text("reason"));
+    if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
   } else if (kind == "yielded") {
     const std::string cause = fmt::format("on {}: {}", event.place(), event.text("reason"));
     if (story.yields.contains(cause) || has_room()) ++story.yields[cause];

@@ -47,7 +47,7 @@ Child::Child(const Ticket& ticket, const Plan& plan, fs::path files, const fs::p
   dup2(open(file("out").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDOUT_FILENO);
   dup2(open(file("err").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
   try {
-    prepare_environment(plan, sysfs);
+    prepare_environment(plan, sysfs, ticket.host);
     cli::execute({program, nlohmann::json(ticket).dump()});
   } catch (const std::exception& error) {
     std::ofstream(file("err")) << error.what();
@@ -92,7 +92,7 @@ Figures Child::collect(std::int64_t timeout_ns, std::int64_t wall_start_ns) {
 }
 
 // The run must not depend on the caller's settings, or meet the host's other jobs on the board.
-void Child::prepare_environment(const Plan& plan, const fs::path& sysfs) const {
+void Child::prepare_environment(const Plan& plan, const fs::path& sysfs, std::uint32_t host) const {
   for (const Option& option : options()) unsetenv(std::string(option.variable).c_str());
   setenv("PERF_SHIM_MODE", has_shim_ ? "auto" : "off", 1);
   if (!sysfs.empty()) {
@@ -113,10 +113,14 @@ void Child::prepare_environment(const Plan& plan, const fs::path& sysfs) const {
     const std::string target = std::to_string(tenant_.latency_target_ns) + "ns";
     setenv("PERF_SHIM_LATENCY_TARGET", target.c_str(), 1);
   }
+  const Settings fabric{.fabric_target_ns = tenant_.fabric_target_ns,
+                        .spread_paths = tenant_.spread_paths};
+  for (const Option* option : {find_option("fabric_target"), find_option("spread_paths")})
+    setenv(std::string(option->variable).c_str(), option->show(fabric).c_str(), 1);
   if (!plan.split_imm.empty()) setenv("PERF_SHIM_SPLIT_IMM", plan.split_imm.c_str(), 1);
   if (tenant_.classes_each_qp) setenv("PERF_SHIM_CLASS", "per-qp", 1);
   if (tenant_.spins) setenv("PERF_SHIM_SPIN", "yes", 1);
-  setenv("PERF_SHIM_DIR", (files_.parent_path() / "board").c_str(), 1);
+  setenv("PERF_SHIM_DIR", (files_.parent_path() / ("board" + std::to_string(host))).c_str(), 1);
   setenv("PERF_SHIM_LOG", file("log").c_str(), 1);
   if (plan.chunk_bytes > 0) setenv("PERF_SHIM_CHUNK", std::to_string(plan.chunk_bytes).c_str(), 1);
 }

@@ -31,7 +31,8 @@ class Child : Pinned {
   [[nodiscard]] std::filesystem::path file(const char* extension) const {
     return std::filesystem::path(files_).replace_extension(extension);
   }
-  void prepare_environment(const Plan& plan, const std::filesystem::path& sysfs) const;
+  void prepare_environment(const Plan& plan, const std::filesystem::path& sysfs,
+                           std::uint32_t host) const;
 
   Tenant tenant_;
   std::filesystem::path files_;

@@ -22,14 +22,55 @@ namespace fs = std::filesystem;
 constexpr std::int64_t modelled_start_ns = std::int64_t{1} << 30U;
 constexpr std::int64_t real_timeout_ns = 60_s;
 
-Ticket ticket_for(const Scenario& scenario, const Plan& plan) {
-  const auto bulk_tenants =
-      static_cast<std::uint32_t>(std::ranges::count_if(scenario.tenants, is_bulk));
-  return {.treatment = plan.treatment,
-          .warm_up = scenario.warm_up,
-          .bulk_tenants = bulk_tenants,
-          .has_small_tenants = bulk_tenants < scenario.tenants.size()};
+// As the daemon on `host` would know them.
+void count_neighbours(Ticket& ticket, const Scenario& scenario, const std::string& host) {
+  ticket.bulk_tenants = 0;
+  ticket.has_small_tenants = false;
+  for (const Tenant& tenant : scenario.tenants) {
+    if (tenant.host != host) continue;
+    ticket.bulk_tenants += static_cast<std::uint32_t>(is_bulk(tenant));
+    ticket.has_small_tenants |= !is_bulk(tenant);
+  }
 }
+
+// Numbers hosts and racks in the order in which the scenario names them.
+class Layout {
+ public:
+  explicit Layout(const Scenario& scenario)
+      : topology{.uplinks = scenario.uplinks}, first_(scenario.tenants.data()) {
+    for (const Tenant& tenant :
+         has_fabric(scenario) ? std::span(scenario.tenants) : std::span<const Tenant>()) {
+      Ticket unused;
+      place(tenant, unused);
+    }
+  }
+
+  void place(const Tenant& tenant, Ticket& ticket) {
+    ticket.host = number_of(tenant.host);
+    ticket.peer_hosts.clear();
+    for (const std::string& peer : tenant.peers) ticket.peer_hosts.push_back(number_of(peer));
+    if (tenant.peers.empty())
+      ticket.peer_hosts = {number_of(rack_of(tenant.host) + "peer of tenant " +
+                                     std::to_string(&tenant - first_ + 1))};
+  }
+
+  nic::Topology topology;
+  std::vector<std::string> hosts;
+
+ private:
+  static std::uint32_t index_in(std::vector<std::string>& names, const std::string& name) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+    return static_cast<std::uint32_t>(std::ranges::find(names, name) - names.begin());
+  }
+  std::uint32_t number_of(const std::string& host) {
+    const std::uint32_t number = index_in(hosts, host);
+    if (number == topology.racks.size()) topology.racks.push_back(index_in(racks_, rack_of(host)));
+    return number;
+  }
+
+  const Tenant* first_;
+  std::vector<std::string> racks_;
+};
 
 // Messages complete in clumps, so a short run takes its rates from the wire instead.
 void take_rates(Figures& figures, const Tenant& tenant, const Scenario& scenario,
@@ -56,13 +97,21 @@ Result run_modelled(const Scenario& scenario, const Plan& plan, const fs::path& 
   sched_setaffinity(0, sizeof one, &one);
   const ScopeExit unpin([&] { sched_setaffinity(0, sizeof allowed, &allowed); });
 
-  Ticket ticket = ticket_for(scenario, plan);
+  Ticket ticket{.treatment = plan.treatment, .warm_up = scenario.warm_up};
   ticket.wall_epoch_ns = wall_clock_ns() / 1_s * 1_s;
   ticket.start_ns = nic::virtual_epoch_ns + modelled_start_ns;
   ticket.duration_ns = scenario.modelled_duration_ns;
   ticket.link_gbps = plan.profile.link_gbps * plan.profile.links();
 
-  nic::Simulator simulator(plan.profile, plan.seed);
+  if (has_fabric(scenario) && plan.profile.is_bond)
+    throw std::runtime_error("a fabric cannot be modelled with a bond");
+  Layout layout(scenario);
+  Result result{.duration_ns = ticket.duration_ns, .hosts = layout.hosts};
+  nic::Simulator simulator(plan.profile, plan.seed, layout.topology);
+  simulator.on_pause = [&](double time_ns) {
+    const double part = (time_ns - modelled_start_ns) / static_cast<double>(ticket.duration_ns);
+    result.pfc_pauses += static_cast<std::uint64_t>(part >= scenario.warm_up && part < 1);
+  };
   std::map<pid_t, std::vector<double>> step_bytes;
   simulator.on_packet = [&](pid_t process, double time_ns, std::uint64_t bytes) {
     const double step =
@@ -72,17 +121,18 @@ Result run_modelled(const Scenario& scenario, const Plan& plan, const fs::path& 
   };
   std::list<Child> children;
   for (const Tenant& tenant : scenario.tenants) {
+    count_neighbours(ticket, scenario, tenant.host);
+    if (has_fabric(scenario)) layout.place(tenant, ticket);
     ticket.tenant = tenant;
     Child& child = children.emplace_back(ticket, plan, directory / std::to_string(children.size()),
                                          simulator.root());
     step_bytes[child.pid()].resize(timeline_steps);
-    if (!simulator.admit(child.pid(), [&] { return child.has_ended(); }))
+    if (!simulator.admit(child.pid(), ticket.host, [&] { return child.has_ended(); }))
       child.fail("did not start");
     if (!tenant.stalls) simulator.spare_from_stalls(child.pid());
   }
   simulator.run(static_cast<double>(modelled_start_ns + ticket.duration_ns + 1_s));
 
-  Result result{.duration_ns = ticket.duration_ns};
   for (Child& child : children) {
     const Tenant& tenant = scenario.tenants[result.tenants.size()];
     Figures& figures = result.tenants.emplace_back(
@@ -94,7 +144,9 @@ Result run_modelled(const Scenario& scenario, const Plan& plan, const fs::path& 
 
 Result run_real(const Scenario& scenario, const Plan& plan, const RealDevice& device,
                 const fs::path& directory) {
-  Ticket ticket = ticket_for(scenario, plan);
+  Ticket ticket{.treatment = plan.treatment, .warm_up = scenario.warm_up};
+  if (has_fabric(scenario)) throw std::runtime_error("host and peers can only be modelled");
+  count_neighbours(ticket, scenario, "");
   ticket.device = device.name;
   ticket.peer = device.peer;
   ticket.gid_index = device.gid_index.value_or(-1);

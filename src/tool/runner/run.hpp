@@ -58,7 +58,9 @@ struct Figures {
 
 struct Result {
   std::int64_t duration_ns = 0;
-  std::vector<Figures> tenants;  // in the scenario's order
+  std::vector<Figures> tenants;    // in the scenario's order
+  std::uint64_t pfc_pauses = 0;    // after the warm-up
+  std::vector<std::string> hosts;  // of the fabric, by number
 };
 
 // Throws, naming the cause, if a tenant fails or the shim was to attach to one and did not.

@@ -1,11 +1,13 @@
 // Who sends what in a comparison. docs/ab.md describes the file format.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "perf_shim/base/units.hpp"
+#include "perf_shim/config/settings.hpp"
 
 namespace perf_shim::ab {
 
@@ -34,6 +36,8 @@ struct Tenant {
   std::string group;  // processes with one group are one tenant; empty: its own name
   double rate_cap_bytes_per_ns = 0;
   std::int64_t latency_target_ns = 0;
+  std::int64_t fabric_target_ns = 0;
+  SpreadPaths spread_paths = SpreadPaths::no;
   bool classes_each_qp = false;
   bool spins = false;
   // If not zero, the process also sends steps of this size, one at a time on a QP of their own, and
@@ -42,7 +46,10 @@ struct Tenant {
   // One for each peer, whose round trip it multiplies. The QPs take the peers in turn. Modelled
   // only.
   std::vector<std::uint32_t> distances{1};
-  bool is_nccl = false;  // it makes its QPs and posts as NCCL does
+  // Modelled only, and in place of distances. Each is NAME or RACK/NAME.
+  std::string host;                // empty: the one that all such tenants share
+  std::vector<std::string> peers;  // empty: a host that nobody else uses
+  bool is_nccl = false;            // it makes its QPs and posts as NCCL does
 
   bool is_ucx = false;  // each QP is an endpoint of UCX's
   // As parts of the run, from 0 to 1, so that a scenario fits any device's time scale.
@@ -66,6 +73,7 @@ inline Tenant steps_of(const Tenant& tenant) {
           .depth = 1,
           .gap_ns = 20_us,
           .distances = {tenant.distances.front()},
+          .host = tenant.host,
           .start = tenant.start,
           .stop = tenant.stop};
 }
@@ -80,6 +88,14 @@ struct Scenario {
   std::int64_t modelled_duration_ns = 20_ms;  // the budget of virtual time
   double warm_up = 0.5;                       // the part of the run that the figures leave out
   std::vector<Tenant> tenants;
+  std::uint32_t uplinks = 1;  // of each rack
 };
+
+inline bool has_fabric(const Scenario& scenario) {
+  return std::ranges::any_of(scenario.tenants, [](const Tenant& each) {
+    return !each.host.empty() || !each.peers.empty();
+  });
+}
+inline std::string rack_of(const std::string& host) { return host.substr(0, host.rfind('/') + 1); }
 
 }  // namespace perf_shim::ab

@@ -16,6 +16,8 @@ struct Ticket {
   std::string peer;
   int gid_index = -1;
 
+  std::uint32_t host = 0;  // in the fabric
+  std::vector<std::uint32_t> peer_hosts;
   std::int64_t wall_epoch_ns = 0;  // for the virtual clock
   std::int64_t start_ns = 0;       // on that clock; a real run is started through stdin
   std::int64_t duration_ns = 0;
@@ -30,9 +32,9 @@ struct Ticket {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tenant, opcode, message_bytes, qps, depth, list, signal_every,
                                    gap_ns, transfer_bytes, sleeps, poll_every_ns, managed,
                                    step_bytes, distances, is_nccl, is_ucx, start, stop)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index,
-                                   wall_epoch_ns, start_ns, duration_ns, warm_up, link_gbps,
-                                   bulk_tenants, has_small_tenants)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ticket, tenant, treatment, device, peer, gid_index, host,
+                                   peer_hosts, wall_epoch_ns, start_ns, duration_ns, warm_up,
+                                   link_gbps, bulk_tenants, has_small_tenants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, p50_us, p99_us, p999_us, gbps, mops, cpu_cores,
                                    wakeups_per_second, transfer_mean_us, transfer_p50_us,
                                    transfer_p99_us, latency_quantiles, timeline_gbps,

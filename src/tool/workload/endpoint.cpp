@@ -45,7 +45,8 @@ nlohmann::json Endpoint::describe() const {
   return description;
 }
 
-void Endpoint::connect(const nlohmann::json& other, const std::vector<std::uint32_t>& distances) {
+void Endpoint::connect(const nlohmann::json& other, const std::vector<std::uint32_t>& distances,
+                       const std::vector<std::uint32_t>& hosts) {
   remote_address = other.at("address");
   remote_key = other.at("key");
   ibv_ah_attr address = host.address;
@@ -58,6 +59,9 @@ void Endpoint::connect(const nlohmann::json& other, const std::vector<std::uint3
       const auto twin = static_cast<std::uint32_t>(std::count(distances.begin(), peer, *peer));
       address.dlid = nic::lid_at(*peer, twin);
     }
+    if (!hosts.empty())
+      std::ranges::copy(nic::address_of_host(hosts[index % hosts.size()]),
+                        std::begin(address.grh.dgid.raw));
     rig::connect(qps[index].get(), other.at("qps").at(index), address, 16, mtu);
   }
 }

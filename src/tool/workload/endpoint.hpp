@@ -20,9 +20,11 @@ struct Endpoint {
   void add_qp(std::uint32_t depth, std::uint32_t receives = 1, CreateQp create_qp = ibv_create_qp);
   void add_raw_qp(std::uint32_t depth);  // takes WAITs
 
-  // What the other end needs to know, and the reverse. Only the emulated NIC has distances.
+  // What the other end needs to know, and the reverse. Only the emulated NIC has distances, and
+  // hosts.
   [[nodiscard]] nlohmann::json describe() const;
-  void connect(const nlohmann::json& other, const std::vector<std::uint32_t>& distances = {});
+  void connect(const nlohmann::json& other, const std::vector<std::uint32_t>& distances = {},
+               const std::vector<std::uint32_t>& hosts = {});
 
   // Once the channel is readable.
   void take_event_and_rearm() const;

@@ -73,7 +73,8 @@ Peer::Peer(Endpoint& near, const Ticket& ticket) {
   if (ticket.peer.empty()) {
     own_far_end_.emplace(request, ticket, false);
     near.connect(own_far_end_->describe(),
-                 ticket.device.empty() ? ticket.tenant.distances : std::vector<std::uint32_t>());
+                 ticket.device.empty() ? ticket.tenant.distances : std::vector<std::uint32_t>(),
+                 ticket.peer_hosts);
     return;
   }
   server_ = open_socket(ticket.peer, false);

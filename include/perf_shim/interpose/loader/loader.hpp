@@ -55,6 +55,9 @@ inline constinit thread_local int calls_in_progress = 0;
 // Call it before taking a lock: it waits for any thread in dlopen, which may be calling verbs.
 void prepare_calls_for(ibv_device* device);
 bool has_used_a_device();
+// ibv_query_gid_ex, which is an inline. False if it fails.
+bool query_gid_entry(ibv_context* context, std::uint8_t port, std::uint8_t index,
+                     ibv_gid_entry& entry);
 // These name no device themselves. Without a context, they go to the first libmlx5 that is loaded.
 int modify_devx_object(ibv_context* context, mlx5dv_devx_obj* object, const void* command,
                        std::size_t command_bytes, void* reply, std::size_t reply_bytes);
