@@ -9,7 +9,7 @@ executable('connections', 'memory/connections.cpp', dependencies: rig)
 executable('connect-once', 'startup/connect_once.cpp', dependencies: rig)
 executable(
   'flow-cases',
-  ['flows/busy_qps.cpp', 'flows/main.cpp', 'flows/slow_peer.cpp', 'flows/stuck_peers.cpp'],
+  ['flows/busy_qps.cpp', 'flows/main.cpp', 'flows/routes.cpp',  'flows/slow_peer.cpp', 'flows/stuck_peers.cpp'],
   dependencies: rig,
 )
 

@@ -115,13 +115,14 @@ foreach name, command : {
   'rxe-verbs': [scripts / 'verbs', build, '~[emulated]', 'software'],
   'rxe-differential': [scripts / 'differential', build, 'software', '25'],
   'rxe-priority': [scripts / 'softroce-priority', build],
+    'rxe-paths': [scripts / 'softroce-paths', build],
   'rxe-ab': [scripts / 'softroce-ab', build],
   'rxe-clients': [scripts / 'softroce-clients', build],
 }
   test(
     name,
     find_program('../scripts/rxe-vm'),
-    args: ['--timeout', '540', '--'] + command,
+    args: (name == 'rxe-paths' ? ['--paths', '4'] : []) + ['--timeout', '540', '--'] + command,
     depends: programs,
     suite: 'softroce',
     is_parallel: false,

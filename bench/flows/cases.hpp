@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace bench {
 
@@ -10,6 +11,16 @@ namespace bench {
 double mbps_beside_slow_consumer();
 // The same within one device, beside WRITEs over a slow link to a second device.
 double mbps_beside_slow_link();
+
+// From one device to another, asleep between completions, so that several fit a small guest.
+struct Route {
+  std::string from;
+  std::string to;
+  double seconds;
+};
+// Both leave out the first half of the time.
+double stream_mbps(const Route& route, bool reads);
+double probe_mean_ms(const Route& route);
 
 enum class Stuck : std::uint8_t { dead, not_ready };
 // The longest of three healthy 1 MiB WRITEs.

@@ -18,6 +18,7 @@ struct Job {
   static constexpr std::size_t longest_bytes = 1024 * kib;
 
   explicit Job(rig::Side side = rig::Side::near) : host(side) {}
+  explicit Job(const std::string& device) : host(device, -1) {}
 
   [[nodiscard]] rig::Connection connect(ibv_cq* cq, std::uint32_t depth) const {
     return {host, cq, host, cq, {.depth = depth, .sges = 1, .receives = 4}};

@@ -1,4 +1,5 @@
 // usage: flow-cases slow-consumer | slow-link | dead PEERS | rnr PEERS | busy QPS
+//        flow-cases write|read|probe DEVICE PEER_DEVICE SECONDS
 // Runs one case and prints its figure.
 #include <iomanip>
 #include <iostream>
@@ -13,6 +14,11 @@ double figure_for(const std::vector<std::string>& arguments) {
   const std::string& name = arguments.at(0);
   if (name == "slow-consumer") return bench::mbps_beside_slow_consumer();
   if (name == "slow-link") return bench::mbps_beside_slow_link();
+  if (name == "write" || name == "read" || name == "probe") {
+    const bench::Route route{arguments.at(1), arguments.at(2), std::stod(arguments.at(3))};
+    return name == "probe" ? bench::probe_mean_ms(route)
+                           : bench::stream_mbps(route, name == "read");
+  }
   const std::size_t count = std::stoul(arguments.at(1));
   if (name == "dead") return bench::write_ms_beside(bench::Stuck::dead, count);
   if (name == "rnr") return bench::write_ms_beside(bench::Stuck::not_ready, count);

@@ -94,9 +94,10 @@ void bursts(Bench& bench) {
   for (const auto& [count, bytes] : {std::pair{2, 8_MiB}, {8, 4_MiB}, {32, 1_MiB}}) {
     Tenant model = sender("");
     model.transfer_bytes = bytes;
-    model.gap_ns = 5_ms;
+    model.gap_ns = 1_s;
+    model.start = 0.2;
     const Scenario scenario{
-        .modelled_duration_ns = 30_ms, .warm_up = 0, .tenants = senders(count, model)};
+        .modelled_duration_ns = 20_ms, .warm_up = 0, .tenants = senders(count, model)};
     bench.table.row(fmt::format("{} hosts, {} MiB each", count, bytes / 1_MiB),
                     {times("transfers", mean_transfer_us(bench.run(Treatment::shim, scenario)) /
                                             mean_transfer_us(bench.run(Treatment::none, scenario)))

@@ -18,9 +18,18 @@ constexpr std::int64_t timer_lingers_ns = 1_ms;
 constexpr double round_trips_before_move = 16;
 // A flow stands still while it moves.
 constexpr std::int64_t move_times_between_moves = 20;
-constexpr std::uint32_t most_blind_doublings = 12;
+constexpr std::uint32_t most_blind_moves = 26;
 
 }  // namespace
+
+double LateLooks::least_delay_ns(double delay_ns, std::int64_t now_ns, std::int64_t unwatched_ns) {
+  const bool is_new_look = 2 * (now_ns - std::exchange(seen_ns_, now_ns)) > unwatched_ns;
+  if (is_new_look) previous_ns_ = std::exchange(present_ns_, delay_ns);
+  present_ns_ = std::min(present_ns_, delay_ns);
+  return static_cast<double>(unwatched_ns) > near_round_trip_ns
+             ? std::min(present_ns_, previous_ns_)
+             : delay_ns;
+}
 
 void Paths::add(Flow& flow, const PeerId& peer) {
   if (terms_.target_ns == 0) return;
@@ -213,8 +222,13 @@ void Paths::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
                                          terms_.link_bytes_per_ns,
                        timing.held_ns);
   const double seen_ns = static_cast<double>(now_ns - timing.posted_ns) - own_ns;
-  const double delay_ns = std::max(seen_ns - lateness_ns(flow, timing, now_ns, unwatched_ns),
-                                   std::min(seen_ns, window.base_ns()));
+  double delay_ns = path.destination.late_looks.least_delay_ns(
+      seen_ns - lateness_ns(flow, timing, now_ns, unwatched_ns), now_ns, unwatched_ns);
+  // The NIC takes its QPs in turn, so with a backlog at the port we do not know whose wait it was.
+  const bool has_filled_link = wire_was_idle_ns_ <= timing.posted_ns &&
+                               wire_free_ns_ > static_cast<double>(now_ns - wire_seen_ns_);
+  delay_ns = std::max(delay_ns - (has_filled_link ? wire_free_ns_ : 0),
+                      std::min(seen_ns, window.base_ns()));
   const double path_ns =
       window.base_ns() > 0
           ? follow_path(path, std::max(delay_ns - window.base_ns(), 0.0), retired_bytes, now_ns)
@@ -290,9 +304,9 @@ void Paths::consider_move(Path& path, std::int64_t now_ns) {
                      static_cast<std::uint64_t>(path.queued_since_ns) * 0x9e3779b97f4a7c15U >> 40U),
                  -24);
   if (static_cast<double>(now_ns - path.queued_since_ns) <
-      std::ldexp(wait_ns * (1 + 3 * chance), is_blind ? static_cast<int>(1 + path.blind_moves) : 0))
+      std::ldexp(wait_ns * (1 + 3 * chance), is_blind ? static_cast<int>(path.blind_moves / 2) : 0))
     return;
-  path.blind_moves = is_blind ? std::min(path.blind_moves + 1, most_blind_doublings) : 0;
+  path.blind_moves = is_blind ? std::min(path.blind_moves + 1, most_blind_moves) : 0;
   path.queued_since_ns = now_ns;
   moving_.include(path, path.is_moving = true);
 }

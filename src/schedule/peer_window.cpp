@@ -2,26 +2,34 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace perf_shim {
 namespace {
 
-// The aim rises from a quarter of the target for a lone sender, through three quarters for ten,
-// toward this many. In between it gains a fifth of the target for each e-fold of senders, so an
-// error in the idle delay of a fiftieth of the target costs a tenth in fairness.
-constexpr double most_aim_in_targets = 1.5;
-constexpr double senders_at_half = 10;
-constexpr double pushing_aim_in_targets = 1.75;
+// The aim rises from a quarter of the target for a lone sender, through the target for twenty,
+// toward this many. In between it gains a quarter of the target for each e-fold of senders, so an
+// error in the idle delay of a fortieth of the target costs a tenth in fairness.
+constexpr double most_aim_in_targets = 1.75;
+constexpr double senders_at_half = 14;
+constexpr double pushing_aim_in_targets = 1.8;
 // The others each give up a sixth of their window in one, and so nine tenths in these.
-constexpr double round_trips_of_push = 12;
-constexpr double round_trips_between_pushes = 64;
-constexpr int probes_of_drain = 2;
+constexpr double round_trips_of_push = 16;
+// Long enough for the drains of hosts that came together to overlap.
+constexpr double round_trips_of_drain = 2;
+constexpr std::uint64_t probe_bytes = 256;
+// Another's push may spoil a check, so it is repeated, ever more seldom while it finds nothing.
+constexpr double least_round_trips_between_checks = 16;
+constexpr double check_backoff = 2;
 
 // Half of the error in each round trip: the next one still has samples from before the step.
 constexpr double step_gain = 0.5;
 // A piece every fourth round trip. Whoever is held at this has met senders that never back off.
 constexpr double least_peer_window_bytes = min_piece_bytes / 4.0;
-constexpr double round_trips_of_starving = 32;
+// No crowd that heeds the target keeps such a queue, though it may meet one as it starts.
+constexpr double overrun_in_targets = 2.5;
+constexpr double round_trips_in_vain = 256;
+constexpr double forgiveness = 1.0 / 8;
 // With less, a process that fills its own port with many peers would need timers for them.
 constexpr double least_bytes_on_full_port = 4 * min_piece_bytes;
 // A thread that wakes late makes up for so many pieces.
@@ -43,11 +51,11 @@ double stepped_window(double bytes, double retired_bytes, double excess_ns, doub
 void PeerWindow::observe(const Sample& sample, const FabricTerms& terms) {
   if (has_given_up()) {
     if (sample.now_ns < phase_ns_) return;
-    // The others' windows take a while to run out, and their clocks may differ a little.
     *this = {};
-    patient_until_ns_ = sample.now_ns + terms.retry_period_ns() / 16;
     return;
   }
+  // Hosts that start together take a while to find the idle delay, and their clocks may differ.
+  if (base_ns_ == 0) patient_until_ns_ = sample.now_ns + terms.retry_period_ns() / 32;
   if (base_ns_ == 0 || (sample.met_idle_port && sample.delay_ns < base_ns_))
     base_ns_ = std::max(sample.delay_ns, 1.0);
   const double queue_ns = std::max(sample.delay_ns - base_ns_, 0.0);
@@ -74,40 +82,50 @@ void PeerWindow::check_base(const Sample& sample, const FabricTerms& terms) {
   const auto after = [&](double round_trips) {
     return sample.now_ns + std::llround(round_trips * (base_ns_ + target_ns));
   };
+  // Less than this cannot hide the shortest queue that anybody keeps.
+  const bool may_hide_queue = base_ns_ > near_round_trip_ns + target_ns / 20;
+  const bool has_found_queue = base_ns_ < base_before_push_ns_ - target_ns / 20;
   if (phase_ == Phase::following) {
-    // Less than this cannot hide the shortest queue that anybody keeps.
-    const bool may_hide_queue = base_ns_ > near_round_trip_ns + target_ns / 5 &&
-                                base_ns_ < checked_base_ns_ - target_ns / 20;
     if (!may_hide_queue || sample.now_ns < phase_ns_ || !was_full_since(sample.posted_ns)) return;
     phase_ = Phase::pushing;
     phase_ns_ = after(round_trips_of_push);
-    checked_base_ns_ = base_ns_;
+    base_before_push_ns_ = base_ns_;
     bytes_before_push_ = bytes_;
-  } else if (phase_ == Phase::pushing && sample.now_ns >= phase_ns_) {
+  } else if (phase_ == Phase::pushing && may_hide_queue) {
+    // A queue that falls so far shows that others have begun to drain.
+    const bool has_fallen = queue_ns_ > target_ns / 2 && sample.delay_ns - base_ns_ < queue_ns_ / 2;
+    if (sample.now_ns < phase_ns_ && !has_found_queue && !has_fallen) return;
     phase_ = Phase::draining;
-    phase_ns_ = sample.now_ns;
-    probes_ = 0;
-  } else if (phase_ == Phase::draining && sample.posted_ns >= phase_ns_ &&
-             ++probes_ == probes_of_drain) {
+    has_pushed_others_ = queue_ns_ > target_ns;
+    phase_ns_ = sample.now_ns + std::llround(round_trips_of_drain * round_trip_ns());
+  } else if (!may_hide_queue || sample.posted_ns >= phase_ns_) {
     phase_ = Phase::following;
-    phase_ns_ = after(round_trips_between_pushes);
-    // If it has found no queue, its window was that of the path.
-    if (base_ns_ < checked_base_ns_ - target_ns / 20 || queue_ns_ > target_ns)
-      bytes_ = std::min(bytes_, bytes_before_push_);
+    check_backoff_ = has_found_queue ? 1 : check_backoff_ * check_backoff;
+    phase_ns_ = after(least_round_trips_between_checks * check_backoff_);
+    // If the push has met no queue, its window was that of the path.
+    if (has_found_queue || has_pushed_others_) bytes_ = std::min(bytes_, bytes_before_push_);
   }
 }
 
+// Backing off is in vain if it ends in starving, or if others often overrun the target anyway.
 void PeerWindow::check_for_foreign(const Sample& sample, const FabricTerms& terms,
                                    bool is_too_long) {
-  const bool starves =
-      is_too_long && bytes_ < 2 * least_peer_window_bytes && sample.now_ns >= patient_until_ns_;
-  if (!starves || starved_since_ns_ == 0) {
-    starved_since_ns_ = starves ? sample.now_ns : 0;
-  } else if (static_cast<double>(sample.posted_ns - starved_since_ns_) >
-             round_trips_of_starving * (base_ns_ + static_cast<double>(terms.target_ns))) {
-    phase_ = Phase::given_up;
-    phase_ns_ = terms.next_retry_ns(sample.now_ns);
-  }
+  const auto target_ns = static_cast<double>(terms.target_ns);
+  const double queue_ns = sample.delay_ns - base_ns_;
+  const bool starves = is_too_long && bytes_ < 2 * least_peer_window_bytes;
+  const bool is_overrun =
+      queue_ns > std::max(overrun_in_targets * target_ns, 2 * bytes_ / terms.link_bytes_per_ns);
+  const auto elapsed_ns =
+      static_cast<double>(sample.now_ns - std::exchange(observed_ns_, sample.now_ns));
+  // It has sent for no longer than a piece and its pause take.
+  const double step_ns =
+      std::min(elapsed_ns, sample.delay_ns * std::max(min_piece_bytes / bytes_, 1.0));
+  if (sample.now_ns < patient_until_ns_) return;
+  in_vain_ns_ =
+      std::max(in_vain_ns_ + (starves || is_overrun ? step_ns : -step_ns * forgiveness), 0.0);
+  if (in_vain_ns_ <= round_trips_in_vain * (base_ns_ + target_ns)) return;
+  phase_ = Phase::given_up;
+  phase_ns_ = terms.next_retry_ns(sample.now_ns);
 }
 
 void PeerWindow::note_posted(std::uint64_t bytes, std::int64_t now_ns) {
@@ -127,7 +145,7 @@ std::int64_t PeerWindow::opens_ns(std::uint64_t in_flight_bytes) const {
 
 std::uint64_t PeerWindow::bytes() const {
   if (has_given_up()) return max_window_bytes;
-  return phase_ == Phase::draining ? min_piece_bytes
+  return phase_ == Phase::draining ? probe_bytes
                                    : std::max(static_cast<std::uint64_t>(bytes_), min_piece_bytes);
 }
 
@@ -135,7 +153,7 @@ std::uint64_t PeerWindow::bytes() const {
 std::uint64_t PeerWindow::piece_bytes() const {
   const std::uint64_t window_bytes = bytes();
   if (window_bytes >= 4 * full_packet_bytes)
-    return window_bytes / 4 / full_packet_bytes * full_packet_bytes;
+    return std::max<std::uint64_t>(window_bytes / 6 / full_packet_bytes, 1) * full_packet_bytes;
   const std::uint64_t pieces = (window_bytes + full_packet_bytes - 1) / full_packet_bytes;
   return window_bytes / pieces / 128 * 128;
 }

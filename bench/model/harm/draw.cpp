@@ -17,12 +17,13 @@ namespace {
 // Each statement draws at most once: the order of a call's arguments is the compiler's choice.
 class Draw {
  public:
-  explicit Draw(std::uint64_t seed) : seed_(seed), random_(seed) {}
+  Draw(std::uint64_t seed, bool has_hosts) : seed_(seed), has_hosts_(has_hosts), random_(seed) {}
 
   Drawn scenario() {
     draw_host();
     is_quiet_ = chance(0.3);
-    bulk_tenants_ = one_of({1, 1, 1, 2, 2, 2, 3, 4});
+    bulk_tenants_ = has_hosts_ ? one_of({1, 2, 2, 3, 4, 6, 10}) : one_of({1, 1, 1, 2, 2, 2, 3, 4});
+    if (has_hosts_) fabric_target_us_ = one_of({5, 10, 10, 20});
     has_weights_ = bulk_tenants_ > 1 && chance(0.3);
     for (int index = 1; index <= bulk_tenants_; ++index) add_bulk(index);
 
@@ -66,6 +67,7 @@ class Draw {
 
   void draw_host() {
     profile_name_ = one_of({"100", "100", "100", "100", "100", "25", "400", "2x100"});
+    if (has_hosts_ && profile_name_ == "2x100") profile_name_ = "100";
     for (const auto& [name, profile] : nic::profile_names) {
       if (name == profile_name_) profile_ = profile;
     }
@@ -89,6 +91,15 @@ class Draw {
     return profile_.link_gbps * profile_.links() / 8;
   }
 
+  // All have one peer, so its link is what they share, as tenants of one host share that one's.
+  void draw_place(int index) {
+    const bool is_far = chance(0.25);
+    const bool has_company = chance(0.2);
+    set("host", fmt::format("{}{}", is_far ? "far/distant" : "near", has_company ? 1 : index));
+    set("peers", "sink");
+    set("fabric_target", fabric_target_us_, "us");
+  }
+
   void add_bulk(int index) {
     const bool is_bursty = is_quiet_ || chance(0.3);
     tenants_ += fmt::format("\n[tenant {}{}]\n", is_bursty ? "bursty" : "steady", index);
@@ -105,7 +116,9 @@ class Draw {
     set("depth", depth);
 
     std::uint32_t distance = 1;
-    if (chance(0.25)) {
+    if (has_hosts_) {
+      draw_place(index);
+    } else if (chance(0.25)) {
       distance = one_of({2U, 3U, 5U, 20U});
       const bool has_near_peer = qps > 1 && !profile_.is_bond && chance(0.4);
       set("distance", fmt::format("{}{}", has_near_peer ? "1, " : "", distance));
@@ -152,7 +165,7 @@ class Draw {
   }
 
   void add_small(int index, double measured_ns) {
-    if (!is_quiet_ && chance(0.08)) {
+    if (!is_quiet_ && !has_hosts_ && chance(0.08)) {
       tenants_ += fmt::format("\n[tenant rate{}]\nkind = rate\n", index);
       return;
     }
@@ -173,25 +186,31 @@ class Draw {
     const double gap_us = std::round(measured_ns / samples / 1_us);
     if (is_sparse || sends_several || is_quiet_ || chance(0.7))
       set("gap", std::max(gap_us, sends_several ? 50.0 : 0.0), "us");
-    if (chance(0.15)) set("distance", one_of({2, 5}));
+    if (has_hosts_) {
+      draw_place(bulk_tenants_ + index);
+    } else if (chance(0.15)) {
+      set("distance", one_of({2, 5}));
+    }
     if (chance(0.1)) set("sleeps", "yes");
     // Luck would decide whether its p99 is one of its own stalls, with the shim or without.
     if (profile_.host.stalls) set("stalls", "no");
   }
 
   const std::uint64_t seed_;
+  const bool has_hosts_;
   std::mt19937_64 random_;
   std::string profile_name_;
   nic::Profile profile_;
   bool is_quiet_ = false;  // no tenant is steady
   bool has_weights_ = false;
   int bulk_tenants_ = 0;
+  int fabric_target_us_ = 0;
   double longest_period_ns_ = 0;
   std::string tenants_;
 };
 
 }  // namespace
 
-Drawn draw_scenario(std::uint64_t seed) { return Draw(seed).scenario(); }
+Drawn draw_scenario(std::uint64_t seed, bool has_hosts) { return Draw(seed, has_hosts).scenario(); }
 
 }  // namespace perf_shim::ab

@@ -13,6 +13,7 @@ struct Drawn {
   nic::Profile profile;
 };
 
-Drawn draw_scenario(std::uint64_t seed);
+// With `has_hosts`, the tenants are on several hosts, and have a fabric target.
+Drawn draw_scenario(std::uint64_t seed, bool has_hosts);
 
 }  // namespace perf_shim::ab

@@ -27,6 +27,7 @@ struct Search {
   std::string cache;
   bool shows_all = false;
   bool is_control = false;
+  bool has_hosts = false;
 };
 
 std::string text_of(const Finding& finding) {
@@ -46,7 +47,7 @@ class Tally {
   explicit Tally(Search search) : search_(std::move(search)) {}
 
   void try_seed(std::uint64_t seed) {
-    const Drawn drawn = draw_scenario(seed);
+    const Drawn drawn = draw_scenario(seed, search_.has_hosts);
     const Scenario scenario = cli::parse_scenario(drawn.file, "drawn");
     Plan plan{.backend = search_.backend, .profile = drawn.profile, .seed = seed};
     const Unshimmed unshimmed = recall_or_run(drawn, scenario, plan);
@@ -75,7 +76,8 @@ class Tally {
     if (harmed_ > 0) {
       fmt::print("The worst harm: {:.2f}x, at seed {} (target: {}x){}\n", worst_times_, worst_seed_,
                  wanted_worst_times, is_mild ? "" : "  MISSED");
-      fmt::print("  to replay it: modelled-harm {} --scenario\n", worst_seed_);
+      fmt::print("  to replay it: modelled-harm {} --scenario{}\n", worst_seed_,
+                 search_.has_hosts ? " --hosts" : "");
     }
     fmt::print("Within {}x of idle with the shim:\n", near_idle);
     report_victims("all latency tenants", [](const Victim&) { return true; });
@@ -159,6 +161,8 @@ int main(int argc, char** argv) try {
   app.add_option("--cache", search.cache,
                  "Keep the runs without the shim here. Empty it when the model changes")
       ->type_name("DIR");
+  app.add_flag("--hosts", search.has_hosts,
+               "Put the tenants on several hosts, with a fabric target");
   app.add_flag("--all", search.shows_all, "Print every figure, not only harm");
   app.add_flag("--scenario", prints_scenario, "Only print the scenario file and its ab flags");
   app.add_flag("--control", search.is_control,
@@ -172,7 +176,7 @@ int main(int argc, char** argv) try {
   const std::uint64_t end_seed = search.first_seed + search.count;
   if (prints_scenario) {
     for (std::uint64_t seed = search.first_seed; seed < end_seed; ++seed)
-      std::cout << draw_scenario(seed).file;
+      std::cout << draw_scenario(seed, search.has_hosts).file;
     return 0;
   }
   fmt::print("Modelled: the search for harm, seeds {} to {}\n", search.first_seed, end_seed - 1);

@@ -11,10 +11,22 @@
 
 namespace perf_shim {
 
+// Of the completions that one late look finds, only the last has a true delay.
+class LateLooks {
+ public:
+  double least_delay_ns(double delay_ns, std::int64_t now_ns, std::int64_t unwatched_ns);
+
+ private:
+  std::int64_t seen_ns_ = 0;
+  double present_ns_ = std::numeric_limits<double>::max();
+  double previous_ns_ = 0;
+};
+
 // The flows to one peer, under a fabric target.
 struct Destination {
   PeerId id;
   PeerWindow window;
+  LateLooks late_looks;
   std::uint64_t in_flight_bytes = 0;
   std::uint32_t write_offs = 0;  // of all that was in flight, since nothing moved
   std::int64_t progress_ns = 0;

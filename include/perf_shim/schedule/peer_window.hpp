@@ -33,7 +33,9 @@ class PeerWindow {
   // When more may be posted: never, while too much is in flight.
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   [[nodiscard]] std::int64_t opens_ns(std::uint64_t in_flight_bytes) const;
-  [[nodiscard]] bool keeps_time() const { return bytes_ < min_piece_bytes && !has_given_up(); }
+  [[nodiscard]] bool keeps_time() const {
+    return bytes_ < min_piece_bytes && phase_ < Phase::draining;
+  }
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] std::uint64_t piece_bytes() const;
 
@@ -52,16 +54,18 @@ class PeerWindow {
   void check_for_foreign(const Sample& sample, const FabricTerms& terms, bool is_too_long);
 
   Phase phase_ = Phase::following;
-  std::int64_t phase_ns_ = 0;  // when it ends; for a drain, when it began
-  double bytes_ = light_window_bytes;
+  std::int64_t phase_ns_ = 0;  // when it ends
+  double bytes_ = min_piece_bytes;
   double bytes_before_push_ = 0;
   double base_ns_ = 0;
-  double checked_base_ns_ = std::numeric_limits<double>::max();
+  double base_before_push_ns_ = 0;
+  double check_backoff_ = 1;
   double queue_ns_ = 0;  // smoothed
-  int probes_ = 0;
+  bool has_pushed_others_ = false;
   std::int64_t full_ns_ = 0;
   std::int64_t next_piece_ns_ = 0;
-  std::int64_t starved_since_ns_ = 0;
+  std::int64_t observed_ns_ = 0;
+  double in_vain_ns_ = 0;
   std::int64_t patient_until_ns_ = 0;
 };
 

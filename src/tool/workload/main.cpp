@@ -112,7 +112,7 @@ class Workload {
   }
 
   // For a completion, or until the time.
-  void wait(std::int64_t until_ns) const {
+  void wait(std::int64_t until_ns) {
     if (tenant_.poll_every_ns > 0 && until_ns > monotonic_ns()) {
       work_until(std::min(monotonic_ns() + tenant_.poll_every_ns, stop_ns_));
     } else if (tenant_.sleeps && until_ns > monotonic_ns()) {
@@ -124,10 +124,18 @@ class Workload {
       // If they take time, they were not empty, and a real loop would have gone round.
       const std::int64_t idle_ns = monotonic_ns();
       for (int polls = 0; polls < 8; ++polls) {
-        if (transport_.poll_idly(endpoint_.cq.get()) || monotonic_ns() != idle_ns) return;
+        if (transport_.poll_idly(endpoint_.cq.get()) || monotonic_ns() != idle_ns)
+          return let_other_threads_run();
       }
       perf_shim_nic_spin(std::max(until_ns, nic::virtual_epoch_ns));
     }
+  }
+
+  // The simulator runs them only when this one pauses, which a saturated loop never does.
+  void let_other_threads_run() {
+    if (monotonic_ns() < next_pause_ns_) return;
+    perf_shim_nic_work(nic::virtual_epoch_ns);
+    next_pause_ns_ = monotonic_ns() + 20_us;
   }
 
   void work_until(std::int64_t until_ns) const {
@@ -144,6 +152,7 @@ class Workload {
   Recorder recorder_;
   std::int64_t next_transfer_ns_;
   std::int64_t transfer_begun_ns_ = 0;
+  std::int64_t next_pause_ns_ = 0;
   const std::int64_t stop_ns_;
   const std::uint32_t lists_per_completion_;
   std::vector<std::uint64_t> posted_lists_;          // by QP
