@@ -58,6 +58,7 @@ unit_tests = executable(
     'unit/baseline_test.cpp',
     'unit/biased_lock_test.cpp',
     'unit/board_test.cpp',
+    'unit/peer_window_test.cpp',
     'unit/capacity_test.cpp',
     'unit/classifier_test.cpp',
     'unit/guarantee_test.cpp',

@@ -4,7 +4,7 @@ cli_tests = executable(
   dependencies: [ab_front, catch2],
 )
 test('cli', cli_tests, suite: 'unit')
-foreach name : ['ab', 'config', 'doctor', 'install', 'log', 'model-flags', 'nccl', 'opcodes', 'profiles']
+foreach name : ['ab', 'config', 'doctor', 'fabric', 'install', 'log', 'model-flags', 'nccl', 'opcodes', 'profiles']
   test('cli-' + name, find_program(meson.current_source_dir() / name), args: build, depends: programs + manuals, suite: 'emulated', timeout: 300)
 endforeach
 

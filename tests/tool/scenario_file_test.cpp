@@ -193,3 +193,22 @@ TEST_CASE("a file that is missing, a directory or too large is refused") {
   std::ofstream(path, std::ios::app) << std::string(1_MiB, '#');
   CHECK(error_of([&] { load_scenario(path); }).find("over 1 MiB") != std::string::npos);
 }
+
+TEST_CASE("a tenant has a host, and a QP for each peer") {
+  const ab::Scenario scenario = parse_scenario(
+      with_keys(
+          "count = 2\nhost = rack/h*\npeers = x*, y\nfabric_target = 10us\nspread_paths = move"),
+      "file");
+  const ab::Tenant& second = scenario.tenants.at(1);
+  CHECK(second.host == "rack/h2");
+  CHECK(second.peers == std::vector<std::string>{"x2", "y"});
+  CHECK(second.qps == 2);
+  CHECK(second.fabric_target_ns == 10_us);
+  CHECK(second.spread_paths == SpreadPaths::move);
+  for (const auto& [keys, error] : {std::pair{"host = a\npeers = a", "among its peers"},
+                                    {"peers = a, b\nqps = 1", "number of peers"},
+                                    {"host = a\ndistance = 3", "no distance"}}) {
+    const std::string text = keys;
+    CHECK_THAT(error_of([&] { tenant_with(text); }), Catch::Contains(error));
+  }
+}

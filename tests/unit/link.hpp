@@ -49,7 +49,7 @@ class FifoLink {
     stream.round_trip_ns = round_trip_ns;
     stream.peer_ns_per_piece = peer_ns_per_piece;
     stream.flow.owner = &stream;
-    tenant.scheduler.add(stream.flow, tenant.streams.size());
+    tenant.scheduler.add(stream.flow, static_cast<std::uint16_t>(tenant.streams.size()));
     tenant.scheduler.update(stream.flow, {.has_work = true}, now_ns_);
   }
 
