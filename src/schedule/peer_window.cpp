@@ -12,8 +12,10 @@ namespace {
 // error in the idle delay of a fortieth of the target costs a tenth in fairness.
 constexpr double most_aim_in_targets = 1.75;
 constexpr double senders_at_half = 14;
+// A long target suggests a path far slower than the port, where all would count as a crowd.
+constexpr double most_bytes_in_target = 128_KiB;
 constexpr double pushing_aim_in_targets = 1.8;
-// The others each give up a sixth of their window in one, and so nine tenths in these.
+// In these, the others give up most of their windows.
 constexpr double round_trips_of_push = 16;
 // Long enough for the drains of hosts that came together to overlap.
 constexpr double round_trips_of_drain = 2;
@@ -38,7 +40,9 @@ constexpr double pieces_made_up = 4;
 }  // namespace
 
 double queue_aim_ns(const FabricTerms& terms, double weight, double bytes_per_ns) {
-  const double ratio = senders_at_half * bytes_per_ns / (weight * terms.link_bytes_per_ns);
+  const double whole_bytes_per_ns = std::min(
+      terms.link_bytes_per_ns, most_bytes_in_target / static_cast<double>(terms.target_ns));
+  const double ratio = senders_at_half * bytes_per_ns / (weight * whole_bytes_per_ns);
   return static_cast<double>(terms.target_ns) * most_aim_in_targets /
          (1 + std::cbrt(ratio * ratio));
 }
