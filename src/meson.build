@@ -47,7 +47,7 @@ foreach folder, names : {
   'runtime': ['account.cpp', 'coordinator.cpp', 'delay_watch.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
     'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'paths.cpp', 'peer_window.cpp', 'policy.cpp',
-    'scheduler.cpp', 'window.cpp', 'window_sizes.cpp',
+    'scheduler.cpp', 'scheduler_report.cpp', 'window.cpp', 'window_sizes.cpp',
   ],
   'ucx': ['endpoint.cpp', 'hooks.cpp', 'interface.cpp', 'recognition.cpp'],
 }

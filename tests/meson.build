@@ -101,11 +101,11 @@ foreach name, command : {
   test(name, cli, args: ['emulate', '--'] + command, depends: programs, suite: 'emulated', timeout: 300)
 endforeach
 
-foreach backend : ['software', 'mlx5']
+foreach backend, port : {'software': [], 'mlx5': ['--link-layer', 'roce', '--feature', 'movable-paths']}
   test(
     'differential-' + backend,
     cli,
-    args: ['emulate', '--feature', 'slow-link', '--', scripts / 'differential', build, backend, '200'],
+    args: ['emulate', '--feature', 'slow-link'] + port + ['--', scripts / 'differential', build, backend, '200'],
     depends: programs,
     suite: 'emulated',
     timeout: 300,

@@ -12,6 +12,7 @@ struct Marking {
   std::uint8_t traffic_class;
   std::uint16_t source_port;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison with zero
   auto operator<=>(const Marking&) const = default;
 };
 

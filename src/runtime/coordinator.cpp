@@ -126,13 +126,17 @@ void Coordinator::review(Board& board, Tally& tally, std::int64_t now_ns) {
   account_.deposit(totals, board.directory(), is_idle, now_ns);
 
   adjust_interval(changed, rate_moved);
-  next_review_ns_ = now_ns + (rests ? Board::heartbeat_ns : interval_ns_);
+  plan_review(now_ns, rests ? Board::heartbeat_ns : interval_ns_);
+  // The request that woke us may not have been counted yet, so only a second look can tell.
+  if (rests && was_dormant && unpaced_qps == 0) next_review_ns_ = never;
+}
+
+void Coordinator::plan_review(std::int64_t now_ns, std::int64_t interval_ns) {
+  next_review_ns_ = now_ns + interval_ns;
   for (const Sample& sample : samples_.values) {
     if (sample.heeds_fabric_from_ns > now_ns)
       next_review_ns_ = std::min(next_review_ns_, sample.heeds_fabric_from_ns);
   }
-  // The request that woke us may not have been counted yet, so only a second look can tell.
-  if (rests && was_dormant && unpaced_qps == 0) next_review_ns_ = never;
 }
 
 // Before the review changes the regimes.

@@ -77,7 +77,7 @@ Status Endpoint::post_piece(std::uint64_t bytes) {
   } catch (const std::bad_alloc&) {
     return no_resource;
   }
-  Accepted& transfer = transfer_.value();
+  Accepted& transfer = *transfer_;
   const Direction direction = transfer.direction;
   const bool is_whole = bytes == transfer.length;
   const bool is_last = transfer.offset + bytes == transfer.length;
@@ -132,10 +132,10 @@ void Endpoint::retire_oldest() {
 }
 
 void Endpoint::end_transfer() {
-  const Accepted& transfer = transfer_.value();
+  const Accepted& transfer = *transfer_;
   if (transfer.is_followed_by_fence) interface_.real.fence(handle, 0);
   if (transfer.offset < transfer.length) {
-    news_.request.emplace();
+    news_.request = PulledQueue::Request{};
     has_news_ = true;
   }
   transfer_.reset();
@@ -145,7 +145,7 @@ void Endpoint::end_transfer() {
 // The rest of a failed transfer stays unsent. Its newest piece reports it, if that is still to
 // come.
 void Endpoint::abandon() {
-  const Accepted transfer = transfer_.value();
+  const Accepted transfer = *transfer_;
   const bool has_piece = !pieces_.empty() && !pieces_.back().ends_transfer;
   if (has_piece) pieces_.back().ends_transfer = true;
   end_transfer();
@@ -254,7 +254,7 @@ void Endpoint::destroy() {
 bool Endpoint::progress() {
   const bool is_released =
       transfer_ && !transfer_->is_released && !interface_.schedules(transfer_->direction);
-  if (is_released) news_.request.emplace();
+  if (is_released) news_.request = PulledQueue::Request{};
   const bool has_moved =
       is_released || has_news_ || queue_.has_leave.load(std::memory_order_relaxed);
   if (has_moved && port_ != nullptr) tell_port(interface_.take_look());

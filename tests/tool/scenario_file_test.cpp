@@ -137,10 +137,10 @@ TEST_CASE("an error names the place, the value and what would do") {
       {with_keys("start = 20"), "file:3: start is \"20\" but must be from 0% to 100%"},
       {with_keys("reads = maybe"), "file:3: reads is \"maybe\" but must be yes or no"},
       {with_keys("kind = fast"),
-       "file:3: kind is \"fast\" but must be bulk, latency, rate or nccl"},
+       "file:3: kind is \"fast\" but must be bulk, latency, rate, nccl or ucx"},
       {with_keys("dpeth = 1"), "file:3: \"dpeth\" is not a key of a tenant (did you mean depth?)"},
       {with_keys("kind = latancy"),
-       "file:3: kind is \"latancy\" but must be bulk, latency, rate or nccl (did you mean "
+       "file:3: kind is \"latancy\" but must be bulk, latency, rate, nccl or ucx (did you mean "
        "latency?)"},
       {with_keys("size = 1"),
        "file:3: \"size\" is not a key of a tenant: use kind, opcode, reads, message"},

@@ -8,6 +8,7 @@ version=$1
 use_ucx "$version"
 # So that a dead peer is soon given up.
 export UCX_RC_TIMEOUT=4ms UCX_RC_RETRY_COUNT=2
+# shellcheck disable=SC2034 # the tests use it
 programs=$build/tests/ucx
 
 # shimmed NAME [OPTION...] -- COMMAND...: leaves NAME.jsonl, NAME.out and NAME.errors.

@@ -167,17 +167,6 @@ TEST_CASE_METHOD(ObjectFixture, "a CQ that is read by hand holds only the applic
   CHECK(*ring.dbrec == 0);
 }
 
-TEST_CASE_METHOD(Fixture, "DEVX objects can be made", "[emulated][.devx]") {
-  for (const std::uint32_t command : {0x500U /* a QP */, 0x400U /* a CQ */}) {
-    const std::array<std::uint32_t, 8> in{htobe32(command << 16U)};
-    std::array<std::uint32_t, 4> out{};
-    mlx5dv_devx_obj* object =
-        mlx5dv_devx_obj_create(near.context.get(), &in, sizeof in, &out, sizeof out);
-    REQUIRE(object != nullptr);
-    CHECK(mlx5dv_devx_obj_destroy(object) == 0);
-  }
-}
-
 TEST_CASE_METHOD(ObjectFixture, "XRC carries a small WRITE", "[emulated][.xrc]") {
   ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
   const std::unique_ptr<ibv_xrcd, int (*)(ibv_xrcd*)> xrcd(

@@ -88,6 +88,7 @@ class Coordinator : Pinned {
 
   bool measure(Direction direction, const Port::Report& report, std::int64_t now_ns);
   void adjust_interval(bool changed, bool rate_moved);
+  void plan_review(std::int64_t now_ns, std::int64_t interval_ns);
   void classify(const Port::Report& report, std::int64_t now_ns);
   int read_board(Board& board, std::int64_t now_ns);
   [[nodiscard]] bool waits_for_small_requests() const;

@@ -110,6 +110,7 @@ struct PeerId {
     bytes[14] = static_cast<std::uint8_t>(lid >> 8U);
     bytes[15] = static_cast<std::uint8_t>(lid);
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison with zero
   auto operator<=>(const PeerId&) const = default;
 
   std::array<std::uint8_t, 16> bytes{};

@@ -133,8 +133,10 @@ int Device::modify_with_path(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   const auto source_port =
       may_spread ? source_port_for((mask & IBV_QP_DEST_QPN) != 0 ? attributes->dest_qp_num : 0)
                  : std::nullopt;
+  // A move makes libmlx5 put its own ibv_wr_complete back, which another thread may be about to
+  // call.
   if (QueuePair* pair = pair_of(qp))
-    pair->flows()[Direction::outbound].may_move = source_port.has_value();
+    pair->flows()[Direction::outbound].may_move = source_port && !pair->builder;
   if (!traffic_class && !service_level && !source_port)
     return real_verbs().modify_qp(qp, attributes, mask);
   ibv_qp_attr adjusted = *attributes;

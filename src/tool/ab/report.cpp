@@ -115,6 +115,20 @@ std::string attachment_note(const Comparison& comparison) {
   return note + '.';
 }
 
+std::string describe_settings(const ab::Tenant& tenant) {
+  std::string text;
+  if (!tenant.managed) text += ", never shimmed";
+  if (tenant.weight != 1) text += fmt::format(", weight {:g}", tenant.weight);
+  if (!tenant.group.empty()) text += ", in group " + tenant.group;
+  if (tenant.rate_cap_bytes_per_ns > 0)
+    text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
+  if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
+  if (tenant.fabric_target_ns > 0) text += ", fabric target " + format_ns(tenant.fabric_target_ns);
+  if (tenant.spread_paths != SpreadPaths::no)
+    text += tenant.spread_paths == SpreadPaths::move ? ", paths moved" : ", paths spread";
+  return text;
+}
+
 }  // namespace
 
 std::vector<TenantGroup> tenant_groups(const ab::Scenario& scenario) {
@@ -176,15 +190,7 @@ std::string describe_traffic(const ab::Tenant& tenant) {
   if (tenant.sleeps) text += ", sleeping";
   if (tenant.poll_every_ns > 0) text += ", polling every " + format_ns(tenant.poll_every_ns);
   if (!tenant.stalls) text += ", never stalled";
-  if (!tenant.managed) text += ", never shimmed";
-  if (tenant.weight != 1) text += fmt::format(", weight {:g}", tenant.weight);
-  if (!tenant.group.empty()) text += ", in group " + tenant.group;
-  if (tenant.rate_cap_bytes_per_ns > 0)
-    text += fmt::format(", capped at {:g} Gb/s", 8 * tenant.rate_cap_bytes_per_ns);
-  if (tenant.latency_target_ns > 0) text += ", target " + format_ns(tenant.latency_target_ns);
-  if (tenant.fabric_target_ns > 0) text += ", fabric target " + format_ns(tenant.fabric_target_ns);
-  if (tenant.spread_paths != SpreadPaths::no)
-    text += tenant.spread_paths == SpreadPaths::move ? ", paths moved" : ", paths spread";
+  text += describe_settings(tenant);
   if (!tenant.host.empty()) text += ", on " + printable(tenant.host);
   if (!tenant.peers.empty()) text += ", with " + printable(listed(tenant.peers));
   if (tenant.classes_each_qp) text += ", classed per QP";

@@ -41,6 +41,15 @@ bool is_held_back(const LogEvent& window) {
          (regime != "open" || window.number("cap_gbps") > 0);
 }
 
+// Empty for most events.
+std::string remark_on(const LogEvent& event) {
+  if (event.kind() == "set" || event.kind() == "priority_refused") return sentence_for(event);
+  if (event.kind() != "peer" || event.text("queue") == "none") return "";
+  return fmt::format("{} {} on {}: {}.",
+                     event.text("queue") == "foreign" ? "It stopped heeding" : "Held back by",
+                     event.text("peer"), event.place(), event.text("reason"));
+}
+
 }  // namespace
 
 LogSummary::LogSummary()
@@ -82,15 +91,8 @@ void LogSummary::add_to_story(const LogEvent& event) {
     add_suffering(event, story);
   } else if (kind == "passthrough" || kind == "bypass" || kind == "unsplit") {
     add_obstacle(event.fields, kind == "unsplit", story);
-  } else if (kind == "set" || kind == "priority_refused") {
-    const std::string remark = sentence_for(event);
-    if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
-  } else if (kind == "peer" && event.text("queue") != "none") {
-    const bool is_heeded = event.text("queue") != "foreign";
-    story.was_slowed |= is_heeded;
-    const std::string remark =
-        fmt::format("{} {} on {}: {}.", is_heeded ? "Held back by" : "It stopped heeding",
-                    event.text("peer"), event.place(), event.text("reason"));
+  } else if (const std::string remark = remark_on(event); !remark.empty()) {
+    story.was_slowed |= kind == "peer" && event.text("queue") != "foreign";
     if (story.remarks.contains(remark) || has_room()) story.remarks.insert(remark);
   } else if (kind == "yielded") {
     const std::string cause = fmt::format("on {}: {}", event.place(), event.text("reason"));
