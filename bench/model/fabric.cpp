@@ -199,7 +199,7 @@ void disaggregated(Bench& bench) {
   const Outcome without = bench.run(Treatment::none, scenario);
   for (std::size_t index = 0; index < with.size(); ++index) {
     const Tenant& tenant = scenario.tenants[index];
-    if (sends_in_transfers(tenant)) {
+    if (tenant.fabric_target_ns > 0) {
       bench.table.row(tenant.name, {times("transfer", with[index].transfer_mean_us /
                                                           without[index].transfer_mean_us)
                                         .at_most(1.1)});

@@ -227,8 +227,12 @@ void Paths::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
   // The NIC takes its QPs in turn, so with a backlog at the port we do not know whose wait it was.
   const bool has_filled_link = wire_was_idle_ns_ <= timing.posted_ns &&
                                wire_free_ns_ > static_cast<double>(now_ns - wire_seen_ns_);
-  delay_ns = std::max(delay_ns - (has_filled_link ? wire_free_ns_ : 0),
-                      std::min(seen_ns, window.base_ns()));
+  // A backlog of READs stands at the responder, where it keeps other readers out.
+  const double doubt_ns = timing.direction == Direction::outbound
+                              ? wire_free_ns_
+                              : std::min(wire_free_ns_, static_cast<double>(terms_.target_ns) / 5);
+  delay_ns =
+      std::max(delay_ns - (has_filled_link ? doubt_ns : 0), std::min(seen_ns, window.base_ns()));
   const double path_ns =
       window.base_ns() > 0
           ? follow_path(path, std::max(delay_ns - window.base_ns(), 0.0), retired_bytes, now_ns)

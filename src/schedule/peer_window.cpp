@@ -30,6 +30,8 @@ constexpr double step_gain = 0.5;
 constexpr double least_peer_window_bytes = min_piece_bytes / 4.0;
 // No crowd that heeds the target keeps such a queue, though it may meet one as it starts.
 constexpr double overrun_in_targets = 2.5;
+// A responder takes its readers in turn, so a few pieces can outlast a very short target.
+constexpr double least_overrun_ns = 20_us;
 constexpr double round_trips_in_vain = 256;
 constexpr double forgiveness = 1.0 / 8;
 // With less, a process that fills its own port with many peers would need timers for them.
@@ -117,8 +119,8 @@ void PeerWindow::check_for_foreign(const Sample& sample, const FabricTerms& term
   const auto target_ns = static_cast<double>(terms.target_ns);
   const double queue_ns = sample.delay_ns - base_ns_;
   const bool starves = is_too_long && bytes_ < 2 * least_peer_window_bytes;
-  const bool is_overrun =
-      queue_ns > std::max(overrun_in_targets * target_ns, 2 * bytes_ / terms.link_bytes_per_ns);
+  const bool is_overrun = queue_ns > std::max({overrun_in_targets * target_ns, least_overrun_ns,
+                                               2 * bytes_ / terms.link_bytes_per_ns});
   const auto elapsed_ns =
       static_cast<double>(sample.now_ns - std::exchange(observed_ns_, sample.now_ns));
   // It has sent for no longer than a piece and its pause take.
