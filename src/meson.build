@@ -46,8 +46,8 @@ foreach folder, names : {
   ],
   'runtime': ['account.cpp', 'coordinator.cpp', 'delay_watch.cpp', 'journal.cpp', 'runtime.cpp', 'supervisor.cpp', 'tally.cpp'],
   'schedule': [
-    'baseline.cpp', 'classifier.cpp', 'guarantee.cpp', 'horizon.cpp', 'paths.cpp', 'peer_window.cpp', 'policy.cpp',
-    'scheduler.cpp', 'scheduler_report.cpp', 'window.cpp', 'window_sizes.cpp',
+    'baseline.cpp', 'classifier.cpp', 'gauge.cpp', 'guarantee.cpp', 'horizon.cpp', 'paths.cpp', 'peer_window.cpp', 'policy.cpp',
+    'roll_call.cpp', 'scheduler.cpp', 'scheduler_report.cpp', 'window.cpp', 'window_sizes.cpp',
   ],
   'ucx': ['endpoint.cpp', 'hooks.cpp', 'interface.cpp', 'recognition.cpp'],
 }

@@ -296,17 +296,12 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
     has_new_regime |= scheduler->steer(directives[scheduler->direction()]);
   for (const Direction direction : directions) {
     const Directive& directive = directives[direction];
-    const bool schedules_each =
-        is_paced(directive.regime) || directive.cap_bytes_per_ns > 0 || directive.fabric.is_applied;
     follows_paths_ |= directive.fabric.is_applied;
-    const std::uint64_t most_bytes = directive.regime == Regime::light
-                                         ? directive.first_window_bytes
-                                         : PassingLimits::everything;
     PassingLimits::Limit& limit = limits_.directions[direction];
     limit.schedules_small = directive.charge_small;
     limit.is_capped = directive.cap_bytes_per_ns > 0;
     limit.least_bytes = directive.regime == Regime::bypass ? PassingLimits::everything : 0;
-    limit.most_bytes = schedules_each ? 0 : most_bytes;
+    limit.most_bytes = directive.most_passing_bytes();
   }
   limits_.is_dormant = is_idle;
   limits_.open_for_small();

@@ -302,7 +302,9 @@ void Coordinator::describe(const Port::Report& report, std::int64_t now_ns) {
 }
 
 FabricTerms Coordinator::fabric_terms(Direction direction) const {
-  return {.target_ns = settings_.fabric_target_ns,
+  // Once its short transmit queue is full, a responder serves its readers in turn, and they no
+  // longer see each other's delay. So they keep less.
+  return {.target_ns = settings_.fabric_target_ns / (direction == Direction::inbound ? 2 : 1),
           .is_applied = reviewed_ns_ >= samples_[direction].heeds_fabric_from_ns,
           .moves_paths = moves_paths_,
           .wall_offset_ns = wall_offset_ns_};
@@ -350,7 +352,7 @@ void Coordinator::steer(bool is_idle) {
   PerDirection<Directive> directives = bypass;
   for (const Direction direction : directions) {
     if (!is_passive(record_.mode)) directives[direction] = decisions_[direction].directive;
-    directives[direction].fabric.target_ns = settings_.fabric_target_ns;
+    directives[direction].fabric.target_ns = fabric_terms(direction).target_ns;
     directives[direction].first_window_bytes = short_burst_bytes(link_.bytes_per_ns);
     record_.status[direction].regime = directives[direction].regime;
   }

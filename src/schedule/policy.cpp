@@ -278,7 +278,8 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   directive.mean_request_bytes = circumstances.mean_request_bytes;
   if (circumstances.fabric.target_ns > 0) {
     directive.fabric = circumstances.fabric;
-    directive.fabric.is_applied &= own_load.bulk && !circumstances.declared_sensitive;
+    directive.fabric.is_applied &= !circumstances.declared_sensitive &&
+                                   (own_load.bulk || self.tenant_class == TenantClass::idle);
     directive.fabric.weight =
         self.weight / static_cast<double>(1 + std::ranges::count(siblings, true, &Load::bulk));
     directive.fabric.link_bytes_per_ns = rates_of(direction, self, {}, circumstances).reported;

@@ -71,7 +71,7 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
       at_least(is_late_ ? bytes_ / signals_per_window : (bytes_ - path_bytes()) / 2);
   // A whole number of them make the window, so that every step has its effect.
   const auto whole_bytes = static_cast<std::uint64_t>(bytes_ / std::ceil(bytes_ / bytes));
-  return std::max(whole_bytes / 128 * 128, min_piece_bytes);
+  return std::max(aligned_piece(whole_bytes), min_piece_bytes);
 }
 
 // Whoever comes late to a drain has too few probes.

@@ -45,7 +45,7 @@ TEST_CASE("pieces carry each byte once and in order, and the flags go to the rig
     ibv_send_wr piece{};
     const std::uint64_t length = request.cut(limit, piece, piece_sges.data());
     const bool is_last = request.remaining_bytes() == 0;
-    REQUIRE(length < limit + (is_last ? Request::cut_alignment_bytes : 1));
+    REQUIRE(length < limit + (is_last ? cut_alignment_bytes : 1));
     REQUIRE(length == length_of(piece));
     REQUIRE(piece.num_sge <= wr.num_sge);
     REQUIRE(piece.wr.rdma.remote_addr == wr.wr.rdma.remote_addr + carried.size());

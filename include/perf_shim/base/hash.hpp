@@ -23,4 +23,10 @@ std::uint64_t checksum_of(const Stored& stored) {
   return stable_hash(std::as_bytes(std::span(&stored, 1)).first(offsetof(Stored, checksum)));
 }
 
+// From 0 to 1, for events that should not coincide. Its low bits are as good as random.
+constexpr double chance_from(std::int64_t time_ns) {
+  return static_cast<double>(static_cast<std::uint64_t>(time_ns) * 0x9e3779b97f4a7c15U >> 40U) /
+         (1U << 24U);
+}
+
 }  // namespace perf_shim

@@ -28,9 +28,6 @@ inline Direction direction_of(const ibv_send_wr& wr) {
 
 class Request {
  public:
-  // NCCL's LL128 protocol polls flags inside the data, and relies on 128 bytes landing together.
-  static constexpr std::uint64_t cut_alignment_bytes = 128;
-
   // Copies all that the caller may reuse once its post returns. Throws std::bad_alloc.
   void assign(const ibv_send_wr& wr);
 

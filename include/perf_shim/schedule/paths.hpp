@@ -2,35 +2,20 @@
 
 #include <list>
 #include <map>
-#include <memory>
 
 #include "perf_shim/base/indexed_set.hpp"
-#include "perf_shim/base/ring.hpp"
-#include "perf_shim/schedule/flow.hpp"
-#include "perf_shim/schedule/peer_window.hpp"
+#include "perf_shim/schedule/gauge.hpp"
 
 namespace perf_shim {
-
-// Of the completions that one late look finds, only the last has a true delay.
-class LateLooks {
- public:
-  double least_delay_ns(double delay_ns, std::int64_t now_ns, std::int64_t unwatched_ns);
-
- private:
-  std::int64_t seen_ns_ = 0;
-  double present_ns_ = std::numeric_limits<double>::max();
-  double previous_ns_ = 0;
-};
 
 // The flows to one peer, under a fabric target.
 struct Destination {
   PeerId id;
   PeerWindow window;
-  LateLooks late_looks;
-  std::uint64_t in_flight_bytes = 0;
+  Gauge::Pipe pipe;
   std::uint32_t write_offs = 0;  // of all that was in flight, since nothing moved
   std::int64_t progress_ns = 0;
-  std::size_t busy_flows = 0;
+
   std::list<Flow*> line;  // of those that wait for room
   SetIndex line_index;
 
@@ -42,20 +27,12 @@ struct Destination {
 
 // One flow's way to its peer.
 struct Path {
-  // How long our own port was to take over a grant.
-  struct Mark {
-    std::int64_t posted_ns;
-    std::uint64_t end_bytes;  // of the flow
-    double end_ns;            // after the post
-    bool met_idle_port;
-  };
-
   Path(Flow& flow, Destination& its_destination) : destination(its_destination), own_entry{&flow} {}
 
   Destination& destination;
   std::list<Flow*> own_entry;  // while it is not in line
   const std::list<Flow*>::iterator entry = own_entry.begin();
-  Ring<Mark> marks;
+  Gauge::Marks marks;
   std::uint64_t observed_bytes = 0;
   std::uint64_t counted_bytes = 0;  // in the destination's
   std::uint32_t write_offs = 0;     // the destination's, when it last moved
@@ -71,10 +48,10 @@ struct Path {
 };
 
 // The limits that lie beyond the port, for one scheduler. It tells three queues apart:
-// - Our own port's, which it works out from what was posted and the link's speed.
+// - Our own port's, which the gauge leaves out.
 // - A peer's, which all flows to that peer meet. Their common window follows it.
 // - One path's, which a flow meets beyond that. Its own window follows it, and it may be moved.
-// Only add() allocates.
+
 class Paths {
  public:
   void add(Flow& flow, const PeerId& peer);
@@ -90,7 +67,9 @@ class Paths {
   bool admit(Flow& flow, Grant& grant, std::int64_t now_ns);
   void served(Flow& flow, std::uint64_t bytes, std::int64_t now_ns);
   void observe(Flow& flow, const Timing& timing, std::int64_t now_ns, std::int64_t unwatched_ns);
-  [[nodiscard]] bool is_congested(const Flow& flow) const { return is_long(flow.path->queue_ns); }
+  [[nodiscard]] bool is_congested(const Flow& flow) const {
+    return terms_.is_long(flow.path->queue_ns);
+  }
 
   // Calls `place` for the flows whose time has come, or whose peer's window a stuck flow has taken.
   void tend(std::int64_t now_ns, auto place) {
@@ -115,14 +94,9 @@ class Paths {
   Report report() { return std::exchange(report_, {}); }
 
  private:
-  [[nodiscard]] bool is_long(double queue_ns) const {
-    return 5 * queue_ns > static_cast<double>(terms_.target_ns);
-  }
   void leave_line(Path& path);
   Flow* release(Destination& destination, std::int64_t now_ns);
   static void write_off_if_stuck(Destination& destination, std::int64_t now_ns);
-  double lateness_ns(const Flow& flow, const Timing& timing, std::int64_t now_ns,
-                     std::int64_t unwatched_ns);
   double follow_path(Path& path, double queue_ns, double retired_bytes, std::int64_t now_ns);
   void consider_move(Path& path, std::int64_t now_ns);
 
@@ -131,18 +105,7 @@ class Paths {
   std::map<const Flow*, Path> paths_;
   IndexedSet<Destination, &Destination::line_index> lines_;
   IndexedSet<Path, &Path::moving_index> moving_;
-  std::size_t busy_destinations_ = 0;
-
-  // Our own port, as if nobody else used it.
-  double wire_free_ns_ = 0;  // after the next
-  std::int64_t wire_seen_ns_ = 0;
-  std::int64_t wire_had_room_ns_ = 0;
-  std::int64_t wire_was_idle_ns_ = 0;
-
-  // Our host.
-  std::int64_t waited_ns_ = 0;  // when it last had time to spare
-  std::int64_t absence_ns_ = 0;
-  std::int64_t absence_expiry_ns_ = 0;
+  Gauge gauge_;
 
   std::int64_t timed_until_ns_ = 0;
   double unhindered_ns_ = 0;  // of the link's time, since a window was last full

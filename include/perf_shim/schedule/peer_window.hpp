@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "perf_shim/schedule/roll_call.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
@@ -20,13 +21,18 @@ class PeerWindow {
   struct Sample {
     std::int64_t posted_ns;
     std::int64_t now_ns;
-    double delay_ns;  // less what our own port and host have added
+    double delay_ns;      // less what our own port and host have added
+    double unwatched_ns;  // so much of it may still be the host's
     double retired_bytes;
-    bool met_idle_port;  // so that we know what that was
+
+    bool port_had_slack;
     bool port_is_full;
   };
 
+  // Not while it has given up.
+
   void observe(const Sample& sample, const FabricTerms& terms);
+  void retry_if_due(std::int64_t now_ns);
   void note_full(std::int64_t now_ns) { full_ns_ = now_ns; }
   void note_posted(std::uint64_t bytes, std::int64_t now_ns);
 
@@ -34,38 +40,38 @@ class PeerWindow {
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   [[nodiscard]] std::int64_t opens_ns(std::uint64_t in_flight_bytes) const;
   [[nodiscard]] bool keeps_time() const {
-    return bytes_ < min_piece_bytes && phase_ < Phase::draining;
+    return bytes_ < min_piece_bytes && !has_given_up() && !is_in_call();
   }
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] std::uint64_t piece_bytes() const;
 
   [[nodiscard]] double base_ns() const { return base_ns_; }
   [[nodiscard]] double round_trip_ns() const { return base_ns_ + queue_ns_; }
-  [[nodiscard]] double queue_ns() const { return queue_ns_; }
-  [[nodiscard]] bool has_given_up() const { return phase_ == Phase::given_up; }
-  [[nodiscard]] bool was_full_since(std::int64_t time_ns) const { return full_ns_ >= time_ns; }
+
+  [[nodiscard]] bool has_given_up() const { return retry_ns_ != 0; }
+  // By a queue beyond the port.
+  [[nodiscard]] bool is_held(const Sample& sample, const FabricTerms& terms) const {
+    return full_ns_ >= sample.posted_ns && sample.port_had_slack && terms.is_long(queue_ns_);
+  }
 
  private:
-  // A latecomer takes the standing queue for part of the idle delay, and other hosts do not drain
-  // with it. So it pushes until they have made room, and then withdraws, which empties the queue.
-  enum class Phase : std::uint8_t { following, pushing, draining, given_up };
+  [[nodiscard]] bool is_in_call() const {
+    return roll_call_.phase() == RollCall::Phase::calling ||
+           roll_call_.phase() == RollCall::Phase::pausing;
+  }
+  bool is_overrun(const Sample& sample, const FabricTerms& terms, double sending_ns);
 
-  void check_base(const Sample& sample, const FabricTerms& terms);
-  void check_for_foreign(const Sample& sample, const FabricTerms& terms, bool is_too_long);
-
-  Phase phase_ = Phase::following;
-  std::int64_t phase_ns_ = 0;  // when it ends
+  RollCall roll_call_;
   double bytes_ = min_piece_bytes;
-  double bytes_before_push_ = 0;
   double base_ns_ = 0;
-  double base_before_push_ns_ = 0;
-  double check_backoff_ = 1;
   double queue_ns_ = 0;  // smoothed
-  bool has_pushed_others_ = false;
+
+  std::int64_t retry_ns_ = 0;  // once it has given up
   std::int64_t full_ns_ = 0;
   std::int64_t next_piece_ns_ = 0;
   std::int64_t observed_ns_ = 0;
-  double in_vain_ns_ = 0;
+  double overrun_ns_ = 0;
+  std::int64_t borne_ns_ = 0;
   std::int64_t patient_until_ns_ = 0;
 };
 

@@ -68,6 +68,11 @@ inline constexpr std::uint64_t full_packet_bytes = 4_KiB;
 inline constexpr std::uint64_t light_window_bytes = 16_KiB;
 // Smaller pieces lose more than 4% of the link to headers.
 inline constexpr std::uint64_t min_piece_bytes = 2_KiB;
+// NCCL's LL128 protocol polls flags inside the data, and relies on 128 bytes landing together.
+inline constexpr std::uint64_t cut_alignment_bytes = 128;
+constexpr std::uint64_t aligned_piece(std::uint64_t bytes) {
+  return std::max<std::uint64_t>(bytes / cut_alignment_bytes, 1) * cut_alignment_bytes;
+}
 inline constexpr std::uint32_t most_links = 4;  // in a bond
 inline constexpr std::uint64_t max_window_bytes = 2_GiB;
 // A posted request cannot be recalled, so this is how long a newcomer may have to wait.
@@ -125,6 +130,14 @@ struct FabricTerms {
   double link_bytes_per_ns = 0;
   std::int64_t wall_offset_ns = 0;  // from the scheduler's clock to one that hosts share
 
+  [[nodiscard]] double target() const { return static_cast<double>(target_ns); }
+  // Just below the shortest queue that any sender aims at.
+  [[nodiscard]] bool is_long(double queue_ns) const { return 5 * queue_ns > target(); }
+  // A long target suggests a path far slower than the port, where all would count as a crowd.
+  [[nodiscard]] double bytes_in_target() const {
+    return std::min(link_bytes_per_ns * target(),
+                    std::max<double>(link_bytes_per_ns * 100_us, 128_KiB));
+  }
   // When all that have stopped heeding try again together. Each try costs them some targets' time.
   [[nodiscard]] std::int64_t retry_period_ns() const {
     return 125_ms *
@@ -177,6 +190,16 @@ struct Directive {
   LinkRates rates;
   std::uint64_t mean_request_bytes = 0;  // set in every regime
   std::int64_t base_delay_ns = 0;        // the same for all tenants
+
+  // In flight on one QP, before it is scheduled.
+  [[nodiscard]] std::uint64_t most_passing_bytes() const {
+    if (is_paced(regime) || cap_bytes_per_ns > 0) return 0;
+    if (regime != Regime::light) return fabric.is_applied ? 0 : ~std::uint64_t{0};
+    if (!fabric.is_applied) return first_window_bytes;
+    // Short bursts from many hosts are an incast too.
+    return std::clamp(static_cast<std::uint64_t>(fabric.bytes_in_target() / 2), light_window_bytes,
+                      first_window_bytes);
+  }
 };
 
 // Why a process keeps more in the shared queue than its victims can bear.

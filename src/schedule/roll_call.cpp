@@ -1,0 +1,121 @@
+#include "perf_shim/schedule/roll_call.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "perf_shim/base/hash.hpp"
+
+namespace perf_shim {
+namespace {
+
+// On top of the longest queue that a crowd keeps, this still leaves a bystander about two.
+constexpr double burst_in_targets = 0.5;
+// A call must stand out by half of its height and twice the unrest, which this much leaves room
+// for.
+constexpr double calm_in_targets = 0.2;
+// Senders that resume disturb each other, which must not be taken for the next call.
+constexpr double echo_in_targets = 0.3;
+// How long the queue stays empty: enough for two probes of each sender.
+constexpr double idle_round_trips_of_pause = 3;
+
+// Waits are drawn from so many round trips, so that the first call of a crowd is heard before its
+// second.
+constexpr double round_trips_of_wait = 64;
+constexpr double most_backoff = 16;
+// Few would hear a call amid unrest, and it would add to it.
+constexpr double slowdown_in_unrest = 16;
+
+// A target is meant to be a few idle round trips. What is left of more than this is a queue.
+double longest_idle_delay_ns(double target_ns) {
+  return near_round_trip_ns + std::max<double>(0.75 * target_ns, 6_us);
+}
+
+}  // namespace
+
+void RollCall::observe(const Sample& sample, const FabricTerms& terms) {
+  if (usual_delay_ns_ == 0) {
+    known_base_ns_ = usual_delay_ns_ = sample.delay_ns;
+    unrest_ns_ = echo_in_targets * terms.target();
+    wait_ns_ = round_trips_of_wait * terms.target() * chance_from(sample.now_ns);
+  }
+  least_delay_ns_ = std::min(least_delay_ns_, sample.delay_ns - sample.unwatched_ns);
+  most_delay_ns_ = std::max(most_delay_ns_, sample.delay_ns);
+  if (phase_ == Phase::listening) return listen(sample, terms);
+  if ((phase_ == Phase::resuming ? sample.posted_ns : sample.now_ns) < phase_ends_ns_) return;
+  if (phase_ == Phase::calling) return pause(sample.now_ns);
+  if (phase_ == Phase::resuming) return conclude(sample, terms);
+  phase_ = Phase::resuming;
+  phase_ends_ns_ = sample.now_ns + std::llround(usual_delay_ns_);
+}
+
+void RollCall::listen(const Sample& sample, const FabricTerms& terms) {
+  const double burst_ns = burst_in_targets * terms.target() +
+                          2 * std::min(unrest_ns_, calm_in_targets * terms.target());
+  const double jump_ns = sample.delay_ns - usual_delay_ns_;
+  // The last to hear does so a round trip after the first.
+  pause_ns_ = usual_delay_ns_ + burst_ns +
+              idle_round_trips_of_pause * std::min(sample.base_ns, terms.target());
+  least_delay_ns_ = most_delay_ns_ = sample.delay_ns;
+  if (jump_ns - sample.unwatched_ns > burst_in_targets * terms.target() / 2 + 2 * unrest_ns_)
+    return pause(sample.now_ns);
+
+  usual_delay_ns_ += jump_ns * sample.part_of_window / 4;
+  unrest_ns_ +=
+      (std::min(std::abs(jump_ns), terms.target()) - unrest_ns_) * sample.part_of_window / 8;
+  if (!sample.wants_call) return;
+  wait_ns_ -=
+      sample.sending_ns / (unrest_ns_ < calm_in_targets * terms.target() ? 1 : slowdown_in_unrest);
+  if (wait_ns_ > 0) return;
+  phase_ = Phase::calling;
+  phase_ends_ns_ = sample.now_ns + std::llround(usual_delay_ns_);
+  is_own_ = true;
+  unsent_bytes_ = burst_bytes_ =
+      static_cast<std::uint64_t>(loudness_ * burst_ns / terms.target() * terms.bytes_in_target());
+  pause_ns_ += usual_delay_ns_;  // before the first hears it
+}
+
+void RollCall::note_posted(std::uint64_t bytes, std::int64_t now_ns) {
+  if (phase_ != Phase::calling) return;
+  unsent_bytes_ -= std::min(bytes, unsent_bytes_);
+  if (unsent_bytes_ == 0) pause(now_ns);
+}
+
+void RollCall::pause(std::int64_t now_ns) {
+  phase_ = Phase::pausing;
+  phase_ends_ns_ = now_ns + std::llround(pause_ns_);
+  burst_bytes_ = 0;
+}
+
+void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
+  const double target_ns = terms.target();
+  const bool was_own = std::exchange(is_own_, false);
+  const bool was_calm = unrest_ns_ < calm_in_targets * target_ns;
+  const double height_ns = most_delay_ns_ - usual_delay_ns_;
+  const bool was_too_loud = was_own && height_ns > 2 * target_ns;
+  if (was_too_loud) loudness_ *= burst_in_targets * target_ns / height_ns;
+
+  const bool has_emptied =
+      least_delay_ns_ < std::min(sample.base_ns, longest_idle_delay_ns(target_ns)) + target_ns / 4;
+  const bool had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns);
+  const bool has_learned = sample.base_ns < known_base_ns_ - target_ns / 20;
+  const bool was_in_vain = had_queue && !has_emptied && was_calm;
+  if (has_emptied || has_learned) {
+    unanswered_calls_ = 0;
+  } else if (was_in_vain && was_own && !was_too_loud && unsent_bytes_ == 0) {
+    ++unanswered_calls_;
+  }
+  if (has_learned || was_in_vain) {
+    backoff_ = 1;
+  } else if (was_calm || was_own) {
+    backoff_ = std::min(2 * backoff_, had_queue ? most_backoff : most_backoff * most_backoff);
+  }
+
+  phase_ = Phase::listening;
+  known_base_ns_ = sample.base_ns;
+  usual_delay_ns_ = std::max(usual_delay_ns_, sample.delay_ns);
+  unrest_ns_ += echo_in_targets * target_ns;
+  wait_ns_ = round_trips_of_wait * target_ns * backoff_ * (0.5 + chance_from(sample.now_ns));
+}
+
+}  // namespace perf_shim
