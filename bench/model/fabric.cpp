@@ -84,6 +84,16 @@ void latecomers(Bench& bench) {
   incast_row(bench, "6, one after another", tenants);
 }
 
+// Their idle delay could hide a queue.
+void far_crowd(Bench& bench) {
+  std::vector<Tenant> tenants = senders(24);
+  for (std::size_t index = 0; index < tenants.size(); ++index) {
+    tenants[index].start = 0.01 * static_cast<double>(index);
+    if (index % 2 == 0) tenants[index].host = "far/" + tenants[index].host;
+  }
+  incast_row(bench, "24 in turn, half in another rack", tenants);
+}
+
 double mean_transfer_us(std::span<const Figures> tenants) {
   double sum = 0;
   for (const Figures& tenant : tenants) sum += tenant.transfer_mean_us;
@@ -132,6 +142,10 @@ void free_path(Bench& bench) {
   const auto unchanged = [](Tenant&) {};
   row(bench, "steady", unchanged);
   row(bench, "READs", [](Tenant& tenant) { tenant.opcode = Opcode::read; });
+  row(bench, "READs from another rack", [](Tenant& tenant) {
+    tenant.opcode = Opcode::read;
+    tenant.peers = {"far/sink"};
+  });
   row(bench, "4 KiB", [](Tenant& tenant) { tenant.message_bytes = 4_KiB; });
   row(bench, "asleep", [](Tenant& tenant) { tenant.sleeps = true; });
   row(bench, "polls every 20 us", [](Tenant& tenant) { tenant.poll_every_ns = 20_us; });
@@ -140,6 +154,10 @@ void free_path(Bench& bench) {
     tenant.gap_ns = 1_ms;
   });
   row(bench, "in another rack", [](Tenant& tenant) { tenant.peers = {"far/sink"}; });
+  row(bench, "there, and ready to move", [](Tenant& tenant) {
+    tenant.peers = {"far/sink"};
+    tenant.spread_paths = SpreadPaths::move;
+  });
   row(bench, "8 peers", [](Tenant& tenant) {
     tenant.peers = {"a", "b", "c", "d", "e", "f", "g", "h"};
     tenant.qps = 8;
@@ -163,19 +181,29 @@ void two_peers(Bench& bench) {
 }
 
 void foreign(Bench& bench) {
-  for (const int count : {2, 4}) {
-    std::vector<Tenant> tenants = senders(count);
-    for (Tenant& tenant : std::span(tenants).subspan(1)) tenant.managed = false;
+  const auto row = [&](const std::string& name, int rivals, Opcode opcode, auto change) {
+    std::vector<Tenant> tenants = senders(1 + rivals);
+    for (Tenant& tenant : tenants) tenant.opcode = opcode;
+    for (Tenant& rival : std::span(tenants).subspan(1)) {
+      rival.managed = false;
+      change(rival);
+    }
     const Figures with = bench.shimmed(tenants, 60_ms)[0];
     const bool says_why = std::ranges::any_of(with.events, [](const auto& event) {
       return event["event"] == "peer" && event["queue"] == name_of(Congestion::foreign);
     });
     bench.table.row(
-        fmt::format("beside {} without the shim", count - 1),
+        name,
         {percent("kept", with.gbps / bench.shimmed(without_target(tenants), 60_ms)[0].gbps)
              .at_least(80)},
         says_why ? "" : "the log does not say why");
-  }
+  };
+  const auto unchanged = [](Tenant&) {};
+  row("beside 1 without the shim", 1, Opcode::write, unchanged);
+  row("beside 3", 3, Opcode::write, unchanged);
+  row("beside a reader", 1, Opcode::read, unchanged);
+  row("beside one that keeps a short queue", 1, Opcode::write,
+      [](Tenant& rival) { rival.depth = 1; });
 }
 
 void spread(Bench& bench) {
@@ -225,6 +253,7 @@ Cases fabric_cases() {
              incast(bench, {16, 32, 63});
            }},
           {"latecomers", latecomers},
+          {"far-crowd", far_crowd},
           {"bursts-together", bursts},
           {"remote-weights", remote_weights},
           {"free-path", free_path},

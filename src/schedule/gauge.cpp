@@ -51,8 +51,9 @@ double Gauge::note_posted(const Flow& flow, Marks& marks, Pipe& pipe, std::uint6
 std::optional<PeerWindow::Sample> Gauge::read(const Completion& completion, Marks& marks,
                                               Pipe& pipe, const PeerWindow& window) {
   const auto& [timing, now_ns, unwatched_ns, completed_bytes, retired_bytes] = completion;
-  note_look(completion);
+  note_look(now_ns, unwatched_ns);
   enter_look(pipe);
+  plan_bridge(completion, pipe);
   const Mark* mark = mark_of(completion, marks);
   if (mark == nullptr) return std::nullopt;
 
@@ -95,13 +96,12 @@ std::optional<PeerWindow::Sample> Gauge::read(const Completion& completion, Mark
       .delay_ns = window.base_ns() > 0 ? std::max(delay_ns, floor_ns) : seen_ns,
       .unwatched_ns = static_cast<double>(unwatched_ns_),
       .retired_bytes = retired_bytes,
-      .port_had_slack = was_idle_since(timing.posted_ns),
+      .port_had_slack = was_idle_ns_ >= timing.posted_ns,
       .port_is_full = had_room_ns_ < timing.posted_ns};
 }
 
 // A poll may leave completions behind, so those that follow it closely belong to the same look.
-void Gauge::note_look(const Completion& completion) {
-  const auto& [timing, now_ns, unwatched_ns, completed_bytes, retired_bytes] = completion;
+void Gauge::note_look(std::int64_t now_ns, std::int64_t unwatched_ns) {
   if (unwatched_ns == 0 || 4 * (now_ns - look_ns_) > away_ns_) {
     look_ns_ = now_ns;
     away_ns_ = unwatched_ns;
@@ -110,16 +110,19 @@ void Gauge::note_look(const Completion& completion) {
   unwatched_ns_ = std::max(unwatched_ns, away_ns_ + now_ns - look_ns_);
   if (unwatched_ns == 0 || static_cast<double>(unwatched_ns) > 2 * near_round_trip_ns)
     waited_ns_ = now_ns;
-  // Two completions that come together look late, too. A real absence leaves the link's work to
-  // find.
-  found_bytes_ += retired_bytes;
-  const double gap_ns =
-      std::min({static_cast<double>(unwatched_ns), 2 * found_bytes_ / terms_.link_bytes_per_ns,
-                2.0 * longest_wake_up_ns});
-  if (gap_ns >= bridge_ns_ || now_ns >= bridge_expiry_ns_) {
-    bridge_ns_ = gap_ns;
-    bridge_expiry_ns_ = now_ns + absence_lasts_ns;
-  }
+}
+
+// Two completions that come together look late, too. An absence that matters lets the pipe run dry.
+void Gauge::plan_bridge(const Completion& completion, const Pipe& pipe) {
+  found_bytes_ += completion.retired_bytes;
+  const double needed_ns =
+      pipe.has_run_dry()
+          ? std::min({static_cast<double>(unwatched_ns_),
+                      2 * found_bytes_ / terms_.link_bytes_per_ns, 2.0 * longest_wake_up_ns})
+          : 0;
+  if (needed_ns < bridge_ns_ && completion.now_ns < bridge_expiry_ns_) return;
+  bridge_ns_ = std::max(needed_ns, bridge_ns_ / 2);
+  bridge_expiry_ns_ = completion.now_ns + absence_lasts_ns;
 }
 
 void Gauge::enter_look(Pipe& pipe) const {
@@ -136,7 +139,7 @@ double Gauge::lateness_ns(const Completion& completion, const Pipe& pipe,
   // A thread that never has to wait is itself what they queue for.
   if (waited_ns_ < timing.posted_ns)
     return static_cast<double>(completion.now_ns - timing.posted_ns);
-  if (pipe.in_flight_bytes <= pipe.posted_in_look_bytes) {
+  if (pipe.has_run_dry()) {
     return static_cast<double>(timing.was_relayed ? std::min(unwatched_ns_, longest_wake_up_ns)
                                                   : unwatched_ns_);
   }

@@ -15,7 +15,15 @@ constexpr std::int64_t timer_lingers_ns = 1_ms;
 constexpr double round_trips_before_move = 16;
 // A flow stands still while it moves.
 constexpr std::int64_t move_times_between_moves = 20;
-constexpr std::uint32_t most_blind_moves = 26;
+constexpr std::uint32_t blind_moves_to_double_wait = 4;
+constexpr std::uint32_t most_blind_moves = 13 * blind_moves_to_double_wait;
+
+// Longer pieces would blur the difference between paths, and shorter ones cost too much CPU time.
+std::uint64_t most_piece_bytes(const FabricTerms& terms) {
+  if (!terms.moves_paths) return max_window_bytes;
+  return full_packets(static_cast<std::uint64_t>(
+      std::max(terms.bytes_in_target() / 8, terms.link_bytes_per_ns * 1100)));
+}
 
 }  // namespace
 
@@ -129,9 +137,9 @@ bool Paths::admit(Flow& flow, Grant& grant, std::int64_t now_ns) {
   }
   const auto path_bytes = static_cast<std::uint64_t>(path.window_bytes);
   const std::uint64_t window_bytes = std::min(window.bytes(), path_bytes);
-  const std::uint64_t piece_bytes =
-      std::min({window.piece_bytes(), std::max(aligned_piece(path_bytes / 2), min_piece_bytes),
-                grant.piece_bytes});
+  const std::uint64_t signal_bytes = std::min(window.piece_bytes(), most_piece_bytes(terms_));
+  const std::uint64_t piece_bytes = std::min(
+      {signal_bytes, std::max(aligned_piece(path_bytes / 2), min_piece_bytes), grant.piece_bytes});
   const std::uint64_t room_bytes =
       std::min(window.bytes() - destination.pipe.in_flight_bytes - window.piece_bytes() / 2,
                path_bytes - flow.progress.in_flight_bytes);
@@ -142,7 +150,7 @@ bool Paths::admit(Flow& flow, Grant& grant, std::int64_t now_ns) {
   grant.path_bytes = std::min(grant.path_bytes, window_bytes);
   grant.piece_bytes = piece_bytes;
   grant.whole_bytes = std::min(grant.whole_bytes, piece_bytes + piece_bytes / 4);
-  grant.signal_bytes = std::min(grant.signal_bytes, window.piece_bytes());
+  grant.signal_bytes = std::min(grant.signal_bytes, signal_bytes);
   return true;
 }
 
@@ -152,6 +160,7 @@ void Paths::served(Flow& flow, std::uint64_t bytes, std::int64_t now_ns) {
   path.destination.window.note_posted(bytes, now_ns);
   const double sending_ns =
       gauge_.note_posted(flow, path.marks, path.destination.pipe, bytes, now_ns);
+  sent_bytes_ += bytes;
   const bool is_queued = path.destination.window.has_given_up() || is_congested(flow);
   unhindered_ns_ = is_queued ? 0 : unhindered_ns_ + sending_ns;
   report_.was_needless |= unhindered_ns_ > needless_after_ns;
@@ -174,7 +183,10 @@ void Paths::observe(Flow& flow, const Timing& timing, std::int64_t now_ns,
 
   const double queue_ns =
       window.base_ns() > 0 ? std::max(sample->delay_ns - window.base_ns(), 0.0) : 0;
-  const double path_ns = std::min(follow_path(path, queue_ns, retired_bytes, now_ns), queue_ns);
+  const double path_ns =
+      window.is_in_roll_call()
+          ? 0
+          : std::min(follow_path(path, queue_ns, retired_bytes, now_ns), queue_ns);
   sample->delay_ns -= path_ns;
   if (terms_.moves_paths && flow.may_move && !path.is_moving) consider_move(path, now_ns);
   if (window.has_given_up()) return;
@@ -221,22 +233,30 @@ double Paths::follow_path(Path& path, double queue_ns, double retired_bytes, std
 // Siblings that are all slow may each have a crowded path, or one crowded peer. Only a move can
 // tell, so such blind ones thin out. Chance keeps those that share a path from leaving it together.
 void Paths::consider_move(Path& path, std::int64_t now_ns) {
-  if (!terms_.is_long(path.queue_ns) ||
-      !gauge_.was_idle_since(path.queued_since_ns - timer_lingers_ns)) {
-    path.queued_since_ns = now_ns;
+  const Path::Tally now{now_ns, path.observed_bytes, sent_bytes_};
+  if (!terms_.is_long(path.queue_ns)) {
+    path.queued_since = now;
     return;
   }
   const Destination& destination = path.destination;
   const bool is_blind = terms_.is_long(destination.best_queue_ns);
+  const Path::Tally then = path.queued_since;
+  const auto queued_ns = static_cast<double>(now_ns - then.time_ns);
   const double wait_ns =
       std::max(round_trips_before_move * (destination.window.base_ns() + terms_.target()),
                static_cast<double>(move_times_between_moves * path.move_ns));
-  if (static_cast<double>(now_ns - path.queued_since_ns) <
-      std::ldexp(wait_ns * (1 + 3 * chance_from(path.queued_since_ns)),
-                 is_blind ? static_cast<int>(path.blind_moves / 2) : 0))
+  if (queued_ns <
+      std::ldexp(wait_ns * (1 + 3 * chance_from(then.time_ns)),
+                 is_blind ? static_cast<int>(path.blind_moves / blind_moves_to_double_wait) : 0))
+    return;
+  path.queued_since = now;
+  // No other path would make a full port faster, or give a flow more than its part of it.
+  const double link_bytes = queued_ns * terms_.link_bytes_per_ns;
+  if (static_cast<double>(now.port_bytes - then.port_bytes) > 0.9 * link_bytes ||
+      static_cast<double>(now.flow_bytes - then.flow_bytes) >
+          0.8 * link_bytes * gauge_.part_of_flow(destination.pipe))
     return;
   path.blind_moves = is_blind ? std::min(path.blind_moves + 1, most_blind_moves) : 0;
-  path.queued_since_ns = now_ns;
   moving_.include(path, path.is_moving = true);
 }
 
@@ -251,7 +271,8 @@ Flow* Paths::next_to_move() const {
 void Paths::end_move(Flow& flow, std::int64_t now_ns) {
   Path& path = *flow.path;
   moving_.include(path, path.is_moving = false);
-  path.move_ns = now_ns - std::exchange(path.queued_since_ns, now_ns);
+  path.move_ns = now_ns - path.queued_since.time_ns;
+  path.queued_since = {now_ns, path.observed_bytes, sent_bytes_};
   path.queue_ns = path.destination.best_queue_ns;
 }
 

@@ -61,7 +61,7 @@ void PeerWindow::observe(const Sample& sample, const FabricTerms& terms) {
                       base_ns_, std::min(sample.retired_bytes / bytes_, 1.0), sending_ns,
                       (may_hide_queue && was_full) || is_held(sample, terms)},
                      terms);
-  if (roll_call_.phase() != RollCall::Phase::listening) return;
+  if (is_in_roll_call()) return;
 
   const double round_trip_ns = base_ns_ + queue_ns;
   const double bytes_per_ns = std::min(bytes_ / round_trip_ns, terms.link_bytes_per_ns);
@@ -123,9 +123,7 @@ std::uint64_t PeerWindow::bytes() const {
 // Full packets where a few fit; below that, a whole number of pieces make the window.
 std::uint64_t PeerWindow::piece_bytes() const {
   const std::uint64_t window_bytes = bytes();
-
-  if (window_bytes >= 4 * full_packet_bytes)
-    return std::max<std::uint64_t>(window_bytes / 6 / full_packet_bytes, 1) * full_packet_bytes;
+  if (window_bytes >= 4 * full_packet_bytes) return full_packets(window_bytes / 6);
   const std::uint64_t pieces = (window_bytes + full_packet_bytes - 1) / full_packet_bytes;
   return aligned_piece(window_bytes / pieces);
 }

@@ -11,8 +11,7 @@ namespace {
 
 // On top of the longest queue that a crowd keeps, this still leaves a bystander about two.
 constexpr double burst_in_targets = 0.5;
-// A call must stand out by half of its height and twice the unrest, which this much leaves room
-// for.
+// Amid more unrest than this, a call that is heard would have to be too loud.
 constexpr double calm_in_targets = 0.2;
 // Senders that resume disturb each other, which must not be taken for the next call.
 constexpr double echo_in_targets = 0.3;
@@ -63,6 +62,9 @@ void RollCall::listen(const Sample& sample, const FabricTerms& terms) {
   usual_delay_ns_ += jump_ns * sample.part_of_window / 4;
   unrest_ns_ +=
       (std::min(std::abs(jump_ns), terms.target()) - unrest_ns_) * sample.part_of_window / 8;
+  // Those that pause for another queue's call will come back to this one, and that is no call.
+  if (terms.is_long(-jump_ns))
+    unrest_ns_ = std::max(unrest_ns_, std::min(-jump_ns, echo_in_targets * terms.target()));
   if (!sample.wants_call) return;
   wait_ns_ -=
       sample.sending_ns / (unrest_ns_ < calm_in_targets * terms.target() ? 1 : slowdown_in_unrest);
@@ -95,11 +97,13 @@ void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
   const bool was_too_loud = was_own && height_ns > 2 * target_ns;
   if (was_too_loud) loudness_ *= burst_in_targets * target_ns / height_ns;
 
-  const bool has_emptied =
-      least_delay_ns_ < std::min(sample.base_ns, longest_idle_delay_ns(target_ns)) + target_ns / 4;
+  const double most_idle_ns = longest_idle_delay_ns(target_ns);
+  const bool has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4;
+  const bool has_never_emptied = sample.base_ns > most_idle_ns + target_ns / 4;
   const bool had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns);
   const bool has_learned = sample.base_ns < known_base_ns_ - target_ns / 20;
-  const bool was_in_vain = had_queue && !has_emptied && was_calm;
+  const bool was_in_vain =
+      had_queue && !has_emptied && (was_calm || (was_own && has_never_emptied));
   if (has_emptied || has_learned) {
     unanswered_calls_ = 0;
   } else if (was_in_vain && was_own && !was_too_loud && unsent_bytes_ == 0) {

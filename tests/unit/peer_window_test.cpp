@@ -34,13 +34,24 @@ struct Incast {
     for (const std::int64_t end_ns = now_ns + duration_ns; now_ns < end_ns;) {
       const double delay_ns = idle_ns + queue_ns();
       const std::int64_t posted_ns = std::exchange(now_ns, now_ns + std::llround(delay_ns));
-      for (Sender& sender : senders) {
-        sender.window.note_full(now_ns);
-        sender.window.observe(
-            {posted_ns, now_ns, delay_ns, sender.bytes(), true, false},
-            {.target_ns = target_ns, .weight = sender.weight, .link_bytes_per_ns = bytes_per_ns});
-      }
+      for (Sender& sender : senders) take_turn(sender, posted_ns, delay_ns);
     }
+  }
+
+  void take_turn(Sender& sender, std::int64_t posted_ns, double delay_ns) const {
+    PeerWindow& window = sender.window;
+    const double sent_bytes = sender.bytes();
+    window.note_posted(window.bytes(), posted_ns);
+    window.note_full(now_ns);
+    window.retry_if_due(now_ns);
+    if (window.has_given_up()) return;
+    window.observe(
+        {.posted_ns = posted_ns,
+         .now_ns = now_ns,
+         .delay_ns = delay_ns,
+         .retired_bytes = sent_bytes,
+         .port_had_slack = true},
+        {.target_ns = target_ns, .weight = sender.weight, .link_bytes_per_ns = bytes_per_ns});
   }
 
   std::vector<Sender> senders;
@@ -91,6 +102,23 @@ TEST_CASE("beside a queue that others keep, a sender paces in time, gives up, an
   incast.foreign_bytes = 0;
   incast.run_for(2_s);
   CHECK(!window.has_given_up());
+}
+
+TEST_CASE("senders that share a queue do not take each other for foreign") {
+  Incast incast{.senders = std::vector<Incast::Sender>(30, {1})};
+  for (int step = 0; step < 100; ++step) {
+    incast.run_for(1_ms);
+    REQUIRE(std::ranges::none_of(incast.senders,
+                                 [](const auto& sender) { return sender.window.has_given_up(); }));
+  }
+}
+
+TEST_CASE("a short queue that no roll call empties is foreign") {
+  Incast incast{.senders = {{1}}};
+  incast.run_for(1_ms);
+  incast.foreign_bytes = 160_KiB;
+  incast.run_for(20_ms);
+  CHECK(incast.senders[0].window.has_given_up());
 }
 
 TEST_CASE("a peer is named by its address") {

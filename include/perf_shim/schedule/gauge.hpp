@@ -33,6 +33,8 @@ class Gauge {
     std::uint64_t posted_in_look_bytes = 0;
     double least_ns = std::numeric_limits<double>::max();  // in that look
     double least_before_ns = 0;                            // in the one before
+
+    [[nodiscard]] bool has_run_dry() const { return in_flight_bytes <= posted_in_look_bytes; }
   };
 
   struct Completion {
@@ -51,13 +53,17 @@ class Gauge {
   // Empty if its grant has no mark.
   std::optional<PeerWindow::Sample> read(const Completion& completion, Marks& marks, Pipe& pipe,
                                          const PeerWindow& window);
-  [[nodiscard]] bool was_idle_since(std::int64_t time_ns) const { return was_idle_ns_ >= time_ns; }
+  // Of the port, if peers share it equally, and so do the flows to each.
+  [[nodiscard]] double part_of_flow(const Pipe& pipe) const {
+    return 1 / static_cast<double>(std::max<std::size_t>(busy_pipes_ * pipe.busy_flows, 1));
+  }
 
  private:
   [[nodiscard]] double backlog_ns(std::int64_t now_ns) const {
     return backlog_ns_ - static_cast<double>(now_ns - posted_ns_);
   }
-  void note_look(const Completion& completion);
+  void note_look(std::int64_t now_ns, std::int64_t unwatched_ns);
+  void plan_bridge(const Completion& completion, const Pipe& pipe);
   void enter_look(Pipe& pipe) const;
   [[nodiscard]] double lateness_ns(const Completion& completion, const Pipe& pipe,
                                    const PeerWindow& window) const;

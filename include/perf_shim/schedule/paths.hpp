@@ -40,10 +40,15 @@ struct Path {
   double window_bytes = max_window_bytes;
   double queue_ns = 0;  // smoothed
 
+  struct Tally {
+    std::int64_t time_ns = 0;
+    std::uint64_t flow_bytes = 0;
+    std::uint64_t port_bytes = 0;
+  };
   bool is_moving = false;
-  std::int64_t queued_since_ns = 0;  // or the start of the move
-  std::int64_t move_ns = 0;          // that the last one took
-  std::uint32_t blind_moves = 0;     // in a row, with no sibling faster
+  Tally queued_since;             // or the start of the move
+  std::int64_t move_ns = 0;       // that the last one took
+  std::uint32_t blind_moves = 0;  // in a row, with no sibling faster
   SetIndex moving_index;
 };
 
@@ -108,6 +113,7 @@ class Paths {
   Gauge gauge_;
 
   std::int64_t timed_until_ns_ = 0;
+  std::uint64_t sent_bytes_ = 0;
   double unhindered_ns_ = 0;  // of the link's time, since a window was last full
   Report report_;
 };

@@ -30,7 +30,6 @@ class PeerWindow {
   };
 
   // Not while it has given up.
-
   void observe(const Sample& sample, const FabricTerms& terms);
   void retry_if_due(std::int64_t now_ns);
   void note_full(std::int64_t now_ns) { full_ns_ = now_ns; }
@@ -40,7 +39,7 @@ class PeerWindow {
   static constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   [[nodiscard]] std::int64_t opens_ns(std::uint64_t in_flight_bytes) const;
   [[nodiscard]] bool keeps_time() const {
-    return bytes_ < min_piece_bytes && !has_given_up() && !is_in_call();
+    return bytes_ < min_piece_bytes && !has_given_up() && !calls_or_pauses();
   }
   [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] std::uint64_t piece_bytes() const;
@@ -48,6 +47,10 @@ class PeerWindow {
   [[nodiscard]] double base_ns() const { return base_ns_; }
   [[nodiscard]] double round_trip_ns() const { return base_ns_ + queue_ns_; }
 
+  // Its delays then say nothing of its rate.
+  [[nodiscard]] bool is_in_roll_call() const {
+    return roll_call_.phase() != RollCall::Phase::listening;
+  }
   [[nodiscard]] bool has_given_up() const { return retry_ns_ != 0; }
   // By a queue beyond the port.
   [[nodiscard]] bool is_held(const Sample& sample, const FabricTerms& terms) const {
@@ -55,7 +58,7 @@ class PeerWindow {
   }
 
  private:
-  [[nodiscard]] bool is_in_call() const {
+  [[nodiscard]] bool calls_or_pauses() const {
     return roll_call_.phase() == RollCall::Phase::calling ||
            roll_call_.phase() == RollCall::Phase::pausing;
   }

@@ -64,6 +64,9 @@ inline constexpr std::uint64_t small_request_bytes = 1_KiB;
 inline constexpr std::uint64_t packet_overhead_bytes = 82;
 // A multiple of every MTU.
 inline constexpr std::uint64_t full_packet_bytes = 4_KiB;
+constexpr std::uint64_t full_packets(std::uint64_t bytes) {
+  return std::max<std::uint64_t>(bytes / full_packet_bytes, 1) * full_packet_bytes;
+}
 // What any tenant may keep in flight without counting as bulk.
 inline constexpr std::uint64_t light_window_bytes = 16_KiB;
 // Smaller pieces lose more than 4% of the link to headers.
