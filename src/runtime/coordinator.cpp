@@ -302,9 +302,10 @@ void Coordinator::describe(const Port::Report& report, std::int64_t now_ns) {
 }
 
 FabricTerms Coordinator::fabric_terms(Direction direction) const {
+  const std::int64_t target_ns = settings_.fabric_target_ns;
   // Once its short transmit queue is full, a responder serves its readers in turn, and they no
   // longer see each other's delay. So they keep less.
-  return {.target_ns = settings_.fabric_target_ns / (direction == Direction::inbound ? 2 : 1),
+  return {.target_ns = direction == Direction::inbound ? (target_ns + 1) / 2 : target_ns,
           .is_applied = reviewed_ns_ >= samples_[direction].heeds_fabric_from_ns,
           .moves_paths = moves_paths_,
           .wall_offset_ns = wall_offset_ns_};

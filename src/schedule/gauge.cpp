@@ -90,11 +90,12 @@ std::optional<PeerWindow::Sample> Gauge::read(const Completion& completion, Mark
   // Only what was really seen may lower the idle delay.
   const double floor_ns =
       mark->met_idle_port ? std::min(seen_ns, window.base_ns()) : window.base_ns();
+  const double piece_ns = static_cast<double>(window.piece_bytes()) / terms_.link_bytes_per_ns;
   return PeerWindow::Sample{
       .posted_ns = timing.posted_ns,
       .now_ns = now_ns,
       .delay_ns = window.base_ns() > 0 ? std::max(delay_ns, floor_ns) : seen_ns,
-      .unwatched_ns = static_cast<double>(unwatched_ns_),
+      .doubt_ns = static_cast<double>(unwatched_ns_) + (has_filled_link ? piece_ns : 0),
       .retired_bytes = retired_bytes,
       .port_had_slack = was_idle_ns_ >= timing.posted_ns,
       .port_is_full = had_room_ns_ < timing.posted_ns};

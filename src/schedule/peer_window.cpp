@@ -44,6 +44,7 @@ double stepped_window(double bytes, double retired_bytes, double excess_ns, doub
 }
 
 void PeerWindow::observe(const Sample& sample, const FabricTerms& terms) {
+  if (sample.posted_ns < retried_ns_) return;  // it waited behind our own backlog
   // Hosts that start together take a while to settle, and their clocks may differ.
   if (observed_ns_ == 0) patient_until_ns_ = sample.now_ns + terms.retry_period_ns() / 32;
   if (base_ns_ == 0 || sample.delay_ns < base_ns_) base_ns_ = std::max(sample.delay_ns, 1.0);
@@ -57,8 +58,8 @@ void PeerWindow::observe(const Sample& sample, const FabricTerms& terms) {
   // Less than this cannot hide the shortest queue that anybody keeps.
   const bool may_hide_queue = base_ns_ > near_round_trip_ns + terms.target() / 20;
   const bool was_full = full_ns_ >= sample.posted_ns;
-  roll_call_.observe({sample.posted_ns, sample.now_ns, sample.delay_ns, sample.unwatched_ns,
-                      base_ns_, std::min(sample.retired_bytes / bytes_, 1.0), sending_ns,
+  roll_call_.observe({sample.posted_ns, sample.now_ns, sample.delay_ns, sample.doubt_ns, base_ns_,
+                      std::min(sample.retired_bytes / bytes_, 1.0), sending_ns,
                       (may_hide_queue && was_full) || is_held(sample, terms)},
                      terms);
   if (is_in_roll_call()) return;
@@ -79,7 +80,9 @@ void PeerWindow::observe(const Sample& sample, const FabricTerms& terms) {
 
 // The idle delay stays, since the queue that it gave up on may never end.
 void PeerWindow::retry_if_due(std::int64_t now_ns) {
-  if (has_given_up() && now_ns >= retry_ns_) base_ns_ = std::exchange(*this, {}).base_ns_;
+  if (!has_given_up() || now_ns < retry_ns_) return;
+  base_ns_ = std::exchange(*this, {}).base_ns_;
+  retried_ns_ = now_ns;
 }
 
 // Whether others have kept more than any crowd that heeds the target, for long or often.

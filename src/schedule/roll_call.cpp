@@ -38,7 +38,7 @@ void RollCall::observe(const Sample& sample, const FabricTerms& terms) {
     unrest_ns_ = echo_in_targets * terms.target();
     wait_ns_ = round_trips_of_wait * terms.target() * chance_from(sample.now_ns);
   }
-  least_delay_ns_ = std::min(least_delay_ns_, sample.delay_ns - sample.unwatched_ns);
+  least_delay_ns_ = std::min(least_delay_ns_, sample.delay_ns - sample.doubt_ns);
   most_delay_ns_ = std::max(most_delay_ns_, sample.delay_ns);
   if (phase_ == Phase::listening) return listen(sample, terms);
   if ((phase_ == Phase::resuming ? sample.posted_ns : sample.now_ns) < phase_ends_ns_) return;
@@ -56,7 +56,7 @@ void RollCall::listen(const Sample& sample, const FabricTerms& terms) {
   pause_ns_ = usual_delay_ns_ + burst_ns +
               idle_round_trips_of_pause * std::min(sample.base_ns, terms.target());
   least_delay_ns_ = most_delay_ns_ = sample.delay_ns;
-  if (jump_ns - sample.unwatched_ns > burst_in_targets * terms.target() / 2 + 2 * unrest_ns_)
+  if (jump_ns - sample.doubt_ns > burst_in_targets * terms.target() / 2 + 2 * unrest_ns_)
     return pause(sample.now_ns);
 
   usual_delay_ns_ += jump_ns * sample.part_of_window / 4;
@@ -99,11 +99,11 @@ void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
 
   const double most_idle_ns = longest_idle_delay_ns(target_ns);
   const bool has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4;
-  const bool has_never_emptied = sample.base_ns > most_idle_ns + target_ns / 4;
   const bool had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns);
   const bool has_learned = sample.base_ns < known_base_ns_ - target_ns / 20;
-  const bool was_in_vain =
-      had_queue && !has_emptied && (was_calm || (was_own && has_never_emptied));
+  // Unrest excuses silence, unless the queue has never been seen empty.
+  const bool is_suspect = sample.base_ns > most_idle_ns + target_ns / 4;
+  const bool was_in_vain = had_queue && !has_emptied && (was_calm || is_suspect);
   if (has_emptied || has_learned) {
     unanswered_calls_ = 0;
   } else if (was_in_vain && was_own && !was_too_loud && unsent_bytes_ == 0) {
@@ -119,7 +119,11 @@ void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
   known_base_ns_ = sample.base_ns;
   usual_delay_ns_ = std::max(usual_delay_ns_, sample.delay_ns);
   unrest_ns_ += echo_in_targets * target_ns;
-  wait_ns_ = round_trips_of_wait * target_ns * backoff_ * (0.5 + chance_from(sample.now_ns));
+  const double wait_ns =
+      round_trips_of_wait * target_ns * backoff_ * (0.5 + chance_from(sample.now_ns));
+  // It may have misheard, which must not put its own call off for ever.
+  wait_ns_ =
+      was_in_vain && is_suspect && !was_own && !has_learned ? std::min(wait_ns_, wait_ns) : wait_ns;
 }
 
 }  // namespace perf_shim

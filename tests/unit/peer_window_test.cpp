@@ -38,6 +38,16 @@ struct Incast {
     }
   }
 
+  bool gives_up_within(std::int64_t duration_ns) {
+    for (const std::int64_t end_ns = now_ns + duration_ns; now_ns < end_ns;) {
+      run_for(1);
+      if (std::ranges::any_of(senders,
+                              [](const Sender& sender) { return sender.window.has_given_up(); }))
+        return true;
+    }
+    return false;
+  }
+
   void take_turn(Sender& sender, std::int64_t posted_ns, double delay_ns) const {
     PeerWindow& window = sender.window;
     const double sent_bytes = sender.bytes();
@@ -97,8 +107,7 @@ TEST_CASE("beside a queue that others keep, a sender paces in time, gives up, an
   for (int piece = 0; piece < 4; ++piece) window.note_posted(min_piece_bytes, incast.now_ns);
   CHECK(window.opens_ns(0) > incast.now_ns + 40_us);
 
-  for (int step = 0; step < 1000 && !window.has_given_up(); ++step) incast.run_for(10_us);
-  CHECK(window.has_given_up());
+  CHECK(incast.gives_up_within(10_ms));
   incast.foreign_bytes = 0;
   incast.run_for(2_s);
   CHECK(!window.has_given_up());
@@ -106,19 +115,20 @@ TEST_CASE("beside a queue that others keep, a sender paces in time, gives up, an
 
 TEST_CASE("senders that share a queue do not take each other for foreign") {
   Incast incast{.senders = std::vector<Incast::Sender>(30, {1})};
-  for (int step = 0; step < 100; ++step) {
-    incast.run_for(1_ms);
-    REQUIRE(std::ranges::none_of(incast.senders,
-                                 [](const auto& sender) { return sender.window.has_given_up(); }));
-  }
+  CHECK(!incast.gives_up_within(100_ms));
 }
 
 TEST_CASE("a short queue that no roll call empties is foreign") {
   Incast incast{.senders = {{1}}};
   incast.run_for(1_ms);
   incast.foreign_bytes = 160_KiB;
-  incast.run_for(20_ms);
-  CHECK(incast.senders[0].window.has_given_up());
+  CHECK(incast.gives_up_within(10_ms));
+}
+
+TEST_CASE("a report keeps that a sender gave up, though it has tried again since") {
+  HeldBy held_by{Congestion::foreign, PeerId(7), 9_us};
+  held_by.take_worse({Congestion::at_peer, PeerId(7), 20_us});
+  CHECK(held_by.congestion == Congestion::foreign);
 }
 
 TEST_CASE("a peer is named by its address") {

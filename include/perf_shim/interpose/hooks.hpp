@@ -51,6 +51,13 @@ inline QueuePair* pair_of(ibv_qp* qp) {
   return counted != nullptr && counted->is_managed() ? static_cast<QueuePair*>(counted) : nullptr;
 }
 
+// Around a call to the provider that may change a QP's state, and so its table.
+int keeping_hooks(ibv_qp* qp, const auto& modify) {
+  QueuePair* pair = pair_of(qp);
+  return pair != nullptr && pair->builder ? pair->builder->change_state(std::cref(modify))
+                                          : modify();
+}
+
 // For an object that is known to have one.
 template <class Ours>
 Ours& behind(auto* verbs_object) {

@@ -21,8 +21,8 @@ class PeerWindow {
   struct Sample {
     std::int64_t posted_ns;
     std::int64_t now_ns;
-    double delay_ns;      // less what our own port and host have added
-    double unwatched_ns;  // so much of it may still be the host's
+    double delay_ns;  // less what our own port and host have added
+    double doubt_ns;  // so much of it may still be theirs
     double retired_bytes;
 
     bool port_had_slack;
@@ -70,6 +70,7 @@ class PeerWindow {
   double queue_ns_ = 0;  // smoothed
 
   std::int64_t retry_ns_ = 0;  // once it has given up
+  std::int64_t retried_ns_ = 0;
   std::int64_t full_ns_ = 0;
   std::int64_t next_piece_ns_ = 0;
   std::int64_t observed_ns_ = 0;

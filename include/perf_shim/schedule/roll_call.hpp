@@ -18,7 +18,7 @@ class RollCall {
     std::int64_t posted_ns;
     std::int64_t now_ns;
     double delay_ns;
-    double unwatched_ns;  // so much of it may be our host's
+    double doubt_ns;  // so much of it may be our own
     double base_ns;
     double part_of_window;  // that it stands for
     double sending_ns;      // since the last

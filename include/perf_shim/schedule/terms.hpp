@@ -163,8 +163,9 @@ struct HeldBy {
   PeerId peer;
   std::int64_t queue_ns = 0;
 
+  // Of one peer the latest counts, but a new try does not hide that it had given up.
   void take_worse(const HeldBy& other) {
-    if (other.peer == peer
+    if (other.peer == peer && congestion != Congestion::foreign
             ? other.congestion != Congestion::none
             : std::tie(other.congestion, other.queue_ns) > std::tie(congestion, queue_ns))
       *this = other;

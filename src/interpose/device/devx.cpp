@@ -95,11 +95,9 @@ int Device::modify_devx_object(mlx5dv_devx_obj* object, const void* command,
 int Device::modify_devx_qp(ibv_qp* qp, const void* command, std::size_t command_bytes, void* reply,
                            std::size_t reply_bytes) {
   const auto modify = [&](std::span<const std::uint8_t> bytes) {
-    const auto call = [&] {
+    return keeping_hooks(qp, [&] {
       return real_mlx5dv().devx_qp_modify(qp, bytes.data(), bytes.size(), reply, reply_bytes);
-    };
-    QueuePair* pair = pair_of(qp);
-    return pair != nullptr && pair->builder ? pair->builder->change_state(std::cref(call)) : call();
+    });
   };
   return modify_by_command(qps_, qp, bytes_of(command, command_bytes), modify);
 }

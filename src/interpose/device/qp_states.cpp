@@ -55,8 +55,7 @@ int Device::modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   QueuePair* pair = pair_of(qp);
   const ibv_qp_state next = (mask & IBV_QP_STATE) != 0 ? attributes->qp_state : IBV_QPS_UNKNOWN;
   const auto modify = [&] {
-    const auto call = [&] { return modify_with_path(qp, attributes, mask); };
-    return pair != nullptr && pair->builder ? pair->builder->change_state(std::cref(call)) : call();
+    return keeping_hooks(qp, [&] { return modify_with_path(qp, attributes, mask); });
   };
   if (is_inherited()) return modify();
   if (pair != nullptr && next == IBV_QPS_RESET) pair->queue.freeze();
