@@ -180,30 +180,34 @@ void two_peers(Bench& bench) {
            most_added_us)});
 }
 
+// The first tenant alone has the shim.
+void foreign_row(const Bench& bench, const std::string& name, std::vector<Tenant> tenants,
+                 std::int64_t duration_ns) {
+  for (Tenant& rival : std::span(tenants).subspan(1)) rival.managed = false;
+  const Figures with = bench.shimmed(tenants, duration_ns)[0];
+  const Figures without = bench.shimmed(without_target(tenants), duration_ns)[0];
+  const bool says_why = std::ranges::any_of(with.events, [](const auto& event) {
+    return event["event"] == "peer" && event["queue"] == name_of(Congestion::foreign);
+  });
+  bench.table.row(name, {percent("kept", with.gbps / without.gbps).at_least(80)},
+                  says_why ? "" : "the log does not say why");
+}
+
 void foreign(Bench& bench) {
-  const auto row = [&](const std::string& name, int rivals, Opcode opcode, auto change) {
-    std::vector<Tenant> tenants = senders(1 + rivals);
-    for (Tenant& tenant : tenants) tenant.opcode = opcode;
-    for (Tenant& rival : std::span(tenants).subspan(1)) {
-      rival.managed = false;
-      change(rival);
-    }
-    const Figures with = bench.shimmed(tenants, 60_ms)[0];
-    const bool says_why = std::ranges::any_of(with.events, [](const auto& event) {
-      return event["event"] == "peer" && event["queue"] == name_of(Congestion::foreign);
-    });
-    bench.table.row(
-        name,
-        {percent("kept", with.gbps / bench.shimmed(without_target(tenants), 60_ms)[0].gbps)
-             .at_least(80)},
-        says_why ? "" : "the log does not say why");
-  };
-  const auto unchanged = [](Tenant&) {};
-  row("beside 1 without the shim", 1, Opcode::write, unchanged);
-  row("beside 3", 3, Opcode::write, unchanged);
-  row("beside a reader", 1, Opcode::read, unchanged);
-  row("beside one that keeps a short queue", 1, Opcode::write,
-      [](Tenant& rival) { rival.depth = 1; });
+  for (const int rivals : {1, 3})
+    foreign_row(bench, fmt::format("beside {} without the shim", rivals), senders(1 + rivals),
+                60_ms);
+}
+
+// These take long to find out, so the measured half is the whole time from one try to the next.
+void quiet_foreign(Bench& bench) {
+  const std::int64_t duration_ns = 2 * FabricTerms{.target_ns = target_ns}.retry_period_ns();
+  std::vector<Tenant> tenants = senders(2);
+  tenants[1].depth = 1;
+  foreign_row(bench, "beside one that keeps a short queue", tenants, duration_ns);
+  tenants = senders(2);
+  for (Tenant& tenant : tenants) tenant.opcode = Opcode::read;
+  foreign_row(bench, "a reader beside a reader", tenants, duration_ns);
 }
 
 void spread(Bench& bench) {
@@ -259,6 +263,7 @@ Cases fabric_cases() {
           {"free-path", free_path},
           {"two-peers", two_peers},
           {"foreign", foreign},
+          {"quiet-foreign", quiet_foreign},
           {"spread", spread},
           {"disaggregated", disaggregated}};
 }

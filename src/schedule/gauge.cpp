@@ -95,7 +95,7 @@ std::optional<PeerWindow::Sample> Gauge::read(const Completion& completion, Mark
       .posted_ns = timing.posted_ns,
       .now_ns = now_ns,
       .delay_ns = window.base_ns() > 0 ? std::max(delay_ns, floor_ns) : seen_ns,
-      .doubt_ns = static_cast<double>(unwatched_ns_) + (has_filled_link ? piece_ns : 0),
+      .doubt_ns = most_lateness_ns(timing) + (has_filled_link ? piece_ns : 0),
       .retired_bytes = retired_bytes,
       .port_had_slack = was_idle_ns_ >= timing.posted_ns,
       .port_is_full = had_room_ns_ < timing.posted_ns};
@@ -133,6 +133,12 @@ void Gauge::enter_look(Pipe& pipe) const {
   if (pipe.least_ns < none) pipe.least_before_ns = std::exchange(pipe.least_ns, none);
 }
 
+// A thread that slept was woken for the completion.
+double Gauge::most_lateness_ns(const Timing& timing) const {
+  return static_cast<double>(timing.was_relayed ? std::min(unwatched_ns_, longest_wake_up_ns)
+                                                : unwatched_ns_);
+}
+
 // How much of a delay may be the host's.
 double Gauge::lateness_ns(const Completion& completion, const Pipe& pipe,
                           const PeerWindow& window) const {
@@ -140,10 +146,7 @@ double Gauge::lateness_ns(const Completion& completion, const Pipe& pipe,
   // A thread that never has to wait is itself what they queue for.
   if (waited_ns_ < timing.posted_ns)
     return static_cast<double>(completion.now_ns - timing.posted_ns);
-  if (pipe.has_run_dry()) {
-    return static_cast<double>(timing.was_relayed ? std::min(unwatched_ns_, longest_wake_up_ns)
-                                                  : unwatched_ns_);
-  }
+  if (pipe.has_run_dry()) return most_lateness_ns(timing);
   // Had it come much earlier, the next completion would be here too.
   const double piece_ns = window.round_trip_ns() * static_cast<double>(window.piece_bytes()) /
                           static_cast<double>(window.bytes());

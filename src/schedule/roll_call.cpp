@@ -89,14 +89,19 @@ void RollCall::pause(std::int64_t now_ns) {
   burst_bytes_ = 0;
 }
 
+// After a call of its own. Returns whether that was too loud or too soft.
+bool RollCall::adjust_loudness(bool was_in_vain, double target_ns) {
+  const double height_ns = most_delay_ns_ - usual_delay_ns_;
+  const double before = loudness_;
+  if (height_ns > 2 * target_ns) loudness_ *= burst_in_targets * target_ns / height_ns;
+  if (height_ns < target_ns && was_in_vain) loudness_ = std::min(2 * loudness_, 1.0);
+  return loudness_ != before;
+}
+
 void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
   const double target_ns = terms.target();
   const bool was_own = std::exchange(is_own_, false);
   const bool was_calm = unrest_ns_ < calm_in_targets * target_ns;
-  const double height_ns = most_delay_ns_ - usual_delay_ns_;
-  const bool was_too_loud = was_own && height_ns > 2 * target_ns;
-  if (was_too_loud) loudness_ *= burst_in_targets * target_ns / height_ns;
-
   const double most_idle_ns = longest_idle_delay_ns(target_ns);
   const bool has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4;
   const bool had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns);
@@ -104,9 +109,11 @@ void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
   // Unrest excuses silence, unless the queue has never been seen empty.
   const bool is_suspect = sample.base_ns > most_idle_ns + target_ns / 4;
   const bool was_in_vain = had_queue && !has_emptied && (was_calm || is_suspect);
+  const bool was_well_made =
+      was_own && !adjust_loudness(was_in_vain, target_ns) && unsent_bytes_ == 0;
   if (has_emptied || has_learned) {
     unanswered_calls_ = 0;
-  } else if (was_in_vain && was_own && !was_too_loud && unsent_bytes_ == 0) {
+  } else if (was_in_vain && was_well_made) {
     ++unanswered_calls_;
   }
   if (has_learned || was_in_vain) {

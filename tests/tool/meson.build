@@ -18,7 +18,7 @@ foreach name, command : {
   'protection': [modelled_figures, 'links yield newcomer shared-doorbell'],
   'shares': [modelled_figures, 'rate hog weights distant alone reader unshimmed'],
   'scenarios': [modelled_figures, 'scenarios'],
-  'fabric': [modelled_figures, 'incast latecomers bursts-together remote-weights free-path two-peers foreign'],
+  'fabric': [modelled_figures, 'incast latecomers far-crowd bursts-together remote-weights free-path two-peers foreign'],
   'harm': [modelled_harm, '1 10'],
 }
   test('modelled-' + name, command[0], args: command[1].split(), depends: modelled_programs, suite: 'modelled', timeout: 600)

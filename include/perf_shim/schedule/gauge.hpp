@@ -65,6 +65,7 @@ class Gauge {
   void note_look(std::int64_t now_ns, std::int64_t unwatched_ns);
   void plan_bridge(const Completion& completion, const Pipe& pipe);
   void enter_look(Pipe& pipe) const;
+  [[nodiscard]] double most_lateness_ns(const Timing& timing) const;
   [[nodiscard]] double lateness_ns(const Completion& completion, const Pipe& pipe,
                                    const PeerWindow& window) const;
 

@@ -36,6 +36,7 @@ class RollCall {
  private:
   void listen(const Sample& sample, const FabricTerms& terms);
   void pause(std::int64_t now_ns);
+  bool adjust_loudness(bool was_in_vain, double target_ns);
   void conclude(const Sample& sample, const FabricTerms& terms);
 
   Phase phase_ = Phase::listening;

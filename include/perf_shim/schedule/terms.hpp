@@ -139,7 +139,7 @@ struct FabricTerms {
   // A long target suggests a path far slower than the port, where all would count as a crowd.
   [[nodiscard]] double bytes_in_target() const {
     return std::min(link_bytes_per_ns * target(),
-                    std::max<double>(link_bytes_per_ns * 100_us, 128_KiB));
+                    std::max<double>(link_bytes_per_ns * 25_us, 32_KiB));
   }
   // When all that have stopped heeding try again together. Each try costs them some targets' time.
   [[nodiscard]] std::int64_t retry_period_ns() const {
