@@ -162,6 +162,11 @@ void free_path(Bench& bench) {
     tenant.peers = {"a", "b", "c", "d", "e", "f", "g", "h"};
     tenant.qps = 8;
   });
+  row(bench, "READs from 4 peers", [](Tenant& tenant) {
+    tenant.opcode = Opcode::read;
+    tenant.peers = {"a", "b", "c", "far/d"};
+    tenant.qps = 4;
+  });
   row(bench.on("--stalls"), "stalls", unchanged);
   row(bench.on("--cpu-factor 3"), "CPU factor 3", unchanged);
   row(bench.on("--profile 400"), "400 Gb/s", unchanged);

@@ -68,7 +68,8 @@ std::optional<PeerWindow::Sample> Gauge::read(const Completion& completion, Mark
   const bool is_read = timing.direction == Direction::inbound;
   double delay_ns = seen_ns;
   if (has_filled_link && busy_pipes_ > 1) {
-    delay_ns -= backlog_ns_;
+    // A reader that overlooked all of it would starve the responder's own WRITEs.
+    delay_ns -= is_read ? backlog_ns_ / 2 : backlog_ns_;
   } else if (has_filled_link) {
     // But all that has left the port is on the path. Each sibling's next piece may have arrived.
     const double arrived_bytes =
