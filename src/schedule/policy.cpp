@@ -202,6 +202,19 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
   return rates;
 }
 
+// They apply before a process has a class too, since its first bursts may meet others'.
+FabricTerms fabric_terms_of(Direction direction, const Presence& self,
+                            std::span<const Load> siblings, const Circumstances& circumstances) {
+  const bool is_bulk = self.load[direction].bulk || circumstances.always_protect;
+  FabricTerms terms = circumstances.fabric;
+  terms.is_applied &=
+      !circumstances.declared_sensitive && (is_bulk || self.tenant_class == TenantClass::idle);
+  terms.weight =
+      self.weight / static_cast<double>(1 + std::ranges::count(siblings, true, &Load::bulk));
+  terms.link_bytes_per_ns = rates_of(direction, self, {}, circumstances).reported;
+  return terms;
+}
+
 }  // namespace
 
 Decision decide(Direction direction, const Presence& self, std::span<const Presence> neighbours,
@@ -248,7 +261,6 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
                  .queue = target,
                  .latency_target_ns = declared_ns,
                  .rates = rates_of(direction, self, neighbours, circumstances),
-
                  .base_delay_ns = census.base_delay_ns};
   };
   if (circumstances.declared_sensitive) {
@@ -276,14 +288,8 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   directive.charge_small = circumstances.flooding && is_paced(directive.regime);
   directive.piece_bytes = circumstances.fixed_piece_bytes;
   directive.mean_request_bytes = circumstances.mean_request_bytes;
-  if (circumstances.fabric.target_ns > 0) {
-    directive.fabric = circumstances.fabric;
-    directive.fabric.is_applied &= !circumstances.declared_sensitive &&
-                                   (own_load.bulk || self.tenant_class == TenantClass::idle);
-    directive.fabric.weight =
-        self.weight / static_cast<double>(1 + std::ranges::count(siblings, true, &Load::bulk));
-    directive.fabric.link_bytes_per_ns = rates_of(direction, self, {}, circumstances).reported;
-  }
+  if (circumstances.fabric.target_ns > 0)
+    directive.fabric = fabric_terms_of(direction, self, siblings, circumstances);
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
 }

@@ -56,7 +56,6 @@ struct Path {
 // - Our own port's, which the gauge leaves out.
 // - A peer's, which all flows to that peer meet. Their common window follows it.
 // - One path's, which a flow meets beyond that. Its own window follows it, and it may be moved.
-
 class Paths {
  public:
   void add(Flow& flow, const PeerId& peer);
