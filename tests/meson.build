@@ -55,6 +55,7 @@ unit_tests = executable(
   'unit-tests',
   files(
     'unit/activation_test.cpp',
+    'unit/admission_test.cpp',
     'unit/baseline_test.cpp',
     'unit/biased_lock_test.cpp',
     'unit/board_test.cpp',

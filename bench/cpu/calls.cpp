@@ -75,6 +75,16 @@ void Calls::poll_one(Sender sender, int burst) {
   meter_.finish(burst);
 }
 
+void Calls::poll_many(Sender sender) {
+  constexpr int count = 16;
+  fill_cq(sender, count);
+  std::array<ibv_wc, count> completions{};
+  const int polled = meter_.count(
+      [cq = sender.cq, &completions] { return ibv_poll_cq(cq, count, completions.data()); });
+  rig::require(polled == count, "some completions were missing");
+  meter_.finish(1);
+}
+
 void Calls::poll_empty_extended(Sender sender, int burst) {
   ibv_poll_cq_attr attributes{};
   const auto call = [cq = reinterpret_cast<ibv_cq_ex*>(sender.cq), &attributes] {

@@ -23,6 +23,7 @@ class Calls {
 
   void poll_empty(Sender sender, int burst);
   void poll_one(Sender sender, int burst);
+  void poll_many(Sender sender);
   void poll_empty_extended(Sender sender, int burst);
   void poll_one_extended(Sender sender, int burst);
 

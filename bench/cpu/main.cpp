@@ -24,6 +24,7 @@ Operation call_named(const std::string& name, Calls& calls) {
       {"wr", {.run = std::bind_front(&Calls::post_by_builders, &calls), .has_builders = true}},
       {"poll-empty", {std::bind_front(&Calls::poll_empty, &calls)}},
       {"poll-one", {std::bind_front(&Calls::poll_one, &calls)}},
+      {"poll-many", {[&](Sender sender, int) { calls.poll_many(sender); }}},
       {"4k", {[&](Sender sender, int) { calls.post_and_complete(sender, 4096); }}},
       {"64k", {[&](Sender sender, int) { calls.post_and_complete(sender, 65536); }}},
       {"ex-poll-empty",

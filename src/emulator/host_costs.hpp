@@ -31,20 +31,27 @@ struct HostCosts {
   double wait;  // each WAIT or ENABLE
   double poll;  // a poll, without its CQEs
   double cqe;
+  double further_cqe;
   double scheduling;  // once, if anything was posted or polled
 };
 
-inline constexpr HostCosts stock_costs{
-    .post = 154, .wqe = 169, .wait = 115, .poll = 98, .cqe = 100, .scheduling = 0};
+inline constexpr HostCosts stock_costs{.post = 154,
+                                       .wqe = 169,
+                                       .wait = 115,
+                                       .poll = 98,
+                                       .cqe = 100,
+                                       .further_cqe = 100,
+                                       .scheduling = 0};
 
 // The shim's counts. Change them when bench/cpu/run does.
 namespace shim_instructions {
 inline constexpr double added_to_post = 19;
 inline constexpr double added_to_request = 25;        // that passes
-inline constexpr double added_to_short_request = 76;  // of 1 to 16 KiB
+inline constexpr double added_to_short_request = 43;  // of 1 to 16 KiB
 inline constexpr double added_to_long_request = 168;
 inline constexpr double added_to_empty_poll = 14;
 inline constexpr double added_to_cqe = 42;
+inline constexpr double added_to_further_cqe = 31;  // of one poll
 inline constexpr double added_to_wait = 25;
 // From one completion to the next post, with the provider's part.
 inline constexpr double paced_piece_in_all = 1100;
@@ -61,6 +68,7 @@ inline constexpr HostCosts passing_costs{
     .wait = stock_costs.wait + shim_instructions::added_to_wait,
     .poll = stock_costs.poll + shim_instructions::added_to_empty_poll,
     .cqe = stock_costs.cqe + shim_instructions::added_to_cqe,
+    .further_cqe = stock_costs.further_cqe + shim_instructions::added_to_further_cqe,
     .scheduling = 0};
 
 constexpr HostCosts passing_costs_for(std::uint64_t large_bytes) {
@@ -73,6 +81,7 @@ constexpr HostCosts passing_costs_for(std::uint64_t large_bytes) {
 inline constexpr HostCosts scheduled_costs = [] {
   HostCosts costs = passing_costs;
   costs.wqe = stock_costs.wqe + shim_instructions::added_to_piece;
+  costs.further_cqe = costs.cqe;
   costs.scheduling =
       shim_instructions::paced_piece_in_all - (costs.poll + costs.cqe + costs.wqe + costs.post);
   return costs;

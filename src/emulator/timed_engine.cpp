@@ -48,7 +48,9 @@ double TimedEngine::charge_host_work(Context& context, double time_ns, const Hos
                                        : be32toh(context.memory.read<__be32>(cq.record_address));
     const std::uint32_t polled = (consumed - std::exchange(cq.consumed, consumed)) & 0xffffffU;
     const HostCosts costs = costs_of(cq.last_length);
-    if (polled > 0) done_ns += profile_.host.time_ns(polled * costs.cqe + scheduling_once(costs));
+    if (polled == 0) continue;
+    done_ns += profile_.host.time_ns(costs.cqe + (polled - 1) * costs.further_cqe +
+                                     scheduling_once(costs));
   }
   host_ns_ = done_ns;
   // The order of doorbells cannot be seen. A helper's follows those of the QPs that wait for it.

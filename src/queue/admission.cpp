@@ -14,11 +14,11 @@ bool Admission::admit(const ibv_send_wr* first) {
   const ibv_send_wr* wr = first;
   do {
     if (wr->num_sge != 1 || wr->sg_list->length >= free_below_bytes) [[unlikely]]
-      return first->next == nullptr ? admit_one(*first) : admit_chain(first);
+      return first->next == nullptr ? admit_one(*first) : admit_short_chain(first);
     ++tail.posted;
     bytes += wr->sg_list->length;
     if (wr->opcode == IBV_WR_RDMA_READ) [[unlikely]]
-      reads += Meter::one_read + wr->sg_list->length;
+      reads += Meter::one_request + wr->sg_list->length;
     if ((wr->send_flags & IBV_SEND_SIGNALED) != 0 || signals_all) [[unlikely]] {
       if (slots.outstanding(tail) > slots.depth()) return false;
       slots.mark(tail);
@@ -38,7 +38,32 @@ bool Admission::admit(const ibv_send_wr* first) {
   const std::uint64_t length = length_if_valid(wr);
   if (slots.room() == 0 || !needs_no_limit(direction_of(wr), length)) return false;
   accept(wr, length, true);
+  if (length <= light_window_bytes) note_precedent(wr);
   return true;
+}
+
+bool Admission::admit_short_chain(const ibv_send_wr* first) {
+  const Direction direction = direction_of(*first);
+  Slots::Tail tail = slots.tail();
+  std::uint64_t bytes = 0;
+  for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
+    if (!is_short(*wr) || direction_of(*wr) != direction) return admit_chain(first);
+    bytes += wr->sg_list->length;
+    tail.posted += Slots::step_of(wr->sg_list->length);
+    if (!has_precedent(direction, tail.posted)) return admit_chain(first);
+    if (is_signalled(*wr)) slots.mark(tail);
+  }
+  meter_.count_short(direction, static_cast<std::uint32_t>(tail.posted) - slots.posted(), bytes);
+  slots.commit(tail);
+  return true;
+}
+
+// For the newest request.
+void Admission::note_precedent(const ibv_send_wr& wr) {
+  if (!is_short(wr) || glance(limits->needs_a_look)) return;
+  std::atomic<Slots::Mark>& precedent = precedents_[direction_of(wr)];
+  precedent.store(std::max(glance(precedent), slots.outstanding_with(slots.tail().posted)),
+                  std::memory_order_relaxed);
 }
 
 bool Admission::admit_chain(const ibv_send_wr* first) {
@@ -54,6 +79,7 @@ bool Admission::admit_chain(const ibv_send_wr* first) {
     const std::uint64_t length = length_if_valid(*wr);
     accept(*wr, length, true);
     if (glance(limits->sample_chances) > 0) offer_sample(*wr, length);
+    note_precedent(*wr);
   }
   return true;
 }

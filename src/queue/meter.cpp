@@ -39,14 +39,18 @@ void Meter::harvest(PerDirection<Traffic>& traffic, Counters& counters) {
   auto& [outbound, inbound] = own.values;
   const std::uint64_t small_reads = growth(totals.small_reads, harvested_.small_reads);
   const std::uint64_t small_bytes = growth(totals.small_bytes, harvested_.small_bytes);
-  inbound.small_requests = small_reads / one_read;
-  inbound.small_bytes = std::min(small_reads % one_read, small_bytes);
+  inbound.small_requests = small_reads / one_request;
+  inbound.small_bytes = std::min(small_reads % one_request, small_bytes);
   outbound.small_bytes = small_bytes - inbound.small_bytes;
   for (const Direction direction : directions) {
     Traffic& sent = own[direction];
-    sent.large_requests =
-        growth(totals.large_requests[direction], harvested_.large_requests[direction]);
-    sent.large_bytes = growth(totals.large_bytes[direction], harvested_.large_bytes[direction]);
+    const std::uint64_t passes =
+        growth(totals.short_passes[direction], harvested_.short_passes[direction]);
+    counters.large_bytes += passes % one_request;
+    sent.large_requests = passes / one_request + growth(totals.large_requests[direction],
+                                                        harvested_.large_requests[direction]);
+    sent.large_bytes = passes % one_request +
+                       growth(totals.large_bytes[direction], harvested_.large_bytes[direction]);
     sent.peak_large_bytes = take(peak_large_bytes_[direction]);
     // A long request is posted once, but its job is bulk for as long as it moves.
     if (sent.large_requests == 0)

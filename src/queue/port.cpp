@@ -305,6 +305,9 @@ void Port::steer(const PerDirection<Directive>& directives, bool is_idle) {
   }
   limits_.is_dormant = is_idle;
   limits_.open_for_small();
+  qps_.for_each([](CountedQp& each) {
+    if (QueuePair* qp = managed(each)) qp->queue.admission().forget_precedents();
+  });
   if (!has_new_regime) return dispatch(monotonic_ns());
   for_each_scheduled([&](Backlog& backlog) {
     if (directives[Direction::outbound].regime == Regime::bypass) backlog.release();

@@ -158,6 +158,7 @@ void SendQueue::become_scheduled(Guard& guard) {
   guard.lock();
   if (std::exchange(is_scheduled_, true)) return headroom_.dismiss();
   lock_.favour_nobody();
+  admission_.forget_precedents();  // its allowance is about to be measured
   backlog_.begin();
 }
 
@@ -220,6 +221,7 @@ void SendQueue::start(const Path& path) {
   const Guard guard(lock_);
   path_ = path;
   admission_.limits = path.limits;
+  admission_.forget_precedents();
   is_ready_ = true;
   is_frozen_ = false;
   favour_caller();

@@ -112,22 +112,24 @@ class Admission {
   // The same for a large request that is too short for the rule of splitting to note it. A thread
   // can be too slow to fill a link with these, and then each instruction costs it rate.
   [[gnu::always_inline]] bool admit_short(const ibv_send_wr& wr, Meter& meter) {
-    if (wr.num_sge != 1 || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) return false;
-    const std::uint32_t length = wr.sg_list->length;
-    if (length < small_request_bytes || length > light_window_bytes) return false;
-    const Direction direction = direction_of(wr);
-    const Slots::Mark posted = slots.tail().posted + Slots::step_of(length);
-    const Slots::Mark outstanding = slots.outstanding_with(posted);
-    const std::uint64_t bytes = Slots::large_bytes_of(outstanding);
-    if (glance(limits->needs_a_look) || static_cast<std::uint32_t>(outstanding) > slots.depth() ||
-        bytes > glance(limits->directions[direction].most_bytes) ||
-        bytes > glance(*glance(flows[direction].allowance))) {
+    if (!is_short(wr)) [[unlikely]]
       return false;
-    }
-    meter.count_large(direction, length, slots.in_flight());
-    meter.totals.large_bytes[direction] += length;
+    const std::uint32_t length = wr.sg_list->length;
+    const Slots::Mark posted = slots.tail().posted + Slots::step_of(length);
+    const Direction direction = direction_of(wr);
+    if (!has_precedent(direction, posted)) [[unlikely]]
+      return false;
+    meter.count_short(direction, 1, length);
     slots.take(posted, is_signalled(wr));
     return true;
+  }
+
+  // When the limits may have changed, or the meter has been read. Any thread may call it. One that
+  // is set at that very moment lasts until the next call.
+  void forget_precedents() {
+    for (auto& precedent : precedents_.values) {
+      if (glance(precedent) != 0) precedent.store(0, std::memory_order_relaxed);
+    }
   }
 
   Slots slots;
@@ -135,9 +137,23 @@ class Admission {
   PerDirection<Flow> flows;
 
  private:
+  [[gnu::always_inline]] static bool is_short(const ibv_send_wr& wr) {
+    return wr.num_sge == 1 && wr.opcode != IBV_WR_RDMA_WRITE_WITH_IMM &&
+           wr.sg_list->length >= small_request_bytes && wr.sg_list->length <= light_window_bytes;
+  }
+  [[nodiscard, gnu::always_inline]] bool has_precedent(Direction direction,
+                                                       Slots::Mark posted) const {
+    const Slots::Mark outstanding = slots.outstanding_with(posted);
+    return outstanding <= glance(precedents_[direction]) &&
+           static_cast<std::uint32_t>(outstanding) <= slots.depth();
+  }
+  void note_precedent(const ibv_send_wr& wr);
+  [[gnu::noinline]] bool admit_short_chain(const ibv_send_wr* first);
   [[gnu::noinline]] bool admit_chain(const ibv_send_wr* first);
   void offer_sample(const ibv_send_wr& wr, std::uint64_t length);
 
+  // The most that was outstanding with a short request that the limits and the meter have seen.
+  PerDirection<std::atomic<Slots::Mark>> precedents_;
   Meter& meter_;
   Stopwatch& stopwatch_;
   const std::uint32_t max_sges_;

@@ -90,12 +90,13 @@ struct Delays {
 // lock, and works out the difference. A torn reading moves a request into the next interval.
 class Meter {
  public:
-  // One addition counts both a small READ, in the high bits, and its bytes.
-  static constexpr std::uint64_t one_read = std::uint64_t{1} << 37U;
+  // One addition counts both a request, in the high bits, and its bytes.
+  static constexpr std::uint64_t one_request = std::uint64_t{1} << 37U;
 
   struct Totals {
     std::uint64_t small_bytes = 0;  // both ways
     std::uint64_t small_reads = 0;
+    PerDirection<std::uint64_t> short_passes;  // not in the next two
     PerDirection<std::uint64_t> large_requests;
     PerDirection<std::uint64_t> large_bytes;  // as they reach the provider
     Counters counters;
@@ -103,9 +104,16 @@ class Meter {
 
   [[gnu::always_inline]] void count_small(bool is_read, std::uint64_t length) {
     if (is_read) [[unlikely]]
-      totals.small_reads += one_read + length;
+      totals.small_reads += one_request + length;
     ++totals.counters.requests;
     totals.small_bytes += length;
+  }
+
+  // For large requests that pass, and that reach no new peak.
+  [[gnu::always_inline]] void count_short(Direction direction, std::uint64_t requests,
+                                          std::uint64_t bytes) {
+    totals.counters.requests += requests;
+    totals.short_passes[direction] += requests * one_request + bytes;
   }
 
   void count_request(Direction direction, std::uint64_t length, std::uint32_t earlier_in_flight) {

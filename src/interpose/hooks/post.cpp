@@ -63,13 +63,6 @@ int post_unmanaged(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad_wr) {
   return pass_admitted(*this_visitor, pair, qp, wr, bad_wr);
 }
 
-[[gnu::noinline]] int post_large(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-  auto& pair = behind<QueuePair>(qp);
-  if (!pair.queue.admission().admit_short(*wr, pair.meter))
-    return post_as_favourite(qp, wr, bad_wr);
-  return pass_admitted(*this_visitor, pair, qp, wr, bad_wr);
-}
-
 }  // namespace
 
 int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
@@ -80,8 +73,11 @@ int post_send_hook(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   auto& pair = behind<QueuePair>(qp);
   if (wr->next != nullptr) [[unlikely]]
     return post_as_favourite(qp, wr, bad_wr);
-  if (!pair.queue.admission().admit_small(*wr, pair.meter)) [[unlikely]]
-    return post_large(qp, wr, bad_wr);
+  Admission& admission = pair.queue.admission();
+  if (!admission.admit_small(*wr, pair.meter) && !admission.admit_short(*wr, pair.meter))
+      [[unlikely]] {
+    return post_as_favourite(qp, wr, bad_wr);
+  }
   return pass_admitted(visitor, pair, qp, wr, bad_wr);
 }
 
