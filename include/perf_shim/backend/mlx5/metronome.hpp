@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -20,7 +21,9 @@ class Metronome {
   bool begin(std::int64_t now_ns) {
     const auto elapsed_ns = static_cast<double>(now_ns - std::exchange(last_ns_, now_ns));
     const std::uint32_t earlier_ticks = std::exchange(pending_ticks_, gate_.pending());
-    if (2 * elapsed_ns < busy_for_ns_) time_ticks(earlier_ticks - pending_ticks_, elapsed_ns);
+    const bool was_timed = std::exchange(is_timed_, 2 * elapsed_ns < busy_for_ns_);
+    if (is_timed_ && !was_timed) ++timing_.stretches;
+    if (is_timed_) time_ticks(earlier_ticks - pending_ticks_, elapsed_ns);
     const bool is_seen_ticking = pending_ticks_ < earlier_ticks;
     busy_for_ns_ = is_seen_ticking ? held_ns() : busy_for_ns_ - elapsed_ns;
     if (pending_ticks_ == 0) {
@@ -39,6 +42,7 @@ class Metronome {
     if (owed_ns_ >= least_gap_ns && ticks > 0) {
       beat_ = gate_.close(ticks);
       pending_ticks_ += ticks;
+      beat_ticks_ = ticks;
       has_new_beats_ = true;
     }
     // What did not fit is forgiven, or the next beat would take every tick that has come free.
@@ -75,20 +79,33 @@ class Metronome {
   // Enough that a beat more or less is a small part.
   static constexpr double ticks_per_timing = 8192;
 
-  // A busy NIC ticks more slowly than it did in the self-test.
+  static constexpr double precision = 0.01;
+
+  struct Timing {
+    double ticks = 0;
+    double elapsed_ns = 0;
+    double stretches = 0;  // of unbroken time
+  };
+
+  // A busy NIC ticks more slowly than it did in the self-test. Ticks are seen only at their beat,
+  // so each stretch may be off by one, and an error of 1% makes the pace outrun the link.
   void time_ticks(std::uint32_t ticks, double elapsed_ns) {
-    timed_ticks_ += ticks;
-    timed_ns_ += elapsed_ns;
-    if (timed_ticks_ < ticks_per_timing) return;
-    const double measured_ns = std::exchange(timed_ns_, 0) / std::exchange(timed_ticks_, 0);
+    timing_.ticks += ticks;
+    timing_.elapsed_ns += elapsed_ns;
+    if (timing_.ticks < ticks_per_timing) return;
+    const double measured_ns = timing_.elapsed_ns / timing_.ticks;
+    const double doubt = 1.5 * beat_ticks_ * std::sqrt(timing_.stretches) / timing_.ticks;
+    if (doubt > std::max(std::abs(measured_ns / tick_ns_ - 1), precision)) return;
     tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 4;
+    timing_ = {};
   }
 
   Gate gate_;
   double tick_ns_;
   double busy_for_ns_ = 0;  // for certain, from the last begin()
-  double timed_ticks_ = 0;
-  double timed_ns_ = 0;
+  bool is_timed_ = false;   // the time before that
+  Timing timing_;
+  std::uint32_t beat_ticks_ = 0;
   std::optional<GateTicket> beat_;  // the newest, unless it is known to have come
   std::uint32_t pending_ticks_ = 0;
   bool has_new_beats_ = false;
