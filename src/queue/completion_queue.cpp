@@ -122,7 +122,7 @@ void CompletionQueue::reap() {
   reap_locked();
 }
 
-Reaped CompletionQueue::reap_if_neglected() {
+Reaped CompletionQueue::reap_if_neglected(bool is_spinning) {
   // Waiting for a lock that a polling loop keeps taking would cost both sides system calls. The
   // mutex is enough: with a scheduled QP, nobody is favoured.
   const std::unique_lock guard(lock_.mutex(), std::try_to_lock);
@@ -136,29 +136,31 @@ Reaped CompletionQueue::reap_if_neglected() {
   }
   if (is_polled) return Reaped::nothing;
   const std::uint32_t stashed = stash_.size();
-  reap_locked();
+  reap_locked(cq_->cqe, is_spinning);
   return stash_.size() > stashed ? Reaped::applications : Reaped::ours;
 }
 
-void CompletionQueue::reap_locked(int most) {
+void CompletionQueue::reap_locked(int most, bool is_spinning) {
   constexpr int batch_size = 4;  // it may be on the application's stack
   if (is_exposed_) return;
   has_told_port_ = false;
+  bool is_late = !is_spinning;
   // More can always come, so stop after what the CQ can have held when we began.
   for (int left = std::min(most, cq_->cqe); left >= 0 && stash_.reserve(batch_size);
        left -= batch_size) {
     std::array<ibv_wc, batch_size> completions;
     const int polled = provider_poll(cq_, batch_size, completions.data());
     if (polled < 0) stashed_error_ = polled;
+    is_late |= polled > 1;
     for (ibv_wc& wc : std::span(completions).first(static_cast<std::size_t>(std::max(polled, 0)))) {
-      if (!translate(wc, true)) continue;
+      if (!translate(wc, is_late)) continue;
       if (traits_.frees_slots_on_ack) free_slots(wc);
       stash_.push_back() = {wc, !traits_.frees_slots_on_ack};
     }
     if (polled < batch_size) break;
   }
   if (!stash_.empty() || stashed_error_ != 0) lock_.favour_nobody();
-  tell_port(true);
+  tell_port(is_late);
 }
 
 // While the application is armed, so is the provider, or else an event of its is on the way.

@@ -209,7 +209,7 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
       lingers_ = quiet_ns <= sweep_linger_ns;
     last_pending_ns_ = now_ns;
 
-    const bool is_neglected = reap(port) != Reaped::nothing;
+    const bool is_neglected = reap(port, false) != Reaped::nothing;
     wants_to_spin_ |= is_neglected && settings_.spins && coordinator->protects();
     coordinator->move_paths();
     const auto [port_interval_ns, is_timer] = port.sweep();
@@ -221,11 +221,12 @@ std::int64_t Supervisor::sweep(bool is_woken_by_events) {
   return backstop_.sweeps_wanted ? monotonic_ns() + interval_ns : Coordinator::never;
 }
 
-Reaped Supervisor::reap(Port& port) {
+Reaped Supervisor::reap(Port& port, bool is_spinning) {
   cqs_to_reap_.clear();
   port.list_watched_cqs(cqs_to_reap_);
   Reaped most = Reaped::nothing;
-  for (CompletionQueue* cq : cqs_to_reap_) most = std::max(most, cq->reap_if_neglected());
+  for (CompletionQueue* cq : cqs_to_reap_)
+    most = std::max(most, cq->reap_if_neglected(is_spinning));
   return most;
 }
 
@@ -236,7 +237,8 @@ void Supervisor::spin() {
     sleep_for(0);
     const std::lock_guard guard(mutex_);
     most = Reaped::nothing;
-    for (Coordinator* coordinator : coordinators_) most = std::max(most, reap(coordinator->port()));
+    for (Coordinator* coordinator : coordinators_)
+      most = std::max(most, reap(coordinator->port(), looks > 0));
   }
 }
 

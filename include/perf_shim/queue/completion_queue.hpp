@@ -94,7 +94,7 @@ class CompletionQueue : Pinned {
 
   void reap();
   // Does nothing if the application polls often enough by itself.
-  Reaped reap_if_neglected();
+  Reaped reap_if_neglected(bool is_spinning);
 
   struct Armed {
     int error;
@@ -149,7 +149,7 @@ class CompletionQueue : Pinned {
   int filter(ibv_wc* completions, int count);
   bool translate(ibv_wc& wc, bool is_late);
   void tell_port(bool is_late, const Port* next = nullptr);  // which will be told after it
-  void reap_locked(int most = std::numeric_limits<int>::max());
+  void reap_locked(int most = std::numeric_limits<int>::max(), bool is_spinning = false);
   void work_out_headroom();
 
   QpTable senders_;

@@ -51,7 +51,7 @@ class Supervisor : Pinned {
   bool rest();
   std::int64_t move_data(bool has_events);
   std::int64_t sweep(bool is_woken_by_events);
-  Reaped reap(Port& port);
+  Reaped reap(Port& port, bool is_spinning);
   void spin();
   std::int64_t review(bool is_wanted, bool board_changed);
   void prepare_backends();
