@@ -116,7 +116,7 @@ Issued Backlog::issue(const Grant& grant, const Means& means) {
   is_blocked_ &= ledger_.expects_completion();
   issue_free();
 
-  refills_left_ = grant.refills;
+  refills_left_ = issue.has_gaps ? 0 : grant.refills;  // they would go beside the pace
   if (issue.bytes > 0) has_overshot_ = issue.oversized_bytes > 0;
   return {issue.bytes + std::exchange(refilled_bytes_, 0), issue.oversized_bytes, issue.has_gaps,
           is_blocked_};

@@ -38,14 +38,15 @@ struct PaceFixture : Fixture {
     Issued issued;
     queue.queue.with_backlog([&](Backlog& backlog) {
       issued = backlog.issue({.direction = Direction::outbound,
-                              .room_bytes = large_bytes,
+                              .room_bytes = room_bytes,
                               .window_bytes = 8 * piece_bytes,
                               .whole_bytes = piece_bytes,
                               .piece_bytes = piece_bytes,
                               .signal_bytes = 16 * piece_bytes,
                               .pace_bytes_per_ns = piece_bytes / gap_ns,
                               .needs_pace = true,
-                              .now_ns = 1_s},
+                              .now_ns = 1_s,
+                              .refills = refills},
                              {*batch});
     });
     return issued;
@@ -84,6 +85,8 @@ struct PaceFixture : Fixture {
   BareQueue bare{*this, nic};
   std::unique_ptr<Batch> batch = std::make_unique<Batch>();
   double gap_ns = 1000;
+  std::uint64_t room_bytes = large_bytes;
+  std::uint32_t refills = 0;
   std::size_t request_bytes = large_bytes - target.address() % 128;  // it ends on a cut
 };
 
@@ -100,6 +103,26 @@ TEST_CASE_METHOD(PaceFixture, "gaps space the pieces, and leave no trace") {
   CHECK(counters.enables == 0);
   CHECK(counters.waits <= counters.sub_requests);
   if (gap_ns == 1000) CHECK(counters.waits >= 2 * (pieces_in_request - 1));
+}
+
+TEST_CASE_METHOD(PaceFixture, "a piece from before the pace is not refilled beside it") {
+  prepare();
+  defer(bare, 1);
+  bare.queue.with_backlog([&](Backlog& backlog) {
+    backlog.issue({.room_bytes = 2 * piece_bytes, .piece_bytes = piece_bytes, .signal_bytes = 1},
+                  {*batch});
+  });
+  refills = 100;
+  room_bytes = piece_bytes;
+  REQUIRE(grant(bare).had_gaps);
+  harvest();
+  std::vector<ibv_wc> visible;
+  const auto is_quiet = [&] {
+    bare.poll(visible);
+    return bare.status().flows[Direction::outbound].in_flight_bytes == 0;
+  };
+  REQUIRE(wait_until(is_quiet, 60_s));
+  CHECK(harvest().sub_requests == 0);
 }
 
 TEST_CASE_METHOD(PaceFixture, "a paced QP that fails reports each request once") {
