@@ -194,7 +194,9 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
     const Load& load = neighbour.load[direction];
     const double rate = load.bytes_per_ns / link.count;
     rates.neighbours += rate;
-    if (!load.bulk) rates.unpaced += room_to_grow * rate;
+    // A victim that sends without pause is left no more than a rival would be.
+    const double most_rate = rates.reported * neighbour.weight / (neighbour.weight + self.weight);
+    if (!load.bulk) rates.unpaced += std::min(room_to_grow * rate, most_rate);
     if (load.bulk && (load.hungry || load.capped))
       rates.claimed += load.hungry ? room_to_grow * rate : rate;
   }
