@@ -354,6 +354,8 @@ void Scheduler::served(const Turn& turn, const Issued& issued) {
 
   if (turn.grant.pace_bytes_per_ns > 0) window_.note_gaps(issued.had_gaps);
   if (issued.was_blocked) window_.note_blocked(charged_bytes_ + bytes);
+  if (!issued.was_blocked && bytes < turn.grant.room_bytes)
+    window_.note_lone_post(bytes, turn.grant.now_ns);
   whole_requests_cap_.charge(issued.oversized_bytes);
   // No window holds those back, but the rivals must know that it wants its share.
   report_.was_hungry |= issued.oversized_bytes > 0;

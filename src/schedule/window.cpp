@@ -24,7 +24,7 @@ constexpr double owed_part = 0.95;
 // Its share is then only an estimate.
 constexpr double owed_part_among_rivals = 0.97;
 // A window that gives this much seldom lets the NIC run dry.
-constexpr double paced_part = 0.987;
+constexpr double paced_part = 0.988;
 // Without a pace, the queue must empty between a late host's bursts.
 constexpr double late_part = 0.975;
 // A prompt host may take up a little of what its rivals miss.
@@ -44,7 +44,11 @@ constexpr double costly_request_ns = 400;
 // Below this, even the smallest pieces take a slow host less than a tenth of its time.
 constexpr double least_costly_bytes_per_ns = 0.1;
 
-constexpr double most_paced_factor = 4;
+constexpr double most_paced_factor = 3;
+// A back end can plan a pace only so far ahead. What is posted beyond that goes at once.
+constexpr double longest_pace_ns = 240_us;
+// Larger pieces than that leave a victim little better off than no pace.
+constexpr double most_piece_factor = 4;
 
 }  // namespace
 
@@ -90,6 +94,12 @@ double Window::path_bytes() const {
          directive_.share * port_queue_bytes();
 }
 
+// That wait ahead of the NIC's pace.
+double Window::paced_bytes() const {
+  return std::min(paced_factor_ * paced_pieces * wanted_piece_bytes(),
+                  longest_pace_ns * paced_due_bytes_per_ns());
+}
+
 // Of all tenants, in this round.
 double Window::queued_bytes() const {
   return static_cast<double>(round_.least_queueing_ns) * capacity_.bytes_per_ns();
@@ -99,9 +109,10 @@ double Window::queued_bytes() const {
 // Gaps also keep the job's thread away for longer at a time, which its own small steps would feel.
 bool Window::wants_pace() const {
   const bool would_burst = has_gaps_ && bytes_ > path_bytes() + 4 * bearable_bytes();
-
+  const bool fills_queue_anyway =
+      overshot_bytes_ > 0 && directive_.mean_request_bytes > directive_.first_window_bytes;
   return directive_.regime == Regime::protect && !is_pace_slow_ && !has_steps() &&
-         (is_late_ || would_burst || directive_.share >= 1);
+         !fills_queue_anyway && (is_late_ || would_burst || directive_.share >= 1);
 }
 
 void Window::steer(const Directive& directive) {
@@ -114,6 +125,7 @@ void Window::steer(const Directive& directive) {
     settled_ns_ = 0;
   if (directive.regime == previous.regime) return resize(bytes_);
   is_pace_slow_ = false;
+  piece_factor_ = 1;
   round_ = {};
   recent_ = {};
   counted_from_ns_ = 0;
@@ -127,9 +139,15 @@ void Window::steer(const Directive& directive) {
 // The first round trip of a burst delivers nothing, with us or without. But a sleeper's includes a
 // wake-up, which it then pays a second time.
 void Window::note_turn_of_busy(std::int64_t now_ns) {
-  const std::int64_t idle_ns = now_ns - std::exchange(busy_changed_ns_, now_ns);
+  const std::int64_t elapsed_ns = now_ns - std::exchange(busy_changed_ns_, now_ns);
   if (is_busy_ && counted_from_ns_ != 0)
-    counted_from_ns_ += idle_ns + (is_relayed_ ? 0 : base_delay_ns_);
+    counted_from_ns_ += elapsed_ns + (is_relayed_ ? 0 : base_delay_ns_);
+  if (!is_busy_)
+    is_scheduling_slow_ |= posting_lag_.take_ns() > 0.05 * static_cast<double>(elapsed_ns);
+}
+
+void Window::note_lone_post(std::uint64_t bytes, std::int64_t now_ns) {
+  posting_lag_.note_post(static_cast<double>(bytes) / owed_bytes_per_ns(), now_ns);
 }
 
 void Window::note_gaps(bool has_gaps) {
@@ -138,12 +156,13 @@ void Window::note_gaps(bool has_gaps) {
   paced_factor_ = std::max(paced_factor_, 1.0);
   running_factor_ = 1;
   settled_ns_ = limits_ns_ = 0;
-  resize(std::max(bytes_, paced_pieces * wanted_piece_bytes()));
+  resize(std::max(bytes_, paced_bytes()));
 }
 
 void Window::observe(const DelaySample& sample, Baseline& baseline) {
   const std::int64_t delay_ns = sample.completed_ns - sample.posted_ns;
   limits_ns_ = 0;
+  posting_lag_.end_row();
   const bool is_probe = drains_.count_probe(sample.posted_ns);
   if (is_probe) {
     baseline.observe_drained(delay_ns, drains_.start_ns());
@@ -155,17 +174,20 @@ void Window::observe(const DelaySample& sample, Baseline& baseline) {
   is_relayed_ = sample.was_relayed;
   foreign_queue_ = baseline.includes_foreign_queue();
   // The first window after a drain meets an empty queue and would ask for more.
-  if (is_probe) round_ = {.start_ns = sample.completed_ns + smoothed_delay_ns_};
-  if (is_probe) return;
+  if (is_probe) {
+    // The delay may still be that of all which was posted before the process was paced.
+    const double window_ns = std::min<double>(2 * bytes_ / std::max(bytes_per_ns_, 1e-9), 1_s);
+    round_ = {.start_ns = sample.completed_ns +
+                          std::min(smoothed_delay_ns_, static_cast<std::int64_t>(window_ns))};
+    return;
+  }
 
   smoothed_delay_ns_ = smoothed_delay_ns(smoothed_delay_ns_, delay_ns);
   if (!is_paced(directive_.regime) || sample.posted_ns < round_.start_ns) return;
   add_to_round(sample);
   const bool is_amid_many = is_late_ && !is_late(sample);
   const bool is_long = overshot_bytes_ > 0 && delay_ns > long_round_ns;
-  // A sleeper's burst may give no more samples than this one.
-  const bool ends_burst = is_relayed_ && !is_busy_;
-  if (counted_from_ns_ != 0 && !is_long && !ends_burst &&
+  if (counted_from_ns_ != 0 && !is_long && !ends_sleepers_burst() &&
       round_.samples < (is_amid_many ? most_samples_per_round : min_samples_per_round))
     return;
   const std::int64_t from_ns = std::exchange(counted_from_ns_, sample.completed_ns);
@@ -263,8 +285,8 @@ double Window::step_for_due(const Throughput& sent) {
   // A job that sleeps does so to spare the CPU.
   const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
   paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0),
-                             least_factor, directive_.share * most_paced_factor);
-  return path_bytes() + paced_factor_ * paced_pieces * wanted_piece_bytes() - bytes_;
+                             least_factor, directive_.likely_share * most_paced_factor);
+  return path_bytes() + paced_bytes() - bytes_;
 }
 
 bool Window::has_requests_within(double link_ns) const {
@@ -280,7 +302,7 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
                          sent.bytes > 4 * light_window_bytes && !was_held_back() && is_late_ &&
                          2 * bytes_per_ns_ < owed_bytes_per_ns();
   const bool has_queue = queued_bytes() > bearable_bytes() / 2;
-  if (now_ns < settled_ns_ && has_queue) return;
+  if (now_ns < settled_ns_ && has_queue && sent.bytes_per_ns() < owed_bytes_per_ns()) return;
   const Guarantee::Finding finding = guarantee_.settle(
       {.sent = sent,
        .owed_bytes_per_ns = owed_bytes_per_ns(),
@@ -292,7 +314,8 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
        // A thread that never has to wait for a completion is what they queue for.
        .had_queue = has_queue && (round_.was_awaited || is_relayed_),
        .has_rivals = directive_.share < 1 || capacity_.is_corrected(),
-       .is_long = overshot_bytes_ > 0 && smoothed_delay_ns_ > long_round_ns},
+       .is_long =
+           (overshot_bytes_ > 0 && smoothed_delay_ns_ > long_round_ns) || ends_sleepers_burst()},
       now_ns);
   const double found_bytes_per_ns = guarantee_.found_bytes_per_ns();
   const bool rivals_explain_it =
@@ -311,17 +334,30 @@ void Window::keep_guarantee(const Throughput& sent, std::int64_t now_ns) {
     capacity_.correct(found_bytes_per_ns, guarantee_.search_ns(), now_ns);
   } else if (finding == host_is_slow && directive_.cap_bytes_per_ns == 0 &&
              found_bytes_per_ns > least_costly_bytes_per_ns) {
-    is_pace_slow_ |= is_nic_paced();
-    has_gaps_ &= !is_pace_slow_;
-    // Else the job's own queues are too short for its path, with us or without.
-    const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
-    is_scheduling_slow_ |= is_late_ || has_paused || has_requests_within(long_request_ns);
+    relieve_host(now_ns);
   }
   good_rounds_ = guarantee_.is_searching() ? 0 : good_rounds_ + 1;
   if (good_rounds_ == good_rounds_for_fewer_qps) {
     running_factor_ = std::max(running_factor_ / 2, 1U);
     good_rounds_ = 0;
   }
+}
+
+// Gives up as little as it can. But each try would cost a job that pauses more of its bursts.
+void Window::relieve_host(std::int64_t now_ns) {
+  const bool has_paused = now_ns - busy_changed_ns_ < guarantee_.search_ns();
+  const bool may_try_more = is_nic_paced() && !has_paused;
+  if (may_try_more && piece_factor_ < most_piece_factor &&
+      directive_.mean_request_bytes > piece_bytes_) {
+    piece_factor_ *= 2;
+    return;
+  }
+  is_pace_slow_ |= is_nic_paced();
+  has_gaps_ &= !is_pace_slow_;
+  piece_factor_ = 1;
+  if (may_try_more) return;
+  // Else the job's own queues are too short for its path, with us or without.
+  is_scheduling_slow_ |= is_late_ || has_paused || has_requests_within(long_request_ns);
 }
 
 Yield Window::take_yield() {

@@ -10,8 +10,6 @@ namespace {
 // The NIC's pace stays this far below its due, so that a queue that has formed goes away again.
 constexpr double pace_part = 0.992;
 constexpr double max_piece_bytes = 64_KiB;
-constexpr double most_paced_pieces = 112;  // with their gaps, they fit a common send queue
-constexpr double usual_piece_factor = 2;
 // So that a burst brings several completions.
 constexpr std::uint64_t signals_per_window = 8;
 // Measuring a round costs as much as twenty pieces that are only refilled.
@@ -27,7 +25,7 @@ double Window::wanted_piece_bytes() const {
   const double link_bytes_per_ns = capacity_.bytes_per_ns();
   const double part =
       std::clamp(bytes_per_ns_ / link_bytes_per_ns, std::min(directive_.share, 1.0), 1.0);
-  return directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
+  return piece_factor_ * directive_.queue.piece_ns * link_bytes_per_ns * std::sqrt(part);
 }
 
 void Window::resize(double bytes) {
@@ -58,12 +56,10 @@ std::uint64_t Window::fit_piece(double wanted_bytes) const {
     return std::clamp<double>(std::max(wanted_bytes, bytes), min_piece_bytes, max_piece_bytes);
   };
   if (is_nic_paced()) {
-    // They grow, then there are more of them, and they grow again as the slots run out.
-    const double factor = std::min(paced_factor_, std::max(usual_piece_factor, paced_factor_ - 1));
     // Full packets, on which the pace counts.
     const double packets =
-        at_least(std::max(factor * wanted_bytes,
-                          (bytes_ - path_bytes()) / (directive_.share * most_paced_pieces))) /
+        at_least(std::max(paced_factor_ * wanted_bytes,
+                          (bytes_ - path_bytes()) / (directive_.share * paced_pieces))) /
         full_packet_bytes;
     return static_cast<std::uint64_t>(std::max(std::lround(packets), 1L)) * full_packet_bytes;
   }

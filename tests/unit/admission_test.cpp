@@ -1,7 +1,8 @@
 #include "perf_shim/queue/admission.hpp"
 
-#include <catch2/catch.hpp>
 #include <random>
+
+#include "support/catch.hpp"
 
 using namespace perf_shim;
 

@@ -8,6 +8,7 @@
 #include "perf_shim/schedule/baseline.hpp"
 #include "perf_shim/schedule/capacity.hpp"
 #include "perf_shim/schedule/guarantee.hpp"
+#include "perf_shim/schedule/posting_lag.hpp"
 #include "perf_shim/schedule/terms.hpp"
 
 namespace perf_shim {
@@ -64,6 +65,8 @@ class Window {
   void note_overshoot(std::uint64_t in_flight_bytes) {
     overshot_bytes_ = static_cast<double>(in_flight_bytes);
   }
+  // A request was posted as soon as the application had handed it over.
+  void note_lone_post(std::uint64_t bytes, std::int64_t now_ns);
   // Work had to wait for its rate cap, which lets it go on in bursts.
   void note_capped(std::int64_t now_ns) { capped_until_ns_ = now_ns + commit_horizon_ns; }
   // A light QP of the process has gone ahead of the bulk.
@@ -105,8 +108,8 @@ class Window {
   static constexpr int rounds_to_forget_steps = 256;
   static constexpr std::uint32_t most_running_factor = 64;
   static constexpr double min_port_window_bytes = 4 * min_piece_bytes;
-  // Ahead of the NIC's pace, unless the rate needs more.
-  static constexpr double paced_pieces = 64;
+  // Ahead of the NIC's pace. With their gaps, they fit a common send queue.
+  static constexpr double paced_pieces = 112;
 
   // The samples of about one round trip.
   struct Round {
@@ -128,6 +131,7 @@ class Window {
   double step_for_due(const Throughput& sent);
   [[nodiscard]] double wanted_piece_bytes() const;
   void keep_guarantee(const Throughput& sent, std::int64_t now_ns);
+  void relieve_host(std::int64_t now_ns);
   void resize(double bytes);
   [[nodiscard]] std::uint64_t fit_piece(double wanted_bytes) const;
   void work_out_limits(std::int64_t now_ns);
@@ -140,8 +144,11 @@ class Window {
   [[nodiscard]] double port_queue_bytes() const;
   [[nodiscard]] double bearable_bytes() const;
   [[nodiscard]] double path_bytes() const;
+  [[nodiscard]] double paced_bytes() const;
   [[nodiscard]] double queued_bytes() const;
   [[nodiscard]] bool was_held_back() const { return round_.was_full || round_.blocked_bytes > 0; }
+  // It may have given no more samples than the last.
+  [[nodiscard]] bool ends_sleepers_burst() const { return is_relayed_ && !is_busy_; }
   [[nodiscard]] bool has_requests_within(double link_ns) const;
   [[nodiscard]] bool wants_pace() const;
   [[nodiscard]] bool is_nic_paced() const { return has_gaps_ && wants_pace(); }
@@ -159,6 +166,7 @@ class Window {
   bool is_pace_slow_ = false;  // the NIC has fallen behind it in this regime
   int rounds_since_step_ = rounds_to_forget_steps + 1;
   double paced_factor_ = 0;  // of the usual window ahead of the NIC's pace
+  double piece_factor_ = 1;  // for a host that cannot keep up with the pace
   double best_bytes_per_ns_ = 0;
 
   bool is_busy_ = false;
@@ -182,6 +190,7 @@ class Window {
   bool foreign_queue_ = false;
 
   bool is_scheduling_slow_ = false;
+  PostingLag posting_lag_;
   std::uint32_t running_factor_ = 1;  // more QPs than the directive's, while the rate needs them
   int good_rounds_ = 0;               // since that last changed
   int yielding_lead_ = 0;             // rounds in which protection yielded, less the others
