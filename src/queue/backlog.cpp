@@ -162,7 +162,7 @@ inline bool Backlog::issue_plain_pieces(Issue& issue) {
   if (refills_left_ == 0 || requests_.empty()) return false;
   Request& head = requests_.front();
   const Ledger::Entry* done = ledger_.lone_piece_of(wc);
-  if (done == nullptr || done->ended_position != issued_position() || !head.needs_grant ||
+  if (done == nullptr || done->direction != direction_of(head.wr()) || !head.needs_grant ||
       head.plain_pieces(done->charged_bytes) == 0) {
     return false;
   }
@@ -175,7 +175,7 @@ inline bool Backlog::issue_plain_pieces(Issue& issue) {
   head.cut_plain(done->charged_bytes, wr, sge);
   wr.next = nullptr;
   wr.send_flags = IBV_SEND_SIGNALED;
-  wr.wr_id = ledger_.repeat_oldest();
+  wr.wr_id = ledger_.repeat_oldest(head.wr().wr_id, issued_position());
   has_unsignalled_extras_ = false;
   sender_.post_accepted(&wr);
   return true;

@@ -30,6 +30,9 @@ constexpr double late_part = 0.975;
 // A prompt host may take up a little of what its rivals miss.
 constexpr double prompt_part = 1.04;
 
+// A job's steps go ahead of its window, and a victim waits for them too.
+constexpr double queue_part_beside_steps = 0.7;
+
 // A rival that is crowded out wants this much more than its rate shows.
 constexpr double crowded_claim_factor = 1.25;
 
@@ -262,7 +265,8 @@ double Window::step_for_queue() {
   // An empty queue does not say how much is missing, so the steps grow.
   const double unseen_bytes =
       is_late_ || is_nic_paced() ? bytes_ / 2 : bytes_ / 16 * (empty_rounds_ - 2);
-  return gain * (directive_.share * port_queue_bytes() - own_queued_bytes) +
+  const double own_part = directive_.share * (has_steps() ? queue_part_beside_steps : 1);
+  return gain * (own_part * port_queue_bytes() - own_queued_bytes) +
          (empty_rounds_ > 0 ? std::max(unseen_bytes, 0.0) : 0);
 }
 

@@ -16,6 +16,8 @@ constexpr std::uint64_t signals_per_window = 8;
 constexpr std::uint64_t pieces_between_calm_rounds = 192;
 // Long turns keep two QPs from overlapping on the NIC for long, but they must come round.
 constexpr std::uint64_t windows_per_turn = 8;
+// Without rivals pieces are mostly refilled, and each change of QP interrupts that.
+constexpr std::uint64_t windows_per_lone_turn = 32;
 constexpr std::uint64_t windows_per_paced_turn = 64;
 
 }  // namespace
@@ -95,8 +97,9 @@ void Window::work_out_limits(std::int64_t now_ns) {
   const bool wants_gaps = wants_pace() && !draining;
   const std::uint64_t window = window_bytes();
   const auto horizon_bytes = static_cast<std::uint64_t>(bytes_per_ns_ * commit_horizon_ns);
-  const std::uint64_t turn_bytes =
-      window * (is_nic_paced() ? windows_per_paced_turn : windows_per_turn);
+  const std::uint64_t turn_bytes = window * (is_nic_paced()          ? windows_per_paced_turn
+                                             : directive_.share >= 1 ? windows_per_lone_turn
+                                                                     : windows_per_turn);
   limits_ = {
       .window_bytes = draining ? 1 : window - std::min(piece_bytes_, window) / 2,
       .path_bytes = std::min(

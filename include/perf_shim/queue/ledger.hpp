@@ -95,12 +95,15 @@ class Ledger {
     const bool is_lone = entry.extra_slots == 1 && !entry.takes_cq_entry;
     return is_lone && !entry.ends_request && !entry.is_control ? &entry : nullptr;
   }
-  // Retires that piece, and records a signalled one like it that is not timed. Returns its token.
-  std::uint64_t repeat_oldest() {
+  // Retires that piece, and records a signalled one of its size that is not timed, for the request
+  // that follows `ended_position`. Returns its token.
+  std::uint64_t repeat_oldest(std::uint64_t wr_id, std::uint32_t ended_position) {
     Entry entry = entries_.front();
     entries_.pop_front();
     accounts_[entry.direction].completed += entry.charged_bytes;
     entry.posted_ns = 0;
+    entry.wr_id = wr_id;
+    entry.ended_position = ended_position;
     const std::uint64_t token = record(entry);
     note_signal();
     return token;
