@@ -4,6 +4,15 @@ namespace perf_shim {
 
 static_assert(small_request_bytes == 1_KiB, "the Slots must round small requests to nothing");
 
+namespace {
+
+// As the Slots will count it, so that a precedent and the limits give the same answer.
+std::uint64_t counted_bytes(std::uint64_t length) {
+  return Slots::large_bytes_of(Slots::step_of(length));
+}
+
+}  // namespace
+
 // Small requests are counted in registers, so that a long chain costs little more than one.
 bool Admission::admit(const ibv_send_wr* first) {
   const std::uint32_t free_below_bytes = glance(limits->free_below_bytes);
@@ -73,7 +82,7 @@ bool Admission::admit_chain(const ibv_send_wr* first) {
   for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
     const std::uint64_t length = length_if_valid(*wr);
     if (room-- == 0 || !needs_no_limit(direction_of(*wr), length, bytes)) return false;
-    if (length >= small_request_bytes) bytes += length;
+    bytes += counted_bytes(length);
   }
   for (const ibv_send_wr* wr = first; wr != nullptr; wr = wr->next) {
     const std::uint64_t length = length_if_valid(*wr);
@@ -98,7 +107,7 @@ bool Admission::needs_no_limit(Direction direction, std::uint64_t length,
   constexpr auto relaxed = std::memory_order_relaxed;
   const PassingLimits::Limit& limit = limits->directions[direction];
   if (length < small_request_bytes) return !limit.schedules_small.load(relaxed);
-  const std::uint64_t bytes = slots.outstanding_large_bytes() + bytes_ahead + length;
+  const std::uint64_t bytes = slots.outstanding_large_bytes() + bytes_ahead + counted_bytes(length);
   return bytes <= limit.least_bytes.load(relaxed) ||
          (bytes <= limit.most_bytes.load(relaxed) &&
           bytes <= flows[direction].allowance.load(std::memory_order_acquire)->load(relaxed));
