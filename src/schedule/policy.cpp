@@ -205,9 +205,8 @@ LinkRates rates_of(Direction direction, const Presence& self, std::span<const Pr
 }
 
 // They apply before a process has a class too, since its first bursts may meet others'.
-FabricTerms fabric_terms_of(Direction direction, const Presence& self,
+FabricTerms fabric_terms_of(Direction direction, const Presence& self, bool is_bulk,
                             std::span<const Load> siblings, const Circumstances& circumstances) {
-  const bool is_bulk = self.load[direction].bulk || circumstances.always_protect;
   FabricTerms terms = circumstances.fabric;
   terms.is_applied &=
       !circumstances.declared_sensitive && (is_bulk || self.tenant_class == TenantClass::idle);
@@ -291,7 +290,7 @@ Decision decide(Direction direction, const Presence& self, std::span<const Prese
   directive.piece_bytes = circumstances.fixed_piece_bytes;
   directive.mean_request_bytes = circumstances.mean_request_bytes;
   if (circumstances.fabric.target_ns > 0)
-    directive.fabric = fabric_terms_of(direction, self, siblings, circumstances);
+    directive.fabric = fabric_terms_of(direction, self, own_load.bulk, siblings, circumstances);
   if (circumstances.cap_bytes_per_ns > 0) apply_cap(directive, siblings, circumstances);
   return decision;
 }

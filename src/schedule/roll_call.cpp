@@ -98,39 +98,49 @@ bool RollCall::adjust_loudness(bool was_in_vain, double target_ns) {
   return loudness_ != before;
 }
 
-void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
+RollCall::Outcome RollCall::judge(const Sample& sample, const FabricTerms& terms) const {
   const double target_ns = terms.target();
-  const bool was_own = std::exchange(is_own_, false);
-  const bool was_calm = unrest_ns_ < calm_in_targets * target_ns;
   const double most_idle_ns = longest_idle_delay_ns(target_ns);
-  const bool has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4;
-  const bool had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns);
-  const bool has_learned = sample.base_ns < known_base_ns_ - target_ns / 20;
-  // Unrest excuses silence, unless the queue has never been seen empty.
-  const bool is_suspect = sample.base_ns > most_idle_ns + target_ns / 4;
-  const bool was_in_vain = had_queue && !has_emptied && (was_calm || is_suspect);
+  return {
+      .was_own = is_own_,
+      .was_calm = unrest_ns_ < calm_in_targets * target_ns,
+      .had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns),
+      .has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4,
+      .has_learned = sample.base_ns<known_base_ns_ - target_ns / 20, .is_suspect = sample.base_ns>
+                         most_idle_ns +
+                     target_ns / 4};
+}
+
+void RollCall::plan_next(const Outcome& outcome, double target_ns, std::int64_t now_ns) {
+  if (outcome.has_learned || outcome.was_in_vain()) {
+    backoff_ = 1;
+  } else if (outcome.was_calm || outcome.was_own) {
+    backoff_ =
+        std::min(2 * backoff_, outcome.had_queue ? most_backoff : most_backoff * most_backoff);
+  }
+  const double wait_ns = round_trips_of_wait * target_ns * backoff_ * (0.5 + chance_from(now_ns));
+  // That must not put its own call off for ever.
+  const bool may_have_misheard =
+      outcome.was_in_vain() && outcome.is_suspect && !outcome.was_own && !outcome.has_learned;
+  wait_ns_ = may_have_misheard ? std::min(wait_ns_, wait_ns) : wait_ns;
+}
+
+void RollCall::conclude(const Sample& sample, const FabricTerms& terms) {
+  const Outcome outcome = judge(sample, terms);
   const bool was_well_made =
-      was_own && !adjust_loudness(was_in_vain, target_ns) && unsent_bytes_ == 0;
-  if (has_emptied || has_learned) {
+      is_own_ && !adjust_loudness(outcome.was_in_vain(), terms.target()) && unsent_bytes_ == 0;
+  if (outcome.has_emptied || outcome.has_learned) {
     unanswered_calls_ = 0;
-  } else if (was_in_vain && was_well_made) {
+  } else if (outcome.was_in_vain() && was_well_made) {
     ++unanswered_calls_;
   }
-  if (has_learned || was_in_vain) {
-    backoff_ = 1;
-  } else if (was_calm || was_own) {
-    backoff_ = std::min(2 * backoff_, had_queue ? most_backoff : most_backoff * most_backoff);
-  }
+  plan_next(outcome, terms.target(), sample.now_ns);
 
   phase_ = Phase::listening;
+  is_own_ = false;
   known_base_ns_ = sample.base_ns;
   usual_delay_ns_ = std::max(usual_delay_ns_, sample.delay_ns);
-  unrest_ns_ += echo_in_targets * target_ns;
-  const double wait_ns =
-      round_trips_of_wait * target_ns * backoff_ * (0.5 + chance_from(sample.now_ns));
-  // It may have misheard, which must not put its own call off for ever.
-  wait_ns_ =
-      was_in_vain && is_suspect && !was_own && !has_learned ? std::min(wait_ns_, wait_ns) : wait_ns;
+  unrest_ns_ += echo_in_targets * terms.target();
 }
 
 }  // namespace perf_shim

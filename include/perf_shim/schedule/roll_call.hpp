@@ -34,9 +34,25 @@ class RollCall {
   [[nodiscard]] int unanswered_calls() const { return unanswered_calls_; }
 
  private:
+  // Of a call, whoever made it.
+  struct Outcome {
+    bool was_own;
+    bool was_calm;
+    bool had_queue;
+    bool has_emptied;
+    bool has_learned;  // a lower idle delay
+    bool is_suspect;   // the idle delay is too long to be one
+    // Unrest excuses silence, unless the queue has never been seen empty.
+    [[nodiscard]] bool was_in_vain() const {
+      return had_queue && !has_emptied && (was_calm || is_suspect);
+    }
+  };
+
   void listen(const Sample& sample, const FabricTerms& terms);
   void pause(std::int64_t now_ns);
   bool adjust_loudness(bool was_in_vain, double target_ns);
+  [[nodiscard]] Outcome judge(const Sample& sample, const FabricTerms& terms) const;
+  void plan_next(const Outcome& outcome, double target_ns, std::int64_t now_ns);
   void conclude(const Sample& sample, const FabricTerms& terms);
 
   Phase phase_ = Phase::listening;
