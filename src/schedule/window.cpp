@@ -146,7 +146,8 @@ void Window::note_turn_of_busy(std::int64_t now_ns) {
   if (is_busy_ && counted_from_ns_ != 0)
     counted_from_ns_ += elapsed_ns + (is_relayed_ ? 0 : base_delay_ns_);
   if (!is_busy_)
-    is_scheduling_slow_ |= posting_lag_.take_ns() > 0.05 * static_cast<double>(elapsed_ns);
+    is_scheduling_slow_ |=
+        posting_lag_.take_ns() > (1 - owed_part) * static_cast<double>(elapsed_ns);
 }
 
 void Window::note_lone_post(std::uint64_t bytes, std::int64_t now_ns) {

@@ -83,6 +83,18 @@ TEST_CASE("shares go by tenant and weight, not by process") {
   CHECK(directive_for(bulk(1), {latency}).share == 1);
 }
 
+TEST_CASE("a victim that never pauses is left no more than a rival would be") {
+  const auto part_left_for = [](double victims_bytes_per_ns, double own_weight) {
+    Presence victim = latency;
+    victim.load[Direction::outbound].bytes_per_ns = victims_bytes_per_ns;
+    const LinkRates rates = directive_for(bulk(1, own_weight), {victim}).rates;
+    return rates.unpaced / rates.reported;
+  };
+  CHECK(part_left_for(9, 1) == Approx(0.5));
+  CHECK(part_left_for(9, 3) == Approx(0.25));
+  CHECK(part_left_for(1.2, 1) == Approx(0.1).margin(0.01));
+}
+
 TEST_CASE("no neighbour can take a tenant's last piece") {
   Presence greedy = bulk(2, 1000);
   greedy.load[Direction::outbound].base_delay_ns = 1;

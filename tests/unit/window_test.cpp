@@ -106,6 +106,26 @@ TEST_CASE("a job is not let off for being slow by itself") {
   CHECK(yield_at(1_ms) != Yield::scheduling_is_slow);
 }
 
+TEST_CASE("one burst shows that scheduling each post takes longer than sending it") {
+  const auto yield_at = [](std::int64_t post_ns, std::int64_t stall_ns, int posts) {
+    const Presence self{.tenant_class = TenantClass::bulk};
+    Window window;
+    window.steer(decide(Direction::outbound, self, {}, {.always_protect = true}).directive);
+    std::int64_t now_ns = 1_s;
+    window.note_busy(true, now_ns);
+    for (int post = 0; post < posts; ++post) {
+      window.note_lone_post(16_KiB, now_ns);
+      now_ns += post_ns + (post == 3 ? stall_ns : 0);
+    }
+    window.note_busy(false, now_ns + 5_us);
+    return window.take_yield();
+  };
+  CHECK(yield_at(2_us, 0, 20) == Yield::scheduling_is_slow);
+  CHECK(yield_at(1_us, 0, 20) == Yield::none);
+  CHECK(yield_at(1_us, 100_us, 20) == Yield::none);
+  CHECK(yield_at(2_us, 0, 4) == Yield::none);
+}
+
 TEST_CASE("pieces are sized by what the link can do, not by how much it has been used") {
   const auto piece_bytes_at = [](double mean_bytes_per_ns) {
     Presence self{.tenant_class = TenantClass::bulk};

@@ -78,8 +78,9 @@ class Metronome {
   static constexpr double most_start_ns = 2000;
   // Enough that a beat more or less is a small part.
   static constexpr double ticks_per_timing = 8192;
-
   static constexpr double precision = 0.01;
+  // A stretch is off by up to a beat at each end. Over many, these errors add as in a random walk.
+  static constexpr double doubtful_beats_per_stretch = 1.5;
 
   struct Timing {
     double ticks = 0;
@@ -88,13 +89,14 @@ class Metronome {
   };
 
   // A busy NIC ticks more slowly than it did in the self-test. Ticks are seen only at their beat,
-  // so each stretch may be off by one, and an error of 1% makes the pace outrun the link.
+  // and an error of 1% makes the pace outrun the link.
   void time_ticks(std::uint32_t ticks, double elapsed_ns) {
     timing_.ticks += ticks;
     timing_.elapsed_ns += elapsed_ns;
     if (timing_.ticks < ticks_per_timing) return;
     const double measured_ns = timing_.elapsed_ns / timing_.ticks;
-    const double doubt = 1.5 * beat_ticks_ * std::sqrt(timing_.stretches) / timing_.ticks;
+    const double doubt =
+        doubtful_beats_per_stretch * beat_ticks_ * std::sqrt(timing_.stretches) / timing_.ticks;
     if (doubt > std::max(std::abs(measured_ns / tick_ns_ - 1), precision)) return;
     tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 4;
     timing_ = {};
