@@ -42,7 +42,7 @@ class Metronome {
     if (owed_ns_ >= least_gap_ns && ticks > 0) {
       beat_ = gate_.close(ticks);
       pending_ticks_ += ticks;
-      beat_ticks_ = ticks;
+      timing_.longest_beat_ticks = std::max(timing_.longest_beat_ticks, ticks);
       has_new_beats_ = true;
     }
     // What did not fit is forgiven, or the next beat would take every tick that has come free.
@@ -86,6 +86,7 @@ class Metronome {
     double ticks = 0;
     double elapsed_ns = 0;
     double stretches = 0;  // of unbroken time
+    std::uint32_t longest_beat_ticks = 0;
   };
 
   // A busy NIC ticks more slowly than it did in the self-test. Ticks are seen only at their beat,
@@ -95,8 +96,8 @@ class Metronome {
     timing_.elapsed_ns += elapsed_ns;
     if (timing_.ticks < ticks_per_timing) return;
     const double measured_ns = timing_.elapsed_ns / timing_.ticks;
-    const double doubt =
-        doubtful_beats_per_stretch * beat_ticks_ * std::sqrt(timing_.stretches) / timing_.ticks;
+    const double doubt = doubtful_beats_per_stretch * timing_.longest_beat_ticks *
+                         std::sqrt(timing_.stretches) / timing_.ticks;
     if (doubt > std::max(std::abs(measured_ns / tick_ns_ - 1), precision)) return;
     tick_ns_ += (std::clamp(measured_ns, tick_ns_ / 2, 2 * tick_ns_) - tick_ns_) / 4;
     timing_ = {};
@@ -107,7 +108,6 @@ class Metronome {
   double busy_for_ns_ = 0;  // for certain, from the last begin()
   bool is_timed_ = false;   // the time before that
   Timing timing_;
-  std::uint32_t beat_ticks_ = 0;
   std::optional<GateTicket> beat_;  // the newest, unless it is known to have come
   std::uint32_t pending_ticks_ = 0;
   bool has_new_beats_ = false;
