@@ -48,6 +48,9 @@ constexpr double costly_request_ns = 400;
 constexpr double least_costly_bytes_per_ns = 0.1;
 
 constexpr double most_paced_factor = 3;
+// In each round among rivals, who queue behind large pieces. The rate can exceed its aim by so
+// little that it would take a hundred rounds to undo what one contest has added.
+constexpr double paced_factor_leak = 0.04;
 // A back end can plan a pace only so far ahead. What is posted beyond that goes at once.
 constexpr double longest_pace_ns = 240_us;
 // Larger pieces than that leave a victim little better off than no pace.
@@ -289,6 +292,8 @@ double Window::step_for_due(const Throughput& sent) {
                         (paced_pieces * wanted_piece_bytes());
   // A job that sleeps does so to spare the CPU.
   const double least_factor = is_relayed_ && directive_.share >= 1 ? 2 : 0;
+  if (directive_.likely_share < 1)
+    paced_factor_ -= paced_factor_leak * std::max(paced_factor_ - directive_.likely_share, 0.0);
   paced_factor_ = std::clamp(paced_factor_ + (was_held_back() || growth < 0 ? gain * growth : 0),
                              least_factor, directive_.likely_share * most_paced_factor);
   return path_bytes() + paced_bytes() - bytes_;
