@@ -244,6 +244,9 @@ void Window::end_round(const Throughput& sent, std::int64_t now_ns) {
 
   const double previous_bytes = bytes_;
   double step = step_for_queue();
+  // What waits ahead of the pace must go before the queue can feel a step.
+  if (step < 0 && is_nic_paced() && !is_late_ && !is_relayed_)
+    step = std::min(step, (path_bytes() - bytes_) / 4);
   if (is_late_ || is_nic_paced() || directive_.rates.claimed > 0)
     step = std::min(step, step_for_due(sent));
   // Its cap may be all that holds it back.
