@@ -60,7 +60,8 @@ class Mlx5Sender final : public Sender {
       : Sender(qp, post_send, traits), raw_(qp), commons_(commons), birth_(birth) {}
 
   bool begin_pace(const Grant& grant) override {
-    return can_wait() && borrow_fields() && commons_.beats.allow(grant_pieces(grant)) &&
+    return can_wait() && borrow_fields() &&
+           commons_.beats.allow(grant_pieces(grant) + Metronome::most_extra_beats) &&
            begin_beats(grant, capabilities()->needs_own_page ? birth_.page : std::nullopt);
   }
 

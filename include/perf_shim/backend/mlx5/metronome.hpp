@@ -14,6 +14,12 @@ namespace perf_shim::mlx5 {
 // nobody, so every beat comes.
 class Metronome {
  public:
+  static constexpr std::uint32_t capacity_ticks = 4095;
+  // Ticks are known to have run only at their beat, so one long gap would keep the helper full.
+  static constexpr std::uint32_t most_beat_ticks = 256;
+  // In a run, beyond one for each piece.
+  static constexpr std::uint32_t most_extra_beats = capacity_ticks / most_beat_ticks;
+
   Metronome(ibv_pd* pd, std::uint32_t create_flags, double tick_ns, DoorbellPage page = {})
       : gate_(pd, create_flags, capacity_ticks, page), tick_ns_(tick_ns) {}
 
@@ -40,10 +46,7 @@ class Metronome {
     const auto ticks = static_cast<std::uint32_t>(
         std::min<double>(owed_ns_ / tick_ns_, capacity_ticks - pending_ticks_));
     if (owed_ns_ >= least_gap_ns && ticks > 0) {
-      beat_ = gate_.close(ticks);
-      pending_ticks_ += ticks;
-      timing_.longest_beat_ticks = std::max(timing_.longest_beat_ticks, ticks);
-      has_new_beats_ = true;
+      add_beats(ticks);
     }
     // What did not fit is forgiven, or the next beat would take every tick that has come free.
     if (owed_ns_ >= least_gap_ns) owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
@@ -72,8 +75,6 @@ class Metronome {
   [[nodiscard]] ibv_qp* helper() const { return gate_.helper(); }
 
  private:
-  static constexpr std::uint32_t capacity_ticks = 4095;
-
   // From begin() until a helper that was at rest ticks again.
   static constexpr double most_start_ns = 2000;
   // Enough that a beat more or less is a small part.
@@ -88,6 +89,17 @@ class Metronome {
     double stretches = 0;  // of unbroken time
     std::uint32_t longest_beat_ticks = 0;
   };
+
+  void add_beats(std::uint32_t ticks) {
+    pending_ticks_ += ticks;
+    has_new_beats_ = true;
+    while (ticks > 0) {
+      const std::uint32_t beat_ticks = std::min(ticks, most_beat_ticks);
+      beat_ = gate_.close(beat_ticks);
+      timing_.longest_beat_ticks = std::max(timing_.longest_beat_ticks, beat_ticks);
+      ticks -= beat_ticks;
+    }
+  }
 
   // A busy NIC ticks more slowly than it did in the self-test. Ticks are seen only at their beat,
   // and an error of 1% makes the pace outrun the link.
