@@ -18,7 +18,7 @@ foreach name, command : {
   'protection': [modelled_figures, 'links yield newcomer shared-doorbell'],
   'shares': [modelled_figures, 'rate hog weights distant alone reader unshimmed'],
   'scenarios': [modelled_figures, 'scenarios'],
-  'rare-seeds': [modelled_figures, 'busy-thread sleeper-and-poller --first-seed 3 --seeds 7'],
+  'rare-seeds': [modelled_figures, 'shallow-poller sleeper-and-poller --first-seed 3 --seeds 7'],
   'fabric': [modelled_figures, 'incast latecomers far-crowd bursts-together remote-weights free-path two-peers foreign'],
   'harm': [modelled_harm, '1 10'],
 }
