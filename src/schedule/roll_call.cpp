@@ -101,14 +101,12 @@ bool RollCall::adjust_loudness(bool was_in_vain, double target_ns) {
 RollCall::Outcome RollCall::judge(const Sample& sample, const FabricTerms& terms) const {
   const double target_ns = terms.target();
   const double most_idle_ns = longest_idle_delay_ns(target_ns);
-  return {
-      .was_own = is_own_,
-      .was_calm = unrest_ns_ < calm_in_targets * target_ns,
-      .had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns),
-      .has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4,
-      .has_learned = sample.base_ns<known_base_ns_ - target_ns / 20, .is_suspect = sample.base_ns>
-                         most_idle_ns +
-                     target_ns / 4};
+  return {.was_own = is_own_,
+          .was_calm = unrest_ns_ < calm_in_targets * target_ns,
+          .had_queue = terms.is_long(usual_delay_ns_ - sample.base_ns),
+          .has_emptied = least_delay_ns_ < std::min(sample.base_ns, most_idle_ns) + target_ns / 4,
+          .has_learned = sample.base_ns < known_base_ns_ - target_ns / 20,
+          .is_suspect = most_idle_ns + target_ns / 4 < sample.base_ns};
 }
 
 void RollCall::plan_next(const Outcome& outcome, double target_ns, std::int64_t now_ns) {

@@ -45,9 +45,7 @@ class Metronome {
   std::optional<GateTicket> admit(double duration_ns, double least_gap_ns) {
     const auto ticks = static_cast<std::uint32_t>(
         std::min<double>(owed_ns_ / tick_ns_, capacity_ticks - pending_ticks_));
-    if (owed_ns_ >= least_gap_ns && ticks > 0) {
-      add_beats(ticks);
-    }
+    if (owed_ns_ >= least_gap_ns && ticks > 0) add_beats(ticks);
     // What did not fit is forgiven, or the next beat would take every tick that has come free.
     if (owed_ns_ >= least_gap_ns) owed_ns_ = std::min(owed_ns_ - ticks * tick_ns_, tick_ns_);
     owed_ns_ += duration_ns;
